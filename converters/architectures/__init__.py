@@ -1,0 +1,1 @@
+"""An architecture is a short function from GGUF metadata to a `ModelSpec`."""

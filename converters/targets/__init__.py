@@ -1,0 +1,1 @@
+"""One lowering of the forward pass per target."""

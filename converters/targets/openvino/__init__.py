@@ -1,0 +1,1 @@
+"""The `openvino` target: a stateful IR with compressed weights."""

@@ -1,0 +1,136 @@
+"""The forward pass's operations as OpenVINO nodes.
+
+Rows are [1, tokens, width], and split values [1, parts, tokens, size].
+"""
+
+import numpy as np
+
+from converters.reading.weights import Weights
+from converters.targets.openvino.weights import WeightStore
+from npu.forward import forward
+from npu.openvino import ports
+from npu.openvino.runtime import opset, ov
+from npu.spec import Activation, Attention, ModelSpec
+
+SWAP_PARTS_AND_TOKENS = [0, 2, 1, 3]
+
+
+def build_model(spec: ModelSpec, weights: Weights, store: WeightStore) -> ov.Model:
+    graph = _Graph(spec, weights, store)
+    logits = opset.reshape(forward(graph, spec), [-1, spec.vocabulary_size], False)
+    logits.output(0).set_names({ports.LOGITS})
+    return ov.Model([opset.result(logits)], graph.assignments, list(graph.inputs.values()), spec.architecture)
+
+
+class _Graph:
+    def __init__(self, spec: ModelSpec, weights: Weights, store: WeightStore) -> None:
+        self.inputs: dict[str, ov.Node] = {}
+        self.assignments: list[ov.Node] = []
+        self._spec = spec
+        self._weights = weights
+        self._store = store
+        self._caches: dict[int, list[ov.Node]] = {}
+        # Inputs with a row for each token, which `narrow` replaces.
+        self._masks = {window: self._rows_input(ports.mask(window), -1) for window in spec.windows}
+        self._cos = [self._rows_input(ports.cos(index), rope.size) for index, rope in enumerate(spec.ropes)]
+        self._sin = [self._rows_input(ports.sin(index), rope.size) for index, rope in enumerate(spec.ropes)]
+
+    def embed(self, table: str, width: int) -> ov.Node:
+        return opset.unsqueeze(self._input(table, [-1, width], ov.Type.f32), 0)
+
+    def linear(self, x: ov.Node, weight: str) -> ov.Node:
+        matrix = self._weights.matrices[weight]
+        y = self._store.multiply(x, matrix)
+        return y if matrix.bias is None else opset.add(y, opset.constant(matrix.bias.reshape(1, 1, -1)))
+
+    def norm(self, x: ov.Node, weight: str | None) -> ov.Node:
+        mean = opset.reduce_mean(opset.power(x, _scalar(2)), [-1], True)
+        root = opset.sqrt(opset.add(mean, _scalar(self._spec.norm_epsilon)))
+        shape = x.get_output_partial_shape(0)
+        gain = self._weights.vectors[weight] if weight else np.ones(shape[-1].get_length(), np.float32)
+        return opset.multiply(opset.multiply(x, opset.power(root, _scalar(-1))), opset.constant(gain))
+
+    def add(self, a: ov.Node, b: ov.Node) -> ov.Node:
+        return opset.add(a, b)
+
+    def scale(self, x: ov.Node, factor: float) -> ov.Node:
+        return x if factor == 1 else opset.multiply(x, _scalar(factor))
+
+    def softcap(self, x: ov.Node, limit: float) -> ov.Node:
+        return self.scale(opset.tanh(self.scale(x, 1 / limit)), limit)
+
+    def gate(self, gate: ov.Node, x: ov.Node, activation: Activation) -> ov.Node:
+        return opset.multiply(opset.gelu(gate, "tanh") if activation == "gelu" else opset.swish(gate), x)
+
+    def split(self, x: ov.Node, parts: int, size: int) -> ov.Node:
+        return opset.transpose(opset.reshape(x, [0, 0, parts, size], True), SWAP_PARTS_AND_TOKENS)
+
+    def part(self, x: ov.Node, index: int) -> ov.Node:
+        return opset.gather(x, index, 1)
+
+    def rope(self, x: ov.Node, rope: int) -> ov.Node:
+        size, head_size = self._spec.ropes[rope].size, x.get_output_partial_shape(0)[-1].get_length()
+        turning = x if size == head_size else _columns(x, 0, size)
+        first, second = _columns(turning, 0, size // 2), _columns(turning, size // 2, None)
+        swapped = opset.concat([opset.multiply(second, _scalar(-1)), first], -1)
+        turned = opset.add(opset.multiply(turning, self._cos[rope]), opset.multiply(swapped, self._sin[rope]))
+        return turned if size == head_size else opset.concat([turned, _columns(x, size, None)], -1)
+
+    def store(self, layer: int, keys: ov.Node, values: ov.Node) -> None:
+        attention = self._spec.layers[layer].attention
+        entries = zip(ports.states(layer), (keys, values), strict=True)
+        self._caches[layer] = [self._write_state(name, attention, new) for name, new in entries]
+
+    def attend(self, queries: ov.Node, attention: Attention) -> ov.Node:
+        """The heads that share a KV head become rows of one product, so that no cache is ever broadcast."""
+        keys, values = self._caches[attention.kv_layer]
+        by_kv_head, by_head = [1, attention.kv_heads, -1, 0], [1, attention.heads, -1, 0]
+        scores = opset.matmul(opset.reshape(self.scale(queries, attention.scale), by_kv_head, True), keys, False, True)
+        if attention.softcap:
+            scores = self.softcap(scores, attention.softcap)
+        shares = opset.softmax(opset.add(opset.reshape(scores, by_head, True), self._masks[attention.window]), 3)
+        mixed = opset.matmul(opset.reshape(shares, by_kv_head, True), values, False, False)
+        by_token = opset.transpose(opset.reshape(mixed, by_head, True), SWAP_PARTS_AND_TOKENS)
+        return opset.reshape(by_token, [0, 0, attention.heads * attention.head_size], True)
+
+    def narrow(self, values: list[ov.Node]) -> list[ov.Node]:
+        wanted = self._input(ports.WANTED_ROWS, [-1], ov.Type.i32)
+
+        def keep(x: ov.Node) -> ov.Node:
+            return opset.gather(x, wanted, -2)
+
+        self._masks = {window: keep(mask) for window, mask in self._masks.items()}
+        self._cos, self._sin = [keep(cos) for cos in self._cos], [keep(sin) for sin in self._sin]
+        return [keep(x) for x in values]
+
+    def _write_state(self, name: str, attention: Attention, new: ov.Node) -> ov.Node:
+        """A state has as many slots as its mask has columns, and is overwritten in place."""
+        info = ov.op.util.VariableInfo()
+        info.variable_id, info.data_type = name, ov.Type.f16
+        info.data_shape = ov.PartialShape([1, attention.kv_heads, -1, attention.head_size])
+        variable = ov.op.util.Variable(info)
+        capacity = opset.gather(opset.shape_of(self.inputs[ports.mask(attention.window)]), [1], 0)
+        slot = opset.constant(np.zeros((1, attention.kv_heads, 1, attention.head_size), np.float32))
+        zeros = opset.tile(slot, opset.concat([np.array([1, 1]), capacity, np.array([1])], 0))
+        past = opset.read_value(opset.convert(zeros, ov.Type.f16), variable)
+        slots = self._input(ports.slots(attention.window), [-1], ov.Type.i32)
+        present = opset.scatter_update(opset.convert(past, ov.Type.f32), slots, new, 2)
+        self.assignments.append(opset.assign(opset.convert(present, ov.Type.f16), variable))
+        return present
+
+    def _rows_input(self, name: str, width: int) -> ov.Node:
+        return opset.unsqueeze(self._input(name, [-1, width], ov.Type.f32), [0, 1])
+
+    def _input(self, name: str, shape: list[int], element: ov.Type) -> ov.Node:
+        if name not in self.inputs:
+            self.inputs[name] = opset.parameter(shape, element, name=name)
+            self.inputs[name].output(0).set_names({name})
+        return self.inputs[name]
+
+
+def _scalar(value: float) -> ov.Node:
+    return opset.constant(np.float32(value))
+
+
+def _columns(x: ov.Node, start: int, stop: int | None) -> ov.Node:
+    return opset.slice(x, [start], [np.iinfo(np.int64).max if stop is None else stop], [1], [3])

@@ -1,0 +1,107 @@
+"""Matrix products whose weights stay compressed, in the patterns that OpenVINO's plugins recognise."""
+
+import mmap
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+import numpy as np
+from gguf import GGMLQuantizationType as Quant
+from numpy.typing import NDArray
+
+from converters.reading import blocks
+from converters.reading.model_file import decode, require_finite
+from converters.reading.weights import Matrix
+from npu.arrays import Bytes
+from npu.openvino.runtime import opset, ov
+
+BATCH_WEIGHTS = 1 << 22
+ALIGNMENT = 64
+FLOAT_ELEMENTS = {Quant.F32: ov.Type.f32, Quant.F16: ov.Type.f16, Quant.BF16: ov.Type.bf16}
+
+
+def stored_bytes(matrix: Matrix) -> int:
+    """At most this many."""
+    rows, columns = matrix.shape
+    if matrix.tensor.type in FLOAT_ELEMENTS:
+        return rows * int(matrix.tensor.data.shape[1])
+    layout = blocks.layout_of(matrix.tensor.type)
+    return rows * (columns * layout.bits // 8 + 4 * columns // layout.group)
+
+
+class WeightStore:
+    """Keeps repacked weights in a mapped scratch file, so that memory does not grow with the model."""
+
+    def __init__(self, scratch: IO[bytes], matrices: Iterable[Matrix], advance: Callable[[int], None]) -> None:
+        self._scratch = scratch
+        self._advance = advance
+        # One mapping of a sparse file, since each mapping holds a descriptor. Writes go through the file,
+        # where a full disk is an error and not a signal.
+        scratch.truncate(sum(stored_bytes(matrix) + 3 * ALIGNMENT for matrix in matrices))
+        self._mapped = np.frombuffer(mmap.mmap(scratch.fileno(), 0), np.uint8)
+
+    def multiply(self, x: ov.Node, matrix: Matrix) -> ov.Node:
+        """x · matrixᵀ"""
+        start = self._begin()
+        if matrix.tensor.type not in FLOAT_ELEMENTS:
+            return self._multiply_quantised(x, matrix, start)
+        for rows in self._batches(matrix):
+            decode(matrix.tensor, rows)  # refuses NaN
+            self._scratch.write(rows.data)
+        return _product(x, self._constant(start, FLOAT_ELEMENTS[matrix.tensor.type], matrix.shape))
+
+    def _multiply_quantised(self, x: ov.Node, matrix: Matrix, start: int) -> ov.Node:
+        layout = blocks.layout_of(matrix.tensor.type)
+        rows, columns = matrix.shape
+        groups = columns // layout.group
+        scales, offsets = [], []
+        for batch in self._batches(matrix):
+            unpacked = blocks.unpack(matrix.tensor, batch)
+            codes = unpacked.codes.view(np.uint8).ravel()
+            self._scratch.write((codes if layout.bits == 8 else codes[0::2] & 15 | codes[1::2] << 4).data)
+            scales.append(_halves(matrix, unpacked.scales))
+            if unpacked.offsets is not None:
+                offsets.append(_halves(matrix, unpacked.offsets))
+        packed = self._constant(start, ov.Type.i8 if layout.bits == 8 else ov.Type.i4, (rows, groups, layout.group))
+        weights = opset.multiply(opset.convert(packed, ov.Type.f16), self._stored(scales, (rows, groups, 1)))
+        product = _product(x, opset.reshape(weights, [rows, columns], False))
+        if not offsets:
+            return product
+        # As zero points the offsets would bar the int8 kernels, and fail where a scale is zero.
+        sums = opset.reduce_sum(opset.reshape(x, [1, -1, groups, layout.group], False), [3], False)
+        return opset.add(product, _product(sums, self._stored(offsets, (rows, groups))))
+
+    def _batches(self, matrix: Matrix) -> Iterator[Bytes]:
+        rows, columns = matrix.shape
+        step = max(1, BATCH_WEIGHTS // columns)
+        for start in range(0, rows, step):
+            batch = matrix.blocks(start, start + step)
+            yield batch
+            self._advance(batch.nbytes)
+
+    def _begin(self) -> int:
+        self._scratch.write(bytes(-self._scratch.tell() % ALIGNMENT))
+        return self._scratch.tell()
+
+    def _stored(self, pieces: list[NDArray[np.float16]], shape: tuple[int, ...]) -> ov.Node:
+        start = self._begin()
+        self._scratch.writelines(piece.data for piece in pieces)
+        return self._constant(start, ov.Type.f16, shape)
+
+    def _constant(self, start: int, element: ov.Type, shape: tuple[int, ...]) -> ov.Node:
+        """All that was written since `start`."""
+        self._scratch.flush()
+        written = self._mapped[start : self._scratch.tell()]
+        return ov.op.Constant(ov.Tensor(written, ov.Shape(shape), element), shared_memory=True)
+
+
+def _product(x: ov.Node, weights: ov.Node) -> ov.Node:
+    if weights.get_element_type() != ov.Type.f32:
+        weights = opset.convert(weights, ov.Type.f32)
+    return opset.matmul(x, weights, False, True)
+
+
+def _halves(matrix: Matrix, values: NDArray[Any]) -> NDArray[np.float16]:
+    with np.errstate(all="ignore"):
+        halves = values.astype(np.float16)
+    require_finite(matrix.tensor, halves)
+    return halves

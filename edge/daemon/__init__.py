@@ -1,0 +1,1 @@
+"""The long-running service: its queue, its worker and its telemetry."""

@@ -1,0 +1,1 @@
+"""The MQTT interface, for the daemon and for those who ask it."""

@@ -1,0 +1,1 @@
+"""The folder that a converter writes and an executor loads."""

@@ -1,0 +1,1 @@
+"""Which token's keys and values lie where, for every executor."""

@@ -1,0 +1,183 @@
+"""The KV cache of one sequence: it extends, rewinds, is saved and restored, and rolls."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from npu.arrays import Flags, Indices
+from npu.cache.slots import SlotTable
+from npu.cache.storage import KvStorage, Rows
+from npu.spec import ModelSpec
+
+
+class Placement(NamedTuple):
+    slots: Indices  # where each new token is written
+    visible: Flags  # [tokens, slots]
+
+
+class Step(NamedTuple):
+    positions: Indices
+    placements: dict[int | None, Placement]  # by window
+
+
+@dataclass(frozen=True)
+class KvBlock:
+    """A copy of some layers' entries. Each layer's are the last positions before `stop`."""
+
+    stop: int
+    layers: dict[int, Rows]
+
+
+class KvCache:
+    """Holds the positions from `start` to `end`. They only rise: a roll moves `start`, never a kept token."""
+
+    def __init__(self, spec: ModelSpec, storage: KvStorage, context: int, chunk: int) -> None:
+        self.context = context
+        self.chunk = min(chunk, context)
+        self.start = 0
+        self.end = 0
+        self._storage = storage
+        self._pinned: tuple[KvBlock, KvBlock] | None = None  # global layers and rings, as first computed
+        self._tables = [
+            SlotTable(
+                window,
+                context if window is None else min(context, window + self.chunk),
+                [layer for layer, attention in spec.kv_owners.items() if attention.window == window],
+                storage,
+            )
+            for window in spec.windows
+        ]
+        self._global = [table for table in self._tables if table.window is None]
+        self._rings = [table for table in self._tables if table.window is not None]
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    @property
+    def pinned_length(self) -> int | None:
+        return self._pinned[0].stop if self._pinned else None
+
+    @property
+    def nbytes(self) -> int:
+        return self._storage.nbytes
+
+    def reset(self) -> None:
+        self._pinned = None
+        self._clear()
+
+    def extend(self, count: int) -> Step:
+        """Makes room for the next tokens. The executor must then write them."""
+        if not 0 < count <= self.chunk or self.length + count > self.context:
+            raise ValueError(f"cannot add {count} tokens to {self.length}: chunk {self.chunk}, context {self.context}")
+        positions = np.arange(self.end, self.end + count)
+        self.end += count
+        placements = {table.window: Placement(table.place(positions), table.visible(positions)) for table in self._tables}
+        return Step(positions, placements)
+
+    def can_rewind(self, end: int) -> bool:
+        """Whether the rings still hold all that a token at `end` would see."""
+        if not self._first_kept <= end <= self.end:
+            return False
+        reaches = ((table, max(self.start, end + 1 - (table.window or 0))) for table in self._rings)
+        return all(len(table.find(first, end)[0]) == end - first for table, first in reaches)
+
+    def rewind(self, end: int) -> None:
+        if not self.can_rewind(end):
+            raise ValueError(f"cannot rewind from position {self.end} to {end}")
+        self._cut(end)
+
+    def export_global(self, start: int, stop: int) -> KvBlock:
+        if not self.start <= start <= stop <= self.end:
+            raise ValueError(f"positions {start} to {stop} are not in the cache")
+        return self._export(self._global, start, stop)
+
+    def import_global(self, block: KvBlock) -> None:
+        """Appends a block that begins at `end`. The rings must be restored before the next token."""
+        if any(block.stop - rows.keys.shape[1] != self.end for rows in block.layers.values()):
+            raise ValueError(f"the block does not begin at position {self.end}")
+        if block.stop - self.start > self.context:
+            raise ValueError(f"the block does not fit the context of {self.context}")
+        self._import(self._global, block)
+        self.end = block.stop
+
+    def snapshot_rings(self) -> KvBlock:
+        return self._export(self._rings, self.start, self.end)
+
+    def restore_rings(self, snapshot: KvBlock) -> None:
+        """Goes back to where the snapshot was taken, however far. What was rolled away since stays away."""
+        if not self._first_kept <= snapshot.stop <= self.end:
+            raise ValueError(f"the cache no longer reaches position {snapshot.stop}")
+        self._cut(snapshot.stop)
+        for table in self._rings:
+            table.clear()
+        self._import(self._rings, snapshot, first=self._first_kept)
+        if self._pinned and self.start:
+            self._import(self._rings, self._pinned[1], distance=self.start)
+
+    def pin(self) -> None:
+        """Makes all that is in the cache the prefix that survives rolling."""
+        if self.start:
+            raise ValueError("a rolled cache cannot be pinned")
+        self._pinned = self.export_global(0, self.end), self.snapshot_rings()
+
+    def restore_pinned(self) -> None:
+        """Leaves the pinned prefix alone in the cache, exactly as it was first computed."""
+        global_layers, rings = self._require_pinned()
+        self._clear()
+        self.import_global(global_layers)
+        self.restore_rings(rings)
+
+    def roll(self, count: int) -> None:
+        """Drops the `count` tokens after the pinned prefix, and moves the prefix up to the oldest kept token."""
+        global_layers, rings = self._require_pinned()
+        if not 0 < count <= self.length - global_layers.stop:
+            raise ValueError(f"cannot drop {count} of {self.length} tokens with {global_layers.stop} pinned")
+        self.start += count
+        for table in self._tables:
+            table.free(0, self._first_kept)
+        self._import(self._global, global_layers, distance=self.start)
+        self._import(self._rings, rings, distance=self.start)
+
+    @property
+    def _first_kept(self) -> int:
+        """The first position that holds a token as it was computed."""
+        return self.start + self._require_pinned()[0].stop if self.start else 0
+
+    def _require_pinned(self) -> tuple[KvBlock, KvBlock]:
+        if self._pinned is None:
+            raise ValueError("no prefix is pinned")
+        return self._pinned
+
+    def _clear(self) -> None:
+        self.start = self.end = 0
+        for table in self._tables:
+            table.clear()
+
+    def _cut(self, end: int) -> None:
+        for table in self._tables:
+            table.free(end, self.end)
+        self.end = end
+        if end < (self.pinned_length or 0):
+            self._pinned = None
+
+    def _export(self, tables: list[SlotTable], start: int, stop: int) -> KvBlock:
+        layers = {}
+        for table in tables:
+            positions, slots = table.find(start, stop)
+            unbroken = positions == np.arange(stop - len(positions), stop)  # a rewound ring may have a gap
+            layers |= {layer: self._storage.read(layer, slots[unbroken]) for layer in table.layers}
+        return KvBlock(stop, layers)
+
+    def _import(self, tables: list[SlotTable], block: KvBlock, first: int = 0, distance: int = 0) -> None:
+        stop = block.stop + distance
+        for table in tables:
+            oldest = max(first, self.end - table.limit)
+            count = min(block.layers[table.layers[0]].keys.shape[1], stop - oldest)
+            if count <= 0:
+                continue
+            slots = table.place(np.arange(stop - count, stop))
+            for layer in table.layers:
+                rows = Rows(*(array[:, -count:] for array in block.layers[layer]))
+                self._storage.write(layer, slots, self._storage.moved(layer, rows, distance) if distance else rows)

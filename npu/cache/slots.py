@@ -1,0 +1,63 @@
+"""Maps positions to slots for all the layers of one window."""
+
+import numpy as np
+
+from npu.arrays import Flags, Indices
+from npu.cache.storage import KvStorage
+
+FREE = -1
+GROWTH = 64  # attention costs by the slot, so storage grows in small steps
+
+
+class SlotTable:
+    """Holds the newest `limit` positions. A slot's position, never its index, says who may see it."""
+
+    def __init__(self, window: int | None, limit: int, layers: list[int], storage: KvStorage) -> None:
+        self.window = window
+        self.limit = limit
+        self.layers = layers
+        self._storage = storage
+        self._positions: Indices = np.empty(0, np.int64)
+
+    def place(self, positions: Indices) -> Indices:
+        """Gives each position a slot, displacing the oldest positions if there is no other room."""
+        if len(positions) == 0:
+            return positions
+        self.free(0, int(positions[-1]) + 1 - self.limit)
+        held = np.flatnonzero(self._positions != FREE)
+        needed = max(len(held) + len(positions), int(held[-1]) + 1 if len(held) else 0)
+        self._fit(needed)
+        slots = np.flatnonzero(self._positions == FREE)[: len(positions)]
+        self._positions[slots] = positions
+        return slots
+
+    def free(self, start: int, stop: int) -> None:
+        self._positions[self._between(start, stop)] = FREE
+
+    def clear(self) -> None:
+        self._positions = np.empty(0, np.int64)
+
+    def find(self, start: int, stop: int) -> tuple[Indices, Indices]:
+        """The positions held in a range, rising, and their slots."""
+        slots = np.flatnonzero(self._between(start, stop))
+        slots = slots[np.argsort(self._positions[slots])]
+        return self._positions[slots], slots
+
+    def visible(self, positions: Indices) -> Flags:
+        """[positions, slots]: which slots each position attends to."""
+        age = positions[:, None] - self._positions
+        seen: Flags = (age >= 0) & (self._positions != FREE)
+        return seen if self.window is None else seen & (age < self.window)
+
+    def _between(self, start: int, stop: int) -> Flags:
+        return (self._positions >= max(start, 0)) & (self._positions < stop)
+
+    def _fit(self, needed: int) -> None:
+        current = len(self._positions)
+        capacity = min(self.limit, -(-needed // GROWTH) * GROWTH)
+        if capacity <= current <= capacity + GROWTH:
+            return
+        keep = min(current, capacity)
+        for layer in self.layers:
+            self._storage.resize(layer, capacity, keep)
+        self._positions = np.concatenate([self._positions[:keep], np.full(capacity - keep, FREE)])

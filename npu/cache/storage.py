@@ -1,0 +1,30 @@
+"""What the cache needs from the place where an executor keeps keys and values."""
+
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from npu.arrays import Indices
+
+
+class Rows(NamedTuple):
+    """One layer's entries, each array [kv_heads, tokens, ...], in the storage's own type."""
+
+    keys: NDArray[Any]
+    values: NDArray[Any]
+
+
+class KvStorage(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+    def resize(self, layer: int, capacity: int, keep: int) -> None:
+        """Gives the layer `capacity` slots. The first `keep` stay as they are, and the rest are zero."""
+
+    def read(self, layer: int, slots: Indices) -> Rows:
+        """A copy."""
+
+    def write(self, layer: int, slots: Indices, rows: Rows) -> None: ...
+
+    def moved(self, layer: int, rows: Rows, distance: int) -> Rows:
+        """The entries as they would be `distance` positions later."""

@@ -1,0 +1,40 @@
+"""What every target's executor offers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from npu.arrays import Floats
+from npu.cache.kv_cache import KvCache
+from npu.spec import ModelSpec
+
+KvType = Literal["f32", "f16", "q8_0", "q4_0"]
+DEFAULT_CHUNK = 256
+MAX_CHUNK = 8192
+MAX_CONTEXT = 1 << 20
+
+
+@dataclass(frozen=True)
+class ExecutorOptions:
+    context: int | None = None  # None: the bundle's
+    chunk: int = DEFAULT_CHUNK
+    kv: KvType = "f16"
+    threads: int | None = None  # None: the runtime's choice
+    device: str | None = None  # None: the target's usual one
+
+
+class Executor(Protocol):
+    spec: ModelSpec
+    cache: KvCache
+    device: str
+
+    def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
+        """Appends at most `cache.chunk` tokens, and returns [wanted, vocabulary] logits for those rows."""
+
+
+def feed(executor: Executor, tokens: Sequence[int], last_logits: bool = True) -> Iterator[Floats]:
+    """Runs any number of tokens, yielding after each chunk. Only the last token gets logits."""
+    for start in range(0, len(tokens), executor.cache.chunk):
+        chunk = tokens[start : start + executor.cache.chunk]
+        is_last = start + len(chunk) == len(tokens)
+        yield executor.run(chunk, [len(chunk) - 1] if is_last and last_logits else [])

@@ -1,0 +1,48 @@
+"""Runs a stateful IR on OpenVINO's CPU or GPU device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boards.errors import UserError
+from npu.arrays import Floats
+from npu.bundle.reader import Bundle
+from npu.cache.kv_cache import KvCache
+from npu.embeddings import EmbeddingTable
+from npu.executor import ExecutorOptions
+from npu.openvino import ports
+from npu.openvino.compilation import compile_bundle
+from npu.openvino.storage import BoundStorage, StateStorage
+from npu.rope import cos_and_sin
+
+KV_TYPES = {"f16": "float16", "f32": "float32"}
+SEEN, HIDDEN = np.float32(0), np.float32(-np.inf)
+
+
+class OpenVinoExecutor:
+    def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
+        if options.kv not in KV_TYPES:
+            raise UserError(f"the openvino target has no {options.kv} KV cache; use --kv f16 or --kv f32")
+        self.spec = bundle.manifest.spec
+        self.device = (options.device or "CPU").upper()
+        self._tables = {name: EmbeddingTable(bundle, table) for name, table in bundle.manifest.tables.items()}
+        storage = BoundStorage if (self.device, options.kv) == ("CPU", "f16") else StateStorage
+        self._storage = storage(self.spec, KV_TYPES[options.kv])
+        self.request = compile_bundle(bundle, self.device, options, self._storage).create_infer_request()
+        self._storage.attach(self.request)
+        self.cache = KvCache(self.spec, self._storage, options.context or bundle.manifest.context, options.chunk)
+
+    def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
+        inputs: dict[str, NDArray[Any]] = {name: table.gather(tokens) for name, table in self._tables.items()}
+        inputs[ports.WANTED_ROWS] = np.array(wanted, np.int32)
+        step = self.cache.extend(len(tokens))
+        for index, rope in enumerate(self.spec.ropes):
+            inputs[ports.cos(index)], inputs[ports.sin(index)] = cos_and_sin(rope, step.positions)
+        for window, placement in step.placements.items():
+            inputs[ports.slots(window)] = placement.slots.astype(np.int32)
+            inputs[ports.mask(window)] = np.where(placement.visible, SEEN, HIDDEN)
+        logits, *new_entries = self.request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
+        self._storage.commit(step, new_entries)
+        return np.array(logits, np.float32)

@@ -1,0 +1,26 @@
+"""Rotary angles, in float64 on the host, so that positions can rise without end."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npu.arrays import Floats, Indices
+from npu.spec import Rope
+
+
+def cos_and_sin(rope: Rope, positions: Indices) -> tuple[Floats, Floats]:
+    """Two arrays of [positions, rope.size]; both halves of a row are the same."""
+    angles = np.outer(positions, rope.frequencies * 2)
+    return (rope.magnitude * np.cos(angles)).astype(np.float32), (rope.magnitude * np.sin(angles)).astype(np.float32)
+
+
+def move_keys(keys: NDArray[Any], rope: Rope, distance: int) -> NDArray[Any]:
+    """The keys as they would be `distance` positions later."""
+    half = len(rope.frequencies)
+    angles = distance * np.array(rope.frequencies)
+    first, second = keys[..., :half], keys[..., half : 2 * half]
+    moved = keys.copy()
+    moved[..., :half] = first * np.cos(angles) - second * np.sin(angles)
+    moved[..., half : 2 * half] = first * np.sin(angles) + second * np.cos(angles)
+    return moved

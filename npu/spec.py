@@ -1,0 +1,93 @@
+"""The one description of a model. Nothing after it asks which architecture it came from."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, model_validator
+
+Activation = Literal["gelu", "silu"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Rope(Frozen):
+    """Turns dimension m with dimension m + len(frequencies); any further dimensions stay as they are."""
+
+    frequencies: tuple[float, ...]  # radians per position
+    magnitude: PositiveFloat = 1.0  # multiplies cos and sin
+
+    @property
+    def size(self) -> int:
+        return 2 * len(self.frequencies)
+
+
+class Attention(Frozen):
+    kind: Literal["attention"] = "attention"
+    heads: PositiveInt
+    kv_heads: PositiveInt
+    head_size: PositiveInt
+    window: PositiveInt | None  # positions seen, its own included; None is global
+    rope: int  # index into ModelSpec.ropes
+    kv_layer: int  # the layer whose keys and values it reads
+    scale: PositiveFloat
+    softcap: PositiveFloat | None = None
+    qk_norm: bool = False
+    value_norm: bool = False
+    value_from_key: bool = False  # one projection serves both
+
+
+class FeedForward(Frozen):
+    kind: Literal["gated"] = "gated"
+    size: PositiveInt
+    activation: Activation
+
+
+class Layer(Frozen):
+    attention: Attention
+    feed_forward: FeedForward
+    post_norms: bool = False
+    output_scale: float = 1.0
+
+
+class ModelSpec(Frozen):
+    architecture: str  # for people to read
+    vocabulary_size: PositiveInt
+    width: PositiveInt
+    trained_context: PositiveInt
+    norm_epsilon: PositiveFloat
+    embedding_scale: float = 1.0
+    per_layer_width: int = 0
+    logit_softcap: PositiveFloat | None = None
+    ropes: tuple[Rope, ...]
+    layers: tuple[Layer, ...]
+
+    @property
+    def kv_owners(self) -> dict[int, Attention]:
+        """The layers that store keys and values, by index."""
+        return {i: layer.attention for i, layer in enumerate(self.layers) if layer.attention.kv_layer == i}
+
+    @property
+    def windows(self) -> tuple[int | None, ...]:
+        """Each distinct window; layers of one window share their mask and write positions."""
+        return tuple(dict.fromkeys(layer.attention.window for layer in self.layers))
+
+    @model_validator(mode="after")
+    def _layers_agree(self) -> Self:
+        owners = self.kv_owners
+        if not owners:
+            raise ValueError("no layer owns keys and values")
+        for index, layer in enumerate(self.layers):
+            attention = layer.attention
+            if attention.heads % attention.kv_heads:
+                raise ValueError(f"layer {index} cannot spread {attention.heads} heads over {attention.kv_heads}")
+            if not 0 <= attention.rope < len(self.ropes) or self.ropes[attention.rope].size > attention.head_size:
+                raise ValueError(f"layer {index} has no RoPE that fits its heads")
+            owner = owners.get(attention.kv_layer)
+            if owner is None or attention.kv_layer > index or _cache_form(owner) != _cache_form(attention):
+                raise ValueError(f"layer {index} cannot read the KV of layer {attention.kv_layer}")
+        return self
+
+
+def _cache_form(attention: Attention) -> tuple[int | None, ...]:
+    return attention.window, attention.kv_heads, attention.head_size, attention.rope

@@ -1,0 +1,1 @@
+"""Meters, temperatures and the energy ledger."""
