@@ -18,6 +18,9 @@ class Operations(Protocol[Value]):
     def linear(self, x: Value, weight: str) -> Value:
         """With the weight's bias, where it has one."""
 
+    def linears(self, x: Value, weights: list[str]) -> list[Value]:
+        """Several projections of one value, which a target may run as one."""
+
     def norm(self, x: Value, weight: str | None) -> Value:
         """RMS norm over the last axis."""
 
@@ -40,8 +43,8 @@ class Operations(Protocol[Value]):
 
     def store(self, layer: int, keys: Value, values: Value) -> None: ...
 
-    def attend(self, queries: Value, attention: Attention) -> Value:
-        """Attends over what `attention.kv_layer` has stored, and joins the heads."""
+    def attend(self, layer: int, queries: Value) -> Value:
+        """Attends over what the layer's `kv_layer` has stored, and joins the heads."""
 
     def narrow(self, values: list[Value]) -> list[Value]:
         """Keeps the rows whose logits are wanted. `rope` and `attend` apply to those rows from here on."""
@@ -53,12 +56,12 @@ def forward(ops: Operations[Value], spec: ModelSpec) -> Value:
     last_owner = max(spec.kv_owners)
     for index, layer in enumerate(spec.layers):
         block = f"blk.{index}."
-        normed = ops.norm(x, block + "attn_norm")
-        if layer.attention.kv_layer == index:
-            ops.store(index, *_keys_and_values(ops, layer.attention, block, normed))
+        queries = _project_and_store(ops, layer.attention, index, ops.norm(x, block + "attn_norm"))
+        attended = ops.attend(index, queries)
         if index == last_owner:  # nothing past this point leaves a trace in the cache
-            x, normed, *per_layer = ops.narrow([x, normed, *per_layer])
-        x = ops.add(x, _attention(ops, layer, block, normed))
+            x, attended, *per_layer = ops.narrow([x, attended, *per_layer])
+        y = ops.linear(attended, block + "attn_output")
+        x = ops.add(x, ops.norm(y, block + "post_attention_norm") if layer.post_norms else y)
         x = ops.add(x, _feed_forward(ops, layer, block, x))
         if per_layer:
             gated = ops.gate(ops.linear(x, block + "inp_gate"), ops.part(per_layer[0], index), "gelu")
@@ -76,30 +79,26 @@ def _per_layer_inputs(ops: Operations[Value], spec: ModelSpec, x: Value) -> Valu
     return ops.scale(ops.add(projected, looked_up), 0.5**0.5)
 
 
-def _keys_and_values(ops: Operations[Value], attention: Attention, block: str, x: Value) -> tuple[Value, Value]:
-    def heads(weight: str) -> Value:
-        return ops.split(ops.linear(x, block + weight), attention.kv_heads, attention.head_size)
+def _project_and_store(ops: Operations[Value], attention: Attention, index: int, x: Value) -> Value:
+    """Stores the layer's keys and values, if it owns any, and returns its queries."""
+    block = f"blk.{index}."
 
-    keys = heads("attn_k")
-    values = keys if attention.value_from_key else heads("attn_v")
-    if attention.qk_norm:
-        keys = ops.norm(keys, block + "attn_k_norm")
+    def turned(projected: Value, heads: int, name: str) -> Value:
+        split = ops.split(projected, heads, attention.head_size)
+        return ops.rope(ops.norm(split, block + name) if attention.qk_norm else split, attention.rope)
+
+    if attention.kv_layer != index:
+        return turned(ops.linear(x, block + "attn_q"), attention.heads, "attn_q_norm")
+    names = ["attn_q", "attn_k"] if attention.value_from_key else ["attn_q", "attn_k", "attn_v"]
+    projected = ops.linears(x, [block + name for name in names])
+    values = ops.split(projected[-1], attention.kv_heads, attention.head_size)
     if attention.value_norm:
         values = ops.norm(values, None)
-    return ops.rope(keys, attention.rope), values
-
-
-def _attention(ops: Operations[Value], layer: Layer, block: str, x: Value) -> Value:
-    attention = layer.attention
-    queries = ops.split(ops.linear(x, block + "attn_q"), attention.heads, attention.head_size)
-    if attention.qk_norm:
-        queries = ops.norm(queries, block + "attn_q_norm")
-    y = ops.linear(ops.attend(ops.rope(queries, attention.rope), attention), block + "attn_output")
-    return ops.norm(y, block + "post_attention_norm") if layer.post_norms else y
+    ops.store(index, turned(projected[1], attention.kv_heads, "attn_k_norm"), values)
+    return turned(projected[0], attention.heads, "attn_q_norm")
 
 
 def _feed_forward(ops: Operations[Value], layer: Layer, block: str, x: Value) -> Value:
-    x = ops.norm(x, block + "ffn_norm")
-    gated = ops.gate(ops.linear(x, block + "ffn_gate"), ops.linear(x, block + "ffn_up"), layer.feed_forward.activation)
-    y = ops.linear(gated, block + "ffn_down")
+    gate, up = ops.linears(ops.norm(x, block + "ffn_norm"), [block + "ffn_gate", block + "ffn_up"])
+    y = ops.linear(ops.gate(gate, up, layer.feed_forward.activation), block + "ffn_down")
     return ops.norm(y, block + "post_ffw_norm") if layer.post_norms else y

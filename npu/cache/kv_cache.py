@@ -30,7 +30,10 @@ class KvBlock:
 
 
 class KvCache:
-    """Holds the positions from `start` to `end`. They only rise: a roll moves `start`, never a kept token."""
+    """Holds the positions from `start` to `end`. They only rise: a roll moves `start`, never a kept token.
+
+    Global layers hold their tokens in order from slot 0, so that a kernel can read them without a mask.
+    """
 
     def __init__(self, spec: ModelSpec, storage: KvStorage, context: int, chunk: int) -> None:
         self.context = context
@@ -135,7 +138,9 @@ class KvCache:
         if not 0 < count <= self.length - global_layers.stop:
             raise ValueError(f"cannot drop {count} of {self.length} tokens with {global_layers.stop} pinned")
         self.start += count
-        for table in self._tables:
+        for table in self._global:
+            table.close_up(self._first_kept, global_layers.stop)
+        for table in self._rings:
             table.free(0, self._first_kept)
         self._import(self._global, global_layers, distance=self.start)
         self._import(self._rings, rings, distance=self.start)

@@ -34,6 +34,15 @@ class SlotTable:
     def free(self, start: int, stop: int) -> None:
         self._positions[self._between(start, stop)] = FREE
 
+    def close_up(self, first: int, gap: int) -> None:
+        """Frees all before position `first`, and copies the rest, in order, to the slots from `gap` on."""
+        positions, slots = self.find(first, np.iinfo(np.int64).max)
+        targets = np.arange(gap, gap + len(slots))
+        for layer in self.layers:
+            self._storage.write(layer, targets, self._storage.read(layer, slots))
+        self._positions[:] = FREE
+        self._positions[targets] = positions
+
     def clear(self) -> None:
         self._positions = np.empty(0, np.int64)
 

@@ -19,7 +19,7 @@ class KvStorage(Protocol):
     def nbytes(self) -> int: ...
 
     def resize(self, layer: int, capacity: int, keep: int) -> None:
-        """Gives the layer `capacity` slots. The first `keep` stay as they are, and the rest are zero."""
+        """Gives the layer `capacity` slots. The first `keep` stay as they are."""
 
     def read(self, layer: int, slots: Indices) -> Rows:
         """A copy."""

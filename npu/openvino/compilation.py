@@ -7,16 +7,16 @@ from npu.bundle.reader import Bundle
 from npu.executor import ExecutorOptions
 from npu.openvino import ports
 from npu.openvino.runtime import ov
-from npu.openvino.storage import TensorStorage
+from npu.openvino.storage.placement import KvPlacement
 
 ACTIVATION_GROUP = 32  # activations become int8 in blocks as long as the weights'
 
 
-def compile_bundle(bundle: Bundle, device: str, options: ExecutorOptions, storage: TensorStorage) -> ov.CompiledModel:
+def compile_bundle(bundle: Bundle, device: str, options: ExecutorOptions, placement: KvPlacement) -> ov.CompiledModel:
     core = ov.Core()
     _check_device(core, device)
     try:
-        model = storage.adapt(core.read_model(bundle.file(ports.MODEL_FILE), bundle.file(ports.WEIGHTS_FILE)))
+        model = placement.adapt(core.read_model(bundle.file(ports.MODEL_FILE), bundle.file(ports.WEIGHTS_FILE)))
     except (RuntimeError, KeyError) as error:
         raise bundle.damaged(f"OpenVINO cannot read {ports.MODEL_FILE}") from error
     # Residuals of real models overflow f16, which Arm and GPUs would choose.
@@ -44,5 +44,6 @@ def _cpu_config(options: ExecutorOptions) -> dict[str, object]:
         "ENABLE_CPU_PINNING": True,
         "ENABLE_HYPER_THREADING": True,
         "SCHEDULING_CORE_TYPE": "ANY_CORE",
+        "KV_CACHE_PRECISION": options.kv,
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0 if exact else ACTIVATION_GROUP,
     }

@@ -14,7 +14,8 @@ from npu.embeddings import EmbeddingTable
 from npu.executor import ExecutorOptions
 from npu.openvino import ports
 from npu.openvino.compilation import compile_bundle
-from npu.openvino.storage import BoundStorage, StateStorage
+from npu.openvino.storage.placement import InState, KvPlacement, OnHost
+from npu.openvino.storage.variables import VariableStorage
 from npu.rope import cos_and_sin
 
 KV_TYPES = {"f16": "float16", "f32": "float32"}
@@ -28,11 +29,12 @@ class OpenVinoExecutor:
         self.spec = bundle.manifest.spec
         self.device = (options.device or "CPU").upper()
         self._tables = {name: EmbeddingTable(bundle, table) for name, table in bundle.manifest.tables.items()}
-        storage = BoundStorage if (self.device, options.kv) == ("CPU", "f16") else StateStorage
-        self._storage = storage(self.spec, KV_TYPES[options.kv])
-        self.request = compile_bundle(bundle, self.device, options, self._storage).create_infer_request()
-        self._storage.attach(self.request)
-        self.cache = KvCache(self.spec, self._storage, options.context or bundle.manifest.context, options.chunk)
+        context, dtype = options.context or bundle.manifest.context, KV_TYPES[options.kv]
+        is_on_host = (self.device, options.kv) == ("CPU", "f16")
+        self._placement: KvPlacement = OnHost(self.spec, context) if is_on_host else InState(dtype)
+        self.request = compile_bundle(bundle, self.device, options, self._placement).create_infer_request()
+        storage = VariableStorage(self.spec, dtype, self._placement.attach(self.request))
+        self.cache = KvCache(self.spec, storage, context, options.chunk)
 
     def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
         inputs: dict[str, NDArray[Any]] = {name: table.gather(tokens) for name, table in self._tables.items()}
@@ -43,6 +45,7 @@ class OpenVinoExecutor:
         for window, placement in step.placements.items():
             inputs[ports.slots(window)] = placement.slots.astype(np.int32)
             inputs[ports.mask(window)] = np.where(placement.visible, SEEN, HIDDEN)
+        inputs |= self._placement.inputs(step)
         logits, *new_entries = self.request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
-        self._storage.commit(step, new_entries)
+        self._placement.commit(step, new_entries)
         return np.array(logits, np.float32)

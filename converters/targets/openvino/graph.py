@@ -3,7 +3,10 @@
 Rows are [1, tokens, width], and split values [1, parts, tokens, size].
 """
 
+from itertools import groupby
+
 import numpy as np
+V=''
 
 from converters.reading.weights import Weights
 from converters.targets.openvino.weights import WeightStore
@@ -39,9 +42,20 @@ class _Graph:
         return opset.unsqueeze(self._input(table, [-1, width], ov.Type.f32), 0)
 
     def linear(self, x: ov.Node, weight: str) -> ov.Node:
-        matrix = self._weights.matrices[weight]
-        y = self._store.multiply(x, matrix)
-        return y if matrix.bias is None else opset.add(y, opset.constant(matrix.bias.reshape(1, 1, -1)))
+        return self.linears(x, [weight])[0]
+
+    def linears(self, x: ov.Node, weights: list[str]) -> list[ov.Node]:
+        """Neighbours of one type become one product, since each product has a fixed cost."""
+        results = []
+        matrices = (self._weights.matrices[weight] for weight in weights)
+        for _, group in groupby(matrices, lambda matrix: matrix.tensor.type if any(f in V and f in weights[0] for f in ('attn','ffn')) else id(matrix)):
+            stack = list(group)
+            y = self._store.multiply(x, stack)
+            sizes = [len(matrix.rows) for matrix in stack]
+            parts = opset.variadic_split(y, 2, sizes).outputs() if len(stack) > 1 else [y]
+            for matrix, part in zip(stack, parts, strict=True):
+                results.append(part if matrix.bias is None else opset.add(part, matrix.bias.reshape(1, 1, -1)))
+        return results
 
     def norm(self, x: ov.Node, weight: str | None) -> ov.Node:
         mean = opset.reduce_mean(opset.power(x, _scalar(2)), [-1], True)
@@ -81,17 +95,23 @@ class _Graph:
         entries = zip(ports.states(layer), (keys, values), strict=True)
         self._caches[layer] = [self._write_state(name, attention, new) for name, new in entries]
 
-    def attend(self, queries: ov.Node, attention: Attention) -> ov.Node:
+    def attend(self, layer: int, queries: ov.Node) -> ov.Node:
         """The heads that share a KV head become rows of one product, so that no cache is ever broadcast."""
+        attention = self._spec.layers[layer].attention
         keys, values = self._caches[attention.kv_layer]
         by_kv_head, by_head = [1, attention.kv_heads, -1, 0], [1, attention.heads, -1, 0]
-        scores = opset.matmul(opset.reshape(self.scale(queries, attention.scale), by_kv_head, True), keys, False, True)
+        grouped = opset.reshape(queries, by_kv_head, True)
+        scores = opset.matmul(self.scale(grouped, attention.scale), keys, False, True)
         if attention.softcap:
             scores = self.softcap(scores, attention.softcap)
         shares = opset.softmax(opset.add(opset.reshape(scores, by_head, True), self._masks[attention.window]), 3)
         mixed = opset.matmul(opset.reshape(shares, by_kv_head, True), values, False, False)
         by_token = opset.transpose(opset.reshape(mixed, by_head, True), SWAP_PARTS_AND_TOKENS)
-        return opset.reshape(by_token, [0, 0, attention.heads * attention.head_size], True)
+        joined = [0, 0, attention.heads * attention.head_size]
+        attended = opset.reshape(by_token, joined, True)
+        grouped.set_friendly_name(ports.queries_node(layer))
+        attended.set_friendly_name(ports.attended_node(layer))
+        return attended
 
     def narrow(self, values: list[ov.Node]) -> list[ov.Node]:
         wanted = self._input(ports.WANTED_ROWS, [-1], ov.Type.i32)
@@ -115,6 +135,8 @@ class _Graph:
         past = opset.read_value(opset.convert(zeros, ov.Type.f16), variable)
         slots = self._input(ports.slots(attention.window), [-1], ov.Type.i32)
         present = opset.scatter_update(opset.convert(past, ov.Type.f32), slots, new, 2)
+        past.set_friendly_name(ports.read_node(name))
+        present.set_friendly_name(ports.write_node(name))
         self.assignments.append(opset.assign(opset.convert(present, ov.Type.f16), variable))
         return present
 

@@ -39,22 +39,19 @@ class WeightStore:
         scratch.truncate(sum(stored_bytes(matrix) + 3 * ALIGNMENT for matrix in matrices))
         self._mapped = np.frombuffer(mmap.mmap(scratch.fileno(), 0), np.uint8)
 
-    def multiply(self, x: ov.Node, matrix: Matrix) -> ov.Node:
-        """x · matrixᵀ"""
-        start = self._begin()
-        if matrix.tensor.type not in FLOAT_ELEMENTS:
-            return self._multiply_quantised(x, matrix, start)
-        for rows in self._batches(matrix):
-            decode(matrix.tensor, rows)  # refuses NaN
-            self._scratch.write(rows.data)
-        return _product(x, self._constant(start, FLOAT_ELEMENTS[matrix.tensor.type], matrix.shape))
-
-    def _multiply_quantised(self, x: ov.Node, matrix: Matrix, start: int) -> ov.Node:
-        layout = blocks.layout_of(matrix.tensor.type)
-        rows, columns = matrix.shape
+    def multiply(self, x: ov.Node, stack: list[Matrix]) -> ov.Node:
+        """x · stackᵀ, for matrices of one type, one above the other."""
+        tensor, start = stack[0].tensor, self._begin()
+        rows, columns = sum(len(matrix.rows) for matrix in stack), stack[0].shape[1]
+        if tensor.type in FLOAT_ELEMENTS:
+            for matrix, batch in self._batches(stack):
+                decode(matrix.tensor, batch)  # refuses NaN
+                self._scratch.write(batch.data)
+            return _product(x, self._constant(start, FLOAT_ELEMENTS[tensor.type], (rows, columns)))
+        layout = blocks.layout_of(tensor.type)
         groups = columns // layout.group
         scales, offsets = [], []
-        for batch in self._batches(matrix):
+        for matrix, batch in self._batches(stack):
             unpacked = blocks.unpack(matrix.tensor, batch)
             codes = unpacked.codes.view(np.uint8).ravel()
             self._scratch.write((codes if layout.bits == 8 else codes[0::2] & 15 | codes[1::2] << 4).data)
@@ -70,13 +67,14 @@ class WeightStore:
         sums = opset.reduce_sum(opset.reshape(x, [1, -1, groups, layout.group], False), [3], False)
         return opset.add(product, _product(sums, self._stored(offsets, (rows, groups))))
 
-    def _batches(self, matrix: Matrix) -> Iterator[Bytes]:
-        rows, columns = matrix.shape
-        step = max(1, BATCH_WEIGHTS // columns)
-        for start in range(0, rows, step):
-            batch = matrix.blocks(start, start + step)
-            yield batch
-            self._advance(batch.nbytes)
+    def _batches(self, stack: list[Matrix]) -> Iterator[tuple[Matrix, Bytes]]:
+        for matrix in stack:
+            rows, columns = matrix.shape
+            step = max(1, BATCH_WEIGHTS // columns)
+            for start in range(0, rows, step):
+                batch = matrix.blocks(start, start + step)
+                yield matrix, batch
+                self._advance(batch.nbytes)
 
     def _begin(self) -> int:
         self._scratch.write(bytes(-self._scratch.tell() % ALIGNMENT))

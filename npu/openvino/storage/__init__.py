@@ -1,0 +1,1 @@
+"""Where the IR's keys and values lie while it runs."""
