@@ -18,6 +18,7 @@ from converters.vocabulary import read_chat_template, read_vocabulary
 from npu.bundle.manifest import MANIFEST_FILE, TEMPLATE_FILE, VOCABULARY_FILE, FileRecord, Manifest, Source, Table
 from npu.bundle.staging import staged_bundle
 from npu.spec import ModelSpec
+from npu.vocabulary import Vocabulary
 
 TARGETS = {"openvino": "converters.targets.openvino.writer"}
 DEFAULT_CONTEXT = 8192
@@ -45,6 +46,7 @@ def convert(
     target: str | None = None,
     context: int | None = None,
     progress: Progress = no_progress,
+    check_text: Callable[[Vocabulary, str], None] = lambda vocabulary, template: None,
 ) -> Manifest:
     target = target or board.target
     writer = find_target(target)
@@ -52,7 +54,11 @@ def convert(
     spec, weights = read_model(model)
     vocabulary = read_vocabulary(model.metadata)
     if len(vocabulary.tokens) > spec.vocabulary_size:
-        raise UserError(f"{source} has {len(vocabulary.tokens)} tokens for {spec.vocabulary_size} embeddings; get it again")
+        raise UserError(
+            f"{source} has {len(vocabulary.tokens)} tokens for {spec.vocabulary_size} embeddings; get it again"
+        )
+    template = read_chat_template(model.metadata)
+    check_text(vocabulary, template)
     table_bytes = sum(tensor.data.nbytes for tensor in weights.tables.values())
     matrix_bytes = sum(len(matrix.rows) * matrix.tensor.data.shape[1] for matrix in weights.matrices.values())
     needed = table_bytes + writer.disk_bytes(weights)
@@ -61,7 +67,7 @@ def convert(
             if shutil.disk_usage(folder).free < needed:
                 raise OSError(errno.ENOSPC, "No space left on device")
             (folder / VOCABULARY_FILE).write_bytes(vocabulary.model_dump_json().encode())
-            (folder / TEMPLATE_FILE).write_bytes(read_chat_template(model.metadata).encode())
+            (folder / TEMPLATE_FILE).write_bytes(template.encode())
             advance = progress("Converting", matrix_bytes + table_bytes)
             writer.write(spec, weights, folder, advance)
             tables = {name: _write_table(name, tensor, folder, advance) for name, tensor in weights.tables.items()}

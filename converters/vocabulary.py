@@ -98,7 +98,9 @@ def read_vocabulary(metadata: Metadata) -> Vocabulary:
 def _pre_tokenizer(keys: Metadata) -> PreTokenizer:
     name = keys.get("pre", str, "(none)")
     if name not in PRE_TOKENIZERS:
-        raise UserError(f"the pre-tokenizer {name!r:.60} is not supported; use a model with {', '.join(PRE_TOKENIZERS)}")
+        raise UserError(
+            f"the pre-tokenizer {name!r:.60} is not supported; use a model with {', '.join(PRE_TOKENIZERS)}"
+        )
     return PRE_TOKENIZERS[name]
 
 

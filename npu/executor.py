@@ -19,7 +19,6 @@ class ExecutorOptions:
     context: int | None = None  # None: the bundle's
     chunk: int = DEFAULT_CHUNK
     kv: KvType = "f16"
-    threads: int | None = None  # None: the runtime's choice
     device: str | None = None  # None: the target's usual one
 
 

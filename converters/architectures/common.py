@@ -84,5 +84,7 @@ class Shape:
         if kind in ("none", "longrope"):
             return 1.0
         if kind != "linear":
-            raise UserError(f"RoPE scaling {kind!r:.40} is not supported; use the model's file without extended context")
+            raise UserError(
+                f"RoPE scaling {kind!r:.40} is not supported; use the model's file without extended context"
+            )
         return self.optional("rope.scaling.factor") or self.optional("rope.scale_linear") or 1.0

@@ -16,7 +16,9 @@ def gemma2(shape: Shape) -> ModelSpec:
 
 def gemma3(shape: Shape) -> ModelSpec:
     ropes = [shape.rope(shape.head_size()), shape.rope(shape.head_size(), "_swa", scaled=False)]
-    return _classic(shape, _windows(shape, period=6), ropes, qk_norm=True, is_27b=shape.layer_count == GEMMA3_27B_LAYERS)
+    return _classic(
+        shape, _windows(shape, period=6), ropes, qk_norm=True, is_27b=shape.layer_count == GEMMA3_27B_LAYERS
+    )
 
 
 def gemma4(shape: Shape) -> ModelSpec:

@@ -32,7 +32,9 @@ class ModelFile:
             raise UserError(f"{self.paths[0]} lacks the tensor {name}; get a complete copy of the model")
         tensor = self.tensors[name]
         if tensor.shape != shape:
-            raise UserError(f"tensor {name} has shape {tensor.shape}, but the metadata implies {shape}; get a sound copy")
+            raise UserError(
+                f"tensor {name} has shape {tensor.shape}, but the metadata implies {shape}; get a sound copy"
+            )
         decode(tensor, tensor.data[:1])  # refuses an unreadable type before any work is done
         return tensor
 

@@ -62,7 +62,9 @@ class LlamaConfig(BaseModel):
 def tensor_type(quant: str | None) -> Quant:
     name = (quant or "Q8_0").upper()
     if name not in TENSOR_TYPES:
-        raise UserError(f"safetensors cannot be imported as {quant}; use {', '.join(TENSOR_TYPES)} or a GGUF repository")
+        raise UserError(
+            f"safetensors cannot be imported as {quant}; use {', '.join(TENSOR_TYPES)} or a GGUF repository"
+        )
     return TENSOR_TYPES[name]
 
 
@@ -92,7 +94,9 @@ def import_checkpoint(folder: Path, output: Path, name: str, kind: Quant, progre
         if gguf_name is None:
             raise UserError(f"the checkpoint's tensor {stored_name} is not a Llama one; name a GGUF repository")
         if re.search(r"\.attn_[qk]\.", gguf_name):  # GGUF interleaves the halves of each head
-            values = values.reshape(-1, 2, config.head_size // 2, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
+            values = (
+                values.reshape(-1, 2, config.head_size // 2, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
+            )
         fits = values.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0
         chosen = Quant.F32 if values.ndim == 1 else kind if fits else Quant.F16
         writer.add_tensor(gguf_name, gguf.quantize(values, chosen), raw_dtype=chosen)

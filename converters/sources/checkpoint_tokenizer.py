@@ -44,7 +44,10 @@ def _write(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     writer.add_token_types(types)
     _write_merging(writer, tokenizer, tokens)
     ids = {name: _token_id(tokens, config.get(f"{name}_token")) for name in ("bos", "eos")}
-    ids |= {"unknown": _token_id(tokens, config.get("unk_token")), "padding": _token_id(tokens, config.get("pad_token"))}
+    ids |= {
+        "unknown": _token_id(tokens, config.get("unk_token")),
+        "padding": _token_id(tokens, config.get("pad_token")),
+    }
     generation_ends = read_json(folder / "generation_config.json", False).get("eos_token_id")
     if isinstance(generation_ends, list):
         ids |= zip(("eot", "eom"), (end for end in generation_ends if end != ids["eos"]), strict=False)

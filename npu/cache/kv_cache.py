@@ -76,7 +76,9 @@ class KvCache:
             raise ValueError(f"cannot add {count} tokens to {self.length}: chunk {self.chunk}, context {self.context}")
         positions = np.arange(self.end, self.end + count)
         self.end += count
-        placements = {table.window: Placement(table.place(positions), table.visible(positions)) for table in self._tables}
+        placements = {
+            table.window: Placement(table.place(positions), table.visible(positions)) for table in self._tables
+        }
         return Step(positions, placements)
 
     def can_rewind(self, end: int) -> bool:

@@ -23,8 +23,6 @@ def compile_bundle(bundle: Bundle, device: str, options: ExecutorOptions, placem
     config: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
     if device == "CPU":
         config |= _cpu_config(options)
-    if os.environ.get("PROF"): config["PERF_COUNT"]=True
-    config |= eval(os.environ.get("CFG","{}"))
     return core.compile_model(model, device, config)
 
 
@@ -40,7 +38,7 @@ def _cpu_config(options: ExecutorOptions) -> dict[str, object]:
     exact = options.kv == "f32"
     return {
         # The caller has confined the process to its cores: use them all, whatever their kind.
-        "INFERENCE_NUM_THREADS": options.threads or len(os.sched_getaffinity(0)),
+        "INFERENCE_NUM_THREADS": len(os.sched_getaffinity(0)),
         "ENABLE_CPU_PINNING": True,
         "ENABLE_HYPER_THREADING": True,
         "SCHEDULING_CORE_TYPE": "ANY_CORE",

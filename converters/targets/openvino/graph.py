@@ -6,7 +6,6 @@ Rows are [1, tokens, width], and split values [1, parts, tokens, size].
 from itertools import groupby
 
 import numpy as np
-V=''
 
 from converters.reading.weights import Weights
 from converters.targets.openvino.weights import WeightStore
@@ -48,7 +47,7 @@ class _Graph:
         """Neighbours of one type become one product, since each product has a fixed cost."""
         results = []
         matrices = (self._weights.matrices[weight] for weight in weights)
-        for _, group in groupby(matrices, lambda matrix: matrix.tensor.type if any(f in V and f in weights[0] for f in ('attn','ffn')) else id(matrix)):
+        for _, group in groupby(matrices, lambda matrix: matrix.tensor.type):
             stack = list(group)
             y = self._store.multiply(x, stack)
             sizes = [len(matrix.rows) for matrix in stack]

@@ -78,7 +78,9 @@ class OnHost:
         for layer in sorted(self._paged):
             projected = [nodes[ports.queries_node(layer)].input_value(0)]
             projected += [_new_entries(nodes, name) for name in ports.states(layer)]
-            inputs += paged.page_layer(layer, self._owners[layer], projected, nodes[ports.attended_node(layer)], sequence)
+            inputs += paged.page_layer(
+                layer, self._owners[layer], projected, nodes[ports.attended_node(layer)], sequence
+            )
         return ov.Model(outputs, inputs + sequence).clone()  # the clone is rid of the nodes that were cut off
 
     def attach(self, request: ov.InferRequest) -> dict[str, Backing]:

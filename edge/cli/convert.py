@@ -1,0 +1,44 @@
+"""`edgellm convert`"""
+
+import contextlib
+import signal
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from boards.profile import find_board
+from edge.cli.terminal import progress_bars
+from edge.text.prompt import PromptBuilder
+from edge.text.tokenizer import Tokenizer
+from npu.executor import MAX_CONTEXT
+from npu.vocabulary import Vocabulary
+
+
+def convert(
+    source: Annotated[str, Argument(metavar="SOURCE", help="A GGUF file, or hf:OWNER/REPO[:QUANT].")],
+    output: Annotated[Path, Option("--output", "-o", metavar="BUNDLE", help="The folder to write.")],
+    target: Annotated[str | None, Option(help="Default: the board's fastest.")] = None,
+    board: Annotated[str | None, Option(help="Default: this machine.")] = None,
+    context: Annotated[int | None, Option(min=2, max=MAX_CONTEXT, help="Default: up to 8192.")] = None,
+) -> None:
+    """Make a bundle from a GGUF model."""
+    from converters import convert as converter  # serving imports no converter code
+    from converters.sources import hub
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stop cleans up too
+    profile = find_board(board)
+    converter.find_target(target or profile.target)  # before any download
+    with progress_bars() as progress, contextlib.ExitStack() as stack:
+        is_remote = source.startswith("hf:")
+        path = stack.enter_context(hub.fetch(source, output.parent, progress)) if is_remote else Path(source)
+        manifest = converter.convert(path, output, profile, target, context, progress, _check_text)
+    size = sum(record.size for record in manifest.files.values())
+    print(
+        f"Wrote {output}: {manifest.source.name}, target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB"
+    )
+
+
+def _check_text(vocabulary: Vocabulary, template: str) -> None:
+    """A tokenizer or template that does not load should fail here, not on the board."""
+    PromptBuilder(Tokenizer(vocabulary), template)

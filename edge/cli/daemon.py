@@ -1,0 +1,58 @@
+"""`edgellm serve` and `edgellm ask`"""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from boards.errors import UserError
+from edge.cli import options
+from edge.cli.terminal import question, request_from, show
+from edge.daemon.service import Daemon
+from edge.mqtt.asker import Asker
+from edge.settings import load_settings
+
+
+def serve(
+    bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]", help="Default: the `bundle` setting.")] = None,
+    config: options.Config = None,
+    mqtt: options.Mqtt = None,
+    node: options.Node = None,
+    state_dir: Annotated[Path | None, typer.Option(help="Where the daemon keeps its files.")] = None,
+    threads: options.Threads = None,
+    context: options.Context = None,
+    device: options.Device = None,
+    kv: options.Kv = None,
+) -> None:
+    """Answer prompts over MQTT until stopped."""
+    logging.getLogger("edge").setLevel(logging.INFO)
+    model_flags = {"threads": threads, "context": context, "device": device, "kv": kv}
+    Daemon(load_settings(config, bundle=bundle, mqtt=mqtt, node=node, state_dir=state_dir, **model_flags)).run()
+
+
+def ask(
+    command: typer.Context,
+    prompt: options.PromptText,
+    config: options.Config = None,
+    mqtt: options.Mqtt = None,
+    node: options.Node = None,
+    conversation: Annotated[str | None, typer.Option(help="Continue the conversation of this name.")] = None,
+    system: options.System = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    seed: options.Seed = None,
+    think: options.Think = False,
+    timeout: Annotated[float, typer.Option(min=0, max=86_400, help="Seconds to wait for the reply.")] = 600,
+    as_json: options.AsJson = False,
+) -> None:
+    """Ask a running daemon."""
+    request = request_from(command, question(prompt), stream=not as_json)
+    with Asker(load_settings(config, mqtt=mqtt, node=node)) as asker:
+        reply = asker.ask(request, lambda text: None if as_json else show("text", text), timeout)
+    if as_json:
+        print(reply.model_dump_json())
+    if reply.error:
+        raise UserError(f"{reply.error.message} ({reply.error.code})")
+    if not as_json:
+        print()

@@ -1,0 +1,79 @@
+"""`edgellm demo`: the whole path, with nothing to set up."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from boards.errors import UserError
+from edge.cli.convert import convert
+from edge.cli.terminal import show, speed_line
+from edge.mqtt import embedded
+from edge.mqtt.asker import Asker
+from edge.mqtt.payload import parse_request
+from edge.settings import ENVIRONMENT_PREFIX, load_settings
+from npu.bundle.reader import open_bundle
+
+MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
+QUESTION = "Give me three short tips for saving energy at home."
+NODE = "demo"
+PATIENCE_SECONDS = 300
+
+
+def demo(
+    prompt: Annotated[str, typer.Argument(metavar="[PROMPT]")] = QUESTION,
+    bundle: Annotated[Path | None, typer.Option(help="Serve this bundle, and fetch nothing.")] = None,
+) -> None:
+    """Fetch a small model, serve it through a built-in broker, and ask it something."""
+    request = parse_request({"prompt": prompt, "stream": True, "temperature": 0, "max_tokens": 160})
+    with embedded.embedded_broker() as url, tempfile.TemporaryDirectory() as state_dir:
+        bundle = open_bundle(bundle).folder if bundle else _demo_bundle()
+        print(f"Serving {bundle} through {url}", flush=True)
+        settings = load_settings(environment={}, mqtt=url, node=NODE, mqtt_protocol=embedded.PROTOCOL)
+        with _daemon(bundle, url, state_dir), Asker(settings) as asker:
+            print(f"\nedgellm/{NODE}/prompt: {prompt}\n\nedgellm/{NODE}/stream:", flush=True)
+            reply = asker.ask(request, lambda text: show("text", text), PATIENCE_SECONDS)
+            if not (reply.usage and reply.timing):
+                raise UserError(reply.error.message if reply.error else "the daemon sent no answer")
+            print(f"\n\nedgellm/{NODE}/reply: {speed_line(reply.usage, reply.timing)}")
+            print(f"\nedgellm/{NODE}/telemetry: {asker.next_telemetry(PATIENCE_SECONDS)}")
+
+
+def _demo_bundle() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgellm/smollm2-135m.bundle")
+    try:
+        open_bundle(folder)
+    except UserError:
+        print(f"Fetching and converting {MODEL}", flush=True)
+        convert(MODEL, folder)
+    return folder
+
+
+@contextmanager
+def _daemon(bundle: Path, url: str, state_dir: str) -> Iterator[None]:
+    """A real `edgellm serve`, kept from the settings of any other, and online when the block begins."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(ENVIRONMENT_PREFIX)}
+    environment[ENVIRONMENT_PREFIX + "MQTT_PROTOCOL"] = embedded.PROTOCOL
+    arguments = ["serve", str(bundle), "--mqtt", url, "--node", NODE, "--state-dir", state_dir]
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "edge", *arguments], env=environment, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            line = ""
+            for line in process.stderr or ():
+                if line.startswith("INFO: online"):
+                    break
+                if line.startswith(("INFO", "WARNING")):
+                    print(line.removeprefix("INFO: "), end="", flush=True)
+            else:
+                raise UserError(f"the daemon did not start: {line.removeprefix('error: ')}")
+            yield
+        finally:
+            process.terminate()
+            process.communicate()

@@ -1,0 +1,52 @@
+"""The command table, and the one place where an error becomes a line and an exit status."""
+
+import logging
+import os
+import sys
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from boards.errors import UserError
+from edge.cli import bench, convert, daemon, demo, inspect, probe, talk
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    *(convert.convert, inspect.inspect),
+    *(talk.run, talk.chat),
+    *(daemon.serve, daemon.ask, demo.demo),
+    *(probe.logits, probe.tokenize, bench.bench),
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+) -> None:
+    """Turns a GGUF language model into an always-on MQTT appliance."""
+    if version or context.invoked_subcommand is None:
+        print(f"edgellm {metadata.version('edgellm')}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main() -> int:
+    logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING)
+    try:
+        return int(app(prog_name="edgellm", standalone_mode=False) or 0)
+    except UserError as error:
+        message = str(error)
+    except typer.TyperException as error:
+        message = f"{error.format_message()} See `edgellm --help`."
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would flush into it again
+        return 141
+    except OSError as error:
+        message = f"{error.filename or 'input or output'}: {error.strerror or error}; check the path, its permissions and the disk"
+    except MemoryError:
+        message = "out of memory; use a smaller model or --context"
+    print("error:", *message.split(), file=sys.stderr)
+    return 2

@@ -1,0 +1,31 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder made by `edgellm convert`.")]
+ModelPath = Annotated[Path, Argument(metavar="GGUF_OR_BUNDLE")]
+PromptText = Annotated[str, Argument(metavar="PROMPT", help="The question, or - to read it from standard input.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Config = Annotated[Path | None, Option(help="A TOML settings file.")]
+
+Threads = Annotated[int | None, Option(help="Threads. Default: one per big core.")]
+Context = Annotated[int | None, Option(help="Tokens in the cache. Default: the bundle's.")]
+Device = Annotated[str | None, Option(help="CPU or GPU. Default: CPU.")]
+Kv = Annotated[str | None, Option(help="KV cache type. Default: f16. f32 also makes the arithmetic exact.")]
+
+Mqtt = Annotated[str | None, Option(metavar="URL", help="The broker. Default: mqtt://127.0.0.1:1883.")]
+Node = Annotated[str | None, Option(metavar="NAME", help="The daemon's name in its topics.")]
+
+System = Annotated[str | None, Option(help="System text.")]
+MaxTokens = Annotated[int | None, Option(help="The longest answer. Default: 1024.")]
+Temperature = Annotated[float | None, Option(help="0 always takes the likeliest token. Default: 0.7.")]
+TopK = Annotated[int | None, Option(help="0 is off. Default: 40.")]
+TopP = Annotated[float | None, Option(help="1 is off. Default: 0.95.")]
+MinP = Annotated[float | None, Option(help="Default: 0, off.")]
+RepeatPenalty = Annotated[float | None, Option(help="Default: 1, off.")]
+Seed = Annotated[int | None, Option(help="Makes sampling repeatable.")]
+Stop = Annotated[list[str] | None, Option(help="End the answer at this text. May be repeated.")]
+Think = Annotated[bool, Option("--think", help="Let a reasoning model reason first.")]

@@ -1,0 +1,102 @@
+"""`edgellm run` and `edgellm chat`"""
+
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+
+import typer
+from pydantic import TypeAdapter
+
+from edge.cli import options
+from edge.cli.terminal import question, request_from, show, speed_line
+from edge.engine.engine import Engine
+from edge.engine.loading import load_engine
+from edge.engine.request import Answer, Request
+from edge.errors import RequestError
+from edge.settings import load_settings
+from npu.bundle.reader import open_bundle
+
+
+def run(
+    command: typer.Context,
+    bundle: options.BundlePath,
+    prompt: options.PromptText,
+    system: options.System = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.TopP = None,
+    min_p: options.MinP = None,
+    repeat_penalty: options.RepeatPenalty = None,
+    seed: options.Seed = None,
+    stop: options.Stop = None,
+    think: options.Think = False,
+    threads: options.Threads = None,
+    context: options.Context = None,
+    device: options.Device = None,
+    kv: options.Kv = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Answer one prompt."""
+    request = request_from(command, question(prompt))
+    engine = load_engine(open_bundle(bundle), load_settings(threads=threads, context=context, device=device, kv=kv))
+    if as_json:
+        print(TypeAdapter(Answer).dump_json(engine.answer(request)).decode())
+        return
+    answer = engine.answer(request, show)
+    print(flush=True)
+    print(speed_line(answer.usage, answer.timing), file=sys.stderr)
+
+
+def chat(
+    command: typer.Context,
+    bundle: options.BundlePath,
+    system: options.System = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.TopP = None,
+    min_p: options.MinP = None,
+    repeat_penalty: options.RepeatPenalty = None,
+    seed: options.Seed = None,
+    stop: options.Stop = None,
+    think: options.Think = False,
+    threads: options.Threads = None,
+    context: options.Context = None,
+    device: options.Device = None,
+    kv: options.Kv = None,
+) -> None:
+    """Hold a conversation. Ctrl-C stops an answer, and Ctrl-D leaves."""
+    request_from(command, "check the options before the model loads")
+    engine = load_engine(open_bundle(bundle), load_settings(threads=threads, context=context, device=device, kv=kv))
+    for line in _lines():
+        try:
+            answer = _interruptible_answer(engine, request_from(command, line, conversation="chat"))
+        except RequestError as error:
+            print("error:", error, file=sys.stderr)
+            continue
+        print(flush=True)
+        if answer.rolled:
+            print("(the oldest turns have left the context)", file=sys.stderr)
+
+
+def _lines() -> Iterator[str]:
+    is_terminal = sys.stdin.isatty()
+    if is_terminal:
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401 (importing it gives `input` line editing)
+    with contextlib.suppress(EOFError):
+        while True:
+            if line := input("> " if is_terminal else "").strip():
+                yield line
+
+
+def _interruptible_answer(engine: Engine, request: Request) -> Answer:
+    interrupted = threading.Event()
+    previous = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+    try:
+        return engine.answer(request, show, interrupted.is_set)
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,88 @@
+"""The daemon's life: check, load, prove, connect, serve, stop."""
+
+import logging
+import signal
+import threading
+import time
+
+from boards.errors import UserError
+from edge.daemon.integrity import verify_once
+from edge.daemon.jobs import JobQueue
+from edge.daemon.telemetry import TelemetrySource
+from edge.daemon.worker import work
+from edge.engine.engine import Engine
+from edge.engine.loading import load_engine
+from edge.engine.request import Answer, Request
+from edge.mqtt.frontend import MqttFrontend
+from edge.mqtt.link import Unreachable
+from edge.settings import Settings
+from npu.bundle.reader import open_bundle
+from power.recorder import recording
+
+log = logging.getLogger(__name__)
+RETRY_SECONDS = 2
+PROOF = Request(prompt="Hello", max_tokens=2, temperature=0)
+
+
+class Daemon:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._jobs = JobQueue(settings.queue_size)
+        self._telemetry_due = threading.Event()
+        self._frontend = MqttFrontend(settings, self._jobs, on_online=self._telemetry_due.set)
+
+    def run(self) -> None:
+        """Serves until SIGTERM or SIGINT."""
+        with recording(self._settings.sysfs_root) as monitor:
+            engine = self._load()
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, lambda *_: self._jobs.close())
+            telemetry = TelemetrySource(self._settings, engine.executor, self._jobs, monitor)
+            reporter = threading.Thread(target=self._report, args=(telemetry,), name="telemetry", daemon=True)
+            reporter.start()
+
+            def on_answer(answer: Answer) -> None:
+                telemetry.note(answer)
+                self._telemetry_due.set()
+
+            try:
+                self._connect()
+                work(engine, self._jobs, monitor, on_answer)
+            finally:
+                self._jobs.close()
+                self._telemetry_due.set()
+                reporter.join()
+                telemetry.save_energy()
+                self._frontend.close()
+
+    def _load(self) -> Engine:
+        settings = self._settings
+        if settings.bundle is None:
+            raise UserError("no model to serve; name a bundle, or set `bundle` in the settings")
+        bundle = open_bundle(settings.bundle)
+        settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        verify_once(bundle, settings.state_dir)
+        engine = load_engine(bundle, settings)
+        engine.answer(PROOF)  # nothing says "online" before a real token
+        engine.context.reset()
+        return engine
+
+    def _connect(self) -> None:
+        """At boot the broker may come up after us."""
+        complaint = ""
+        while not self._jobs.is_closed:
+            try:
+                self._frontend.connect()
+            except Unreachable as error:
+                if str(error) != complaint:
+                    log.warning("%s (still trying)", error)
+                complaint = str(error)
+                time.sleep(RETRY_SECONDS)
+            else:
+                return
+
+    def _report(self, telemetry: TelemetrySource) -> None:
+        while not self._jobs.is_closed:
+            self._telemetry_due.wait(self._settings.telemetry_interval)
+            self._telemetry_due.clear()
+            self._frontend.publish_telemetry(telemetry.read().model_dump_json())

@@ -1,0 +1,80 @@
+"""Gathers the telemetry message. What no sensor tells is null."""
+
+import time
+
+from pydantic import BaseModel
+
+from edge.daemon.jobs import JobQueue
+from edge.engine.request import Answer, Timing
+from edge.settings import Settings
+from npu.executor import Executor
+from power.ledger import Ledger
+from power.meters.meter import Scope
+from power.monitor import PowerMonitor
+from power.thermal import read_temperatures
+
+LEDGER_FILE = "energy.json"
+LEDGER_SECONDS = 300  # the state folder is usually on an SD card
+
+
+class Telemetry(BaseModel):
+    node: str
+    power_w: float | None
+    energy_kwh: float | None
+    source: str | None
+    scope: Scope | None
+    temperature_c: float | None  # the hottest zone
+    temperatures_c: dict[str, float]
+    npu_load: float | None
+    device: str
+    busy: bool
+    queue: int
+    prompt_tokens_per_s: float | None
+    decode_tokens_per_s: float | None
+    cache_tokens: int
+    context: int
+    kv_bytes: int
+
+
+class TelemetrySource:
+    def __init__(self, settings: Settings, executor: Executor, jobs: JobQueue, monitor: PowerMonitor | None) -> None:
+        self._settings = settings
+        self._executor = executor
+        self._jobs = jobs
+        self._monitor = monitor
+        self._ledger = Ledger(settings.state_dir / LEDGER_FILE)
+        self._saved_at = time.monotonic()
+        self._timing = Timing(0, 0, None, None)
+
+    def note(self, answer: Answer) -> None:
+        self._timing = answer.timing
+
+    def save_energy(self) -> None:
+        self._saved_at = time.monotonic()
+        if self._monitor:
+            self._ledger.save(self._monitor.joules)
+
+    def read(self) -> Telemetry:
+        if time.monotonic() - self._saved_at >= LEDGER_SECONDS:
+            self.save_energy()
+        watts = self._monitor.watts() if self._monitor else None
+        meter = self._monitor.meter if self._monitor and watts is not None else None
+        temperatures, cache = read_temperatures(self._settings.sysfs_root), self._executor.cache
+        return Telemetry(
+            node=self._settings.node,
+            power_w=None if watts is None else round(watts, 3),
+            energy_kwh=self._ledger.kwh if meter else None,
+            source=meter.source if meter else None,
+            scope=meter.scope if meter else None,
+            temperature_c=max(temperatures.values(), default=None),
+            temperatures_c=temperatures,
+            npu_load=None,
+            device=self._executor.device,
+            busy=self._jobs.running is not None,
+            queue=len(self._jobs),
+            prompt_tokens_per_s=self._timing.prompt_tokens_per_s,
+            decode_tokens_per_s=self._timing.decode_tokens_per_s,
+            cache_tokens=cache.length,
+            context=cache.context,
+            kv_bytes=cache.nbytes,
+        )

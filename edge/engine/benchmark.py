@@ -1,0 +1,58 @@
+"""Measures an executor's speed, sampling included."""
+
+import time
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from edge.engine.request import Request
+from edge.engine.sampler import Sampler
+from npu.arrays import Floats
+from npu.executor import Executor, feed
+from power.monitor import Energy, PowerMonitor
+
+
+class Phase(NamedTuple):
+    tokens_per_s: float
+    energy: Energy | None
+
+
+class SpeedTest:
+    """Each phase continues from what the cache holds."""
+
+    def __init__(self, executor: Executor, monitor: PowerMonitor | None = None) -> None:
+        self._executor = executor
+        self._monitor = monitor
+        self._random = np.random.default_rng(0)
+        self._sampler = Sampler(Request(prompt="greedy", temperature=0))
+
+    def warm_up(self) -> None:
+        """Runtimes prepare their weights at the first step."""
+        self.fill(min(self._executor.cache.chunk, self._executor.cache.context - 1))
+        self.fill(1)
+        self._executor.cache.reset()
+
+    def fill(self, count: int) -> list[Floats]:
+        tokens = self._random.integers(0, self._executor.spec.vocabulary_size, count).tolist()
+        return list(deque(feed(self._executor, tokens), maxlen=1))
+
+    def prompt(self, count: int) -> Phase:
+        self._start()
+        self._sampler.sample(self.fill(count)[0][0], ())
+        return self._stop(count)
+
+    def decode(self, count: int) -> Phase:
+        self._start()
+        token = 0
+        for _ in range(count):
+            token = self._sampler.sample(self._executor.run([token], [0])[0], ())
+        return self._stop(count)
+
+    def _start(self) -> None:
+        self._mark = self._monitor.sample() if self._monitor else None
+        self._started = time.perf_counter()
+
+    def _stop(self, count: int) -> Phase:
+        seconds = time.perf_counter() - self._started
+        return Phase(count / seconds, self._monitor.energy_since(self._mark) if self._monitor and self._mark else None)

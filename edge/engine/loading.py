@@ -1,0 +1,36 @@
+"""From settings to a running model on the right cores."""
+
+import logging
+
+from boards.affinity import confine_process
+from boards.profile import find_board
+from boards.topology import choose_cores
+from edge.engine.engine import Engine
+from edge.settings import Settings
+from edge.text.tokenizer import Tokenizer
+from npu.bundle.reader import Bundle
+from npu.executor import DEFAULT_CHUNK, Executor, ExecutorOptions
+from npu.targets import open_executor
+
+log = logging.getLogger(__name__)
+
+
+def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK) -> Executor:
+    """Confines this process to the chosen cores first: a runtime pins its threads to those it finds allowed."""
+    board = find_board(settings.board, settings.sysfs_root)
+    cores = choose_cores(board, settings.threads, root=settings.sysfs_root)
+    if settings.threads and settings.threads > len(cores):
+        log.warning("%d threads were asked for, but this process may use only %d cores", settings.threads, len(cores))
+    confine_process(cores)
+    options = ExecutorOptions(context=settings.context, chunk=chunk, kv=settings.kv, device=settings.device)
+    executor = open_executor(bundle, options)
+    context, trained = executor.cache.context, executor.spec.trained_context
+    if context > trained:
+        log.warning("the context of %d is beyond the %d that the model was trained for", context, trained)
+    log.info("%s on %s, cores %s of board %s", bundle.manifest.source.name, executor.device, cores, board.name)
+    return executor
+
+
+def load_engine(bundle: Bundle, settings: Settings) -> Engine:
+    tokenizer = Tokenizer(bundle.vocabulary())
+    return Engine(load_executor(bundle, settings), tokenizer, bundle.chat_template(), settings.max_tokens)

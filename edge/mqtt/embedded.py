@@ -1,0 +1,49 @@
+"""A broker inside this process, for the demo alone: amqtt lacks MQTT 5 and much else."""
+
+import asyncio
+import logging
+import socket
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from boards.errors import UserError
+
+PROTOCOL = "3.1.1"
+
+
+@contextmanager
+def embedded_broker() -> Iterator[str]:
+    """Yields its address, on loopback."""
+    try:
+        from amqtt.broker import Broker
+    except ImportError as error:
+        raise UserError('the demo needs a broker; run `pip install ".[demo]"` in the edgellm folder') from error
+    for name in ("amqtt", "transitions"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    async def start() -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            broker = Broker(
+                {
+                    "listeners": {"default": {"type": "tcp", "bind": address}},
+                    "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
+                }
+            )
+        await broker.start()
+        return broker
+
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="broker", daemon=True)
+    thread.start()
+    broker = asyncio.run_coroutine_threadsafe(start(), loop).result()
+    try:
+        yield f"mqtt://{address}"
+    finally:
+        asyncio.run_coroutine_threadsafe(broker.shutdown(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()

@@ -1,0 +1,35 @@
+"""The messages that the daemon publishes."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from edge.engine.request import FinishReason, RequestId, Timing, Usage
+from edge.text.messages import ToolCall
+from power.monitor import Energy
+
+
+class Fault(BaseModel):
+    code: str
+    message: str
+
+
+class Reply(BaseModel):
+    event_type: Literal["done", "error"]
+    id: RequestId
+    node: str
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish_reason: FinishReason | None = None
+    rolled: bool = False
+    usage: Usage | None = None
+    timing: Timing | None = None
+    energy: Energy | None = None
+    error: Fault | None = None
+
+
+class StreamChunk(BaseModel):
+    id: RequestId
+    seq: int
+    text: str

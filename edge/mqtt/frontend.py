@@ -1,0 +1,139 @@
+"""The daemon's MQTT side: messages become jobs, and results become messages."""
+
+import itertools
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from paho.mqtt.client import MQTTMessage
+
+from edge.daemon.jobs import Job, JobQueue
+from edge.engine.request import Answer, RequestId
+from edge.errors import RequestError
+from edge.mqtt.broker import Broker
+from edge.mqtt.duplicates import SeenRequests, fingerprint
+from edge.mqtt.events import Fault, Reply, StreamChunk
+from edge.mqtt.link import Link
+from edge.mqtt.payload import decode_payload, parse_request, request_id
+from edge.mqtt.topics import OFFLINE, ONLINE, Topics, check_reply_topic
+from edge.settings import Settings
+from power.monitor import Energy
+
+log = logging.getLogger(__name__)
+
+
+class MqttResponder:
+    """The way back to one asker."""
+
+    def __init__(self, link: Link, topics: Topics, correlation: bytes | None) -> None:
+        self.id: RequestId = uuid.uuid4().hex[:12]
+        self.topic = topics("reply")
+        self.on_answered: Callable[[], None] = lambda: None
+        self.on_failed: Callable[[], None] = lambda: None
+        self._link = link
+        self._topics = topics
+        self._correlation = correlation
+        self._sequence = itertools.count()
+
+    def stream(self, text: str) -> None:
+        chunk = StreamChunk(id=self.id, seq=next(self._sequence), text=text)
+        self._link.publish(self._topics("stream"), chunk.model_dump_json(), qos=0, correlation=self._correlation)
+
+    def finish(self, answer: Answer, energy: Energy | None) -> None:
+        self.on_answered()
+        self._send(event_type="done", energy=energy, **vars(answer))
+
+    def fail(self, error: RequestError) -> None:
+        log.info("request %r failed: %s", self.id, error.code)
+        self.on_failed()
+        self._send(event_type="error", error=Fault(code=error.code, message=str(error)))
+
+    def _send(self, **fields: Any) -> None:
+        reply = Reply(id=self.id, node=self._topics.node, **fields)
+        self._link.publish(self.topic, reply.model_dump_json(), correlation=self._correlation)
+
+
+class MqttFrontend:
+    def __init__(self, settings: Settings, jobs: JobQueue, on_online: Callable[[], None]) -> None:
+        self._settings = settings
+        self._jobs = jobs
+        self._on_online = on_online
+        self._topics = topics = Topics(settings.node)
+        self._seen = SeenRequests()
+        self._link = Link(
+            Broker.from_settings(settings),
+            f"edgellm-{settings.node}",
+            [topics("prompt"), topics("cancel")],
+            self._receive,
+            self._announce,
+            will=(topics("status"), OFFLINE),
+        )
+
+    def connect(self) -> None:
+        self._link.connect()
+
+    def close(self) -> None:
+        self._link.publish(self._topics("status"), OFFLINE, retain=True)
+        self._link.close()
+
+    def publish_telemetry(self, payload: str) -> None:
+        self._link.publish(self._topics("telemetry"), payload, qos=0)
+
+    def _announce(self) -> None:
+        self._link.publish(self._topics("status"), ONLINE, retain=True)
+        log.info("online; prompts go to %s", self._topics("prompt"))
+        self._on_online()
+
+    def _receive(self, message: MQTTMessage) -> None:
+        if message.retain:
+            if message.payload:
+                log.warning("ignored a retained message on %s; publish without the retain flag", message.topic)
+        elif message.topic == self._topics("cancel"):
+            self._cancel(message.payload)
+        elif message.payload:  # an empty one only clears a retained message
+            self._accept(message)
+
+    def _cancel(self, payload: bytes) -> None:
+        try:
+            fields = decode_payload(payload)
+        except RequestError:
+            fields = {}
+        self._jobs.cancel(str(fields.get("id", fields.get("prompt"))))
+
+    def _accept(self, message: MQTTMessage) -> None:
+        correlation = getattr(message.properties, "CorrelationData", None)
+        response_topic = getattr(message.properties, "ResponseTopic", None)
+        responder = MqttResponder(self._link, self._topics, correlation)
+        try:
+            try:
+                fields = decode_payload(message.payload)
+            except RequestError:
+                self._route(responder, response_topic)
+                raise
+            given_id, reply_to = request_id(fields), fields.get("reply_to")
+            if given_id is not None:
+                responder.id = given_id
+            self._route(responder, reply_to if isinstance(reply_to, str) else response_topic)
+            request = parse_request(fields)
+            # Without an id or correlation data, only the broker's own flag tells a duplicate from a repeated question.
+            is_named = given_id is not None or correlation is not None
+            key = fingerprint(message.payload, correlation, response_topic, None if is_named else message.mid)
+            if (is_named or message.dup) and key in self._seen:
+                log.info("request %r came twice, and is answered once", responder.id)
+                return
+            self._seen.accepted(key)
+            responder.on_answered, responder.on_failed = (
+                lambda: self._seen.answered(key),
+                lambda: self._seen.forget(key),
+            )
+            patience = min(self._settings.queue_timeout, getattr(message.properties, "MessageExpiryInterval", 1e9))
+            self._jobs.submit(Job(str(responder.id), request, responder, deadline=time.monotonic() + patience))
+        except RequestError as error:
+            responder.fail(error)
+
+    def _route(self, responder: MqttResponder, topic: str | None) -> None:
+        if topic is not None:
+            check_reply_topic(topic, self._settings.reply_prefixes)
+            responder.topic = topic

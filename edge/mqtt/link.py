@@ -1,0 +1,156 @@
+"""A connection to the broker that finds its protocol version, comes back by itself and survives its callbacks."""
+
+import contextlib
+import logging
+import queue
+import ssl
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from boards.errors import UserError
+from edge.mqtt.broker import Broker
+
+log = logging.getLogger(__name__)
+
+V5, V311 = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
+PROTOCOLS = {"auto": (V5, V311), "5": (V5,), "3.1.1": (V311,)}
+UNSUPPORTED_PROTOCOL = 132
+NOT_AUTHORISED = (134, 135)
+HANDSHAKE_SECONDS = 5.0
+FLUSH_SECONDS = 3.0
+MAX_RECONNECT_SECONDS = 15
+MAX_UNSENT = 1000
+
+
+class Unreachable(UserError):
+    """Trying again later may help."""
+
+
+class Link:
+    def __init__(
+        self,
+        broker: Broker,
+        client_id: str,
+        topics: Sequence[str],
+        on_message: Callable[[paho.MQTTMessage], None],
+        on_ready: Callable[[], None] = lambda: None,
+        will: tuple[str, str] | None = None,
+    ) -> None:
+        """`on_ready` is called after each connection, once the subscriptions stand."""
+        self._broker = broker
+        self._client_id = client_id
+        self._topics = topics
+        self._on_message = on_message
+        self._on_ready = on_ready
+        self._will = will
+        self._client: paho.Client | None = None
+        self._handshakes: queue.Queue[ReasonCode | None] = queue.Queue(1)
+        self._last_sent: paho.MQTTMessageInfo | None = None
+
+    def connect(self) -> None:
+        for protocol in PROTOCOLS[self._broker.protocol]:
+            result = self._handshake(protocol)
+            if result is not None and not result.is_failure:
+                return
+            self.close()
+            if result is not None and result.value in NOT_AUTHORISED:
+                raise UserError(f"the broker at {self._broker} refused us ({result}); check the user name and password")
+            if result is not None and result.value != UNSUPPORTED_PROTOCOL:
+                break
+        raise Unreachable(
+            f"the broker at {self._broker} did not accept the connection ({'no answer' if result is None else result}); "
+            "check the port, the protocol version, and whether it needs mqtts:// or a client certificate"
+        )
+
+    def publish(
+        self, topic: str, payload: str, *, qos: int = 1, retain: bool = False, correlation: bytes | None = None
+    ) -> None:
+        """While the broker is away, QoS 1 messages wait for it and QoS 0 ones are dropped."""
+        if (client := self._client) is None:
+            return
+        properties = None
+        if correlation is not None:
+            properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+            properties.CorrelationData = correlation
+        sent = client.publish(topic, payload, qos, retain, properties)
+        if sent.rc == MQTTErrorCode.MQTT_ERR_QUEUE_SIZE:
+            log.warning("dropped a message: %d are already waiting for the broker", MAX_UNSENT)
+        elif qos:
+            self._last_sent = sent
+
+    def close(self) -> None:
+        if (client := self._client) is None:
+            return
+        if self._last_sent and client.is_connected():
+            with contextlib.suppress(RuntimeError):
+                self._last_sent.wait_for_publish(FLUSH_SECONDS)
+        self._client = None
+        client.disconnect()
+        client.loop_stop()
+
+    def _handshake(self, protocol: MQTTProtocolVersion) -> ReasonCode | None:
+        """None if the broker hangs up or stays silent, as some do for a version that they lack."""
+        broker = self._broker
+        self._handshakes = queue.Queue(1)
+        self._client = client = paho.Client(CallbackAPIVersion.VERSION2, self._client_id, protocol=protocol)
+        client.suppress_exceptions = True  # else one ends the network thread, silently
+        client.enable_logger(log.getChild("paho"))
+        client.on_connect, client.on_subscribe, client.on_disconnect = self._connected, self._subscribed, self._lost
+        client.on_message = lambda _client, _data, message: self._on_message(message)
+        client.reconnect_delay_set(1, MAX_RECONNECT_SECONDS)
+        client.max_queued_messages_set(MAX_UNSENT)
+        if broker.username:
+            client.username_pw_set(broker.username, broker.password)
+        if broker.tls:
+            client.tls_set_context(broker.tls)
+        if self._will:
+            client.will_set(*self._will, qos=1, retain=True)
+        try:
+            client.connect(broker.host, broker.port, broker.keepalive)
+        except ssl.SSLCertVerificationError as error:
+            raise UserError(
+                f"cannot trust the broker at {broker}: {error.verify_message}; check mqtt_ca_file"
+            ) from error
+        except OSError as error:
+            raise Unreachable(
+                f"cannot reach the broker at {broker}: {error.strerror or error}; start it, or correct --mqtt"
+            ) from error
+        client.loop_start()
+        try:
+            return self._handshakes.get(timeout=HANDSHAKE_SECONDS)
+        except queue.Empty:
+            return None
+
+    def _report(self, result: ReasonCode | None) -> None:
+        with contextlib.suppress(queue.Full):  # only the first connection is waited for
+            self._handshakes.put_nowait(result)
+
+    def _connected(self, client: paho.Client, _data: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
+        self._report(reason)
+        if reason.is_failure:
+            log.info("the broker at %s refused the connection: %s", self._broker, reason)
+        elif client.protocol == V5:
+            # So that a retained message is known as such even when it comes live.
+            client.subscribe([(topic, SubscribeOptions(qos=1, retainAsPublished=True)) for topic in self._topics])
+        else:
+            client.subscribe([(topic, 1) for topic in self._topics])
+
+    def _subscribed(
+        self, _client: paho.Client, _data: Any, _id: int, reasons: list[ReasonCode], _properties: Any
+    ) -> None:
+        for topic, reason in zip(self._topics, reasons, strict=False):
+            if reason.is_failure:
+                log.error("the broker refused the subscription to %s (%s); check its access rules", topic, reason)
+        self._on_ready()
+
+    def _lost(self, _client: paho.Client, _data: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
+        self._report(None)
+        if self._client:
+            log.info("lost the broker at %s (%s)", self._broker, reason)

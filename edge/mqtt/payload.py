@@ -1,0 +1,67 @@
+"""Reads a prompt's payload: plain text, or a JSON object."""
+
+import json
+import re
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from edge.engine.request import Request, RequestId
+from edge.errors import RequestError
+from npu.validation import describe_faults
+
+MAX_PAYLOAD_BYTES = 1 << 20
+MAX_DEPTH = 32
+FIELD_NAMES = [field.alias or name for name, field in Request.model_fields.items()]
+LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_REQUEST_ID: TypeAdapter[RequestId] = TypeAdapter(RequestId)
+
+
+def decode_payload(payload: bytes) -> dict[str, Any]:
+    """The fields, not yet validated, so that even a refusal can carry the id and go where it is awaited."""
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        raise RequestError("too_large", f"the payload has {len(payload)} bytes; the limit is {MAX_PAYLOAD_BYTES}")
+    try:
+        text = payload.decode("utf-8-sig").strip()
+    except UnicodeDecodeError as error:
+        raise RequestError("invalid_request", f"the payload is not UTF-8 (byte {error.start}); send UTF-8") from None
+    if not text.startswith("{"):
+        return {"prompt": text}
+    try:
+        fields: dict[str, Any] = json.loads(text, strict=False)  # templates put raw newlines in strings
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise RequestError("invalid_request", f"the payload begins with {{ but is not valid JSON: {error}") from None
+    _check_tree(fields, MAX_DEPTH)
+    return fields
+
+
+def request_id(fields: dict[str, Any]) -> RequestId | None:
+    try:
+        return _REQUEST_ID.validate_python(fields.get("id"))
+    except ValidationError:
+        return None
+
+
+def parse_request(fields: dict[str, Any]) -> Request:
+    try:
+        return Request.model_validate(fields)
+    except ValidationError as error:
+        raise RequestError("invalid_request", describe_faults(error, FIELD_NAMES)) from None
+    except RecursionError:  # in a call's arguments, given as a string
+        raise _too_deep() from None
+
+
+def _check_tree(value: Any, depth_left: int) -> None:
+    if isinstance(value, str) and LONE_SURROGATE.search(value):
+        raise RequestError("invalid_request", "a string holds half of a surrogate pair; send whole characters")
+    if isinstance(value, dict | list):
+        if depth_left == 0:
+            raise _too_deep()
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_tree(item, depth_left - 1)
+
+
+def _too_deep() -> RequestError:
+    return RequestError("too_large", f"the payload is nested more than {MAX_DEPTH} deep")

@@ -1,0 +1,123 @@
+"""Settings: a flag wins over an `EDGELLM_*` variable, which wins over the TOML file."""
+
+import codecs
+import os
+import re
+import socket
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+
+from boards.errors import UserError
+from edge.engine.engine import DEFAULT_MAX_TOKENS
+from edge.engine.request import MAX_ANSWER_TOKENS
+from npu.executor import MAX_CONTEXT, KvType
+from npu.validation import describe_faults
+
+FORMAT_VERSION = 1
+ENVIRONMENT_PREFIX = "EDGELLM_"
+MAX_FILE_BYTES = 1 << 20
+NODE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def _default_node() -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname().partition(".")[0])[:64] or "edgellm"
+
+
+def _default_state_dir() -> Path:
+    if from_systemd := os.environ.get("STATE_DIRECTORY"):
+        return Path(from_systemd.partition(":")[0])
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "edgellm")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, validate_default=True
+    )
+
+    version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+    bundle: Path | None = None
+    board: str | None = None
+    threads: int | None = Field(None, ge=1)
+    context: int | None = Field(None, ge=2, le=MAX_CONTEXT)
+    device: str | None = None
+    kv: KvType = "f16"
+    max_tokens: int = Field(DEFAULT_MAX_TOKENS, ge=1, le=MAX_ANSWER_TOKENS)
+
+    node: str = Field(default_factory=_default_node)
+    state_dir: Path = Field(default_factory=_default_state_dir)
+    sysfs_root: Path = Path("/")
+    queue_size: int = Field(16, ge=1, le=1024)
+    queue_timeout: float = Field(300, gt=0)
+    telemetry_interval: float = Field(10, ge=0.1, le=86_400)
+
+    mqtt: SecretStr = SecretStr("mqtt://127.0.0.1")  # it may hold a password
+    mqtt_username: str | None = None
+    mqtt_password: SecretStr | None = None
+    mqtt_password_file: Path | None = None
+    mqtt_ca_file: Path | None = None
+    mqtt_cert_file: Path | None = None
+    mqtt_key_file: Path | None = None
+    mqtt_protocol: Literal["auto", "5", "3.1.1"] = "auto"
+    mqtt_keepalive: int = Field(30, ge=1, le=65_535)
+    reply_prefixes: tuple[str, ...] = ("edgellm/",)
+
+    @field_validator("node")
+    @classmethod
+    def _fits_a_topic(cls, node: str) -> str:
+        if not NODE_NAME.fullmatch(node) or node == "group":
+            raise ValueError("use up to 64 letters, digits, - and _, other than the word 'group'")
+        return node
+
+    @field_validator("mqtt_protocol", "mqtt_password", mode="before")
+    @classmethod
+    def _unquoted_number(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, int) else value
+
+    @field_validator("reply_prefixes", mode="before")
+    @classmethod
+    def _comma_separated(cls, value: Any) -> Any:
+        return [prefix.strip() for prefix in value.split(",") if prefix.strip()] if isinstance(value, str) else value
+
+    @field_validator("*")
+    @classmethod
+    def _expand_home(cls, value: Any) -> Any:
+        return value.expanduser() if isinstance(value, Path) else value
+
+
+def load_settings(config: Path | None = None, environment: Mapping[str, str] = os.environ, **flags: Any) -> Settings:
+    """A flag that is None was not given."""
+    if config is None and (named := environment.get(ENVIRONMENT_PREFIX + "CONFIG")):
+        config = Path(named)
+    values = _read_file(config) if config else {}
+    for name in Settings.model_fields.keys() - {"version"}:
+        if value := environment.get(ENVIRONMENT_PREFIX + name.upper()):
+            values[name] = value
+    values |= {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise UserError(f"bad setting: {describe_faults(error, Settings.model_fields)}") from None
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    """Paths in the file are relative to it."""
+    with path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise UserError(f"{path} is over {MAX_FILE_BYTES} bytes; give a TOML settings file")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        values = tomllib.loads(re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_utf16 else "utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UserError(f'{path} is not valid TOML: {error}; write lines such as node = "kitchen"') from error
+    for name, value in values.items():
+        field = Settings.model_fields.get(name)
+        if field and field.annotation in (Path, Path | None) and isinstance(value, str):
+            values[name] = path.parent / Path(value).expanduser()
+    return values

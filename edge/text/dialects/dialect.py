@@ -1,0 +1,25 @@
+"""What a dialect offers."""
+
+from typing import Any, NamedTuple, Protocol
+
+from edge.text.messages import FunctionCall
+
+TemplateMessage = dict[str, Any]  # a message in the shape that a template reads
+
+
+class Markers(NamedTuple):
+    opening: str
+    closing: str
+
+
+class Dialect(Protocol):
+    reasoning: Markers
+    call: Markers
+
+    def reshape(
+        self, messages: list[TemplateMessage], tools: list[dict[str, Any]]
+    ) -> tuple[list[TemplateMessage], list[dict[str, Any]]]:
+        """The messages and tools as this family's template expects them."""
+
+    def parse_call(self, text: str) -> FunctionCall:
+        """Reads what stands between the call markers. Raises ValueError."""
