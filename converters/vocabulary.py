@@ -106,7 +106,7 @@ def _pre_tokenizer(keys: Metadata) -> PreTokenizer:
 
 def _added_tokens(metadata: Metadata, tokens: list[str], is_sentencepiece: bool) -> tuple[set[int], set[int]]:
     """Markup, and added tokens that are only text: runs of white space, and Gemma 2 and 3's HTML tags."""
-    types = metadata.array("tokenizer.ggml.token_type", int, [TokenType.NORMAL] * len(tokens))
+    types = metadata.array("tokenizer.ggml.token_type", int, [int(TokenType.NORMAL)] * len(tokens))
     if len(types) != len(tokens):
         raise metadata.invalid("tokenizer.ggml.token_type", f"has {len(types)} entries for {len(tokens)} tokens")
     template = metadata.get("tokenizer.chat_template", str, "")

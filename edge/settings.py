@@ -1,6 +1,5 @@
 """Settings: a flag wins over an `EDGELLM_*` variable, which wins over the TOML file."""
 
-import codecs
 import os
 import re
 import socket
@@ -14,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, f
 from boards.errors import UserError
 from edge.engine.engine import DEFAULT_MAX_TOKENS
 from edge.engine.request import MAX_ANSWER_TOKENS
+from edge.text.decoding import decode_text
 from npu.executor import MAX_CONTEXT, KvType
 from npu.validation import describe_faults
 
@@ -85,7 +85,10 @@ class Settings(BaseModel):
     @field_validator("*")
     @classmethod
     def _expand_home(cls, value: Any) -> Any:
-        return value.expanduser() if isinstance(value, Path) else value
+        try:
+            return value.expanduser() if isinstance(value, Path) else value
+        except RuntimeError:
+            raise ValueError("cannot find that home folder; give the full path") from None
 
 
 def load_settings(config: Path | None = None, environment: Mapping[str, str] = os.environ, **flags: Any) -> Settings:
@@ -109,15 +112,14 @@ def _read_file(path: Path) -> dict[str, Any]:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise UserError(f"{path} is over {MAX_FILE_BYTES} bytes; give a TOML settings file")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        values = tomllib.loads(re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_utf16 else "utf-8-sig")))
+        values = tomllib.loads(re.sub(r"\r\n?", "\n", decode_text(data)))
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UserError(f'{path} is not valid TOML: {error}; write lines such as node = "kitchen"') from error
     for name, value in values.items():
         field = Settings.model_fields.get(name)
-        if field and field.annotation in (Path, Path | None) and isinstance(value, str):
-            values[name] = path.parent / Path(value).expanduser()
+        if field and field.annotation in (Path, Path | None) and isinstance(value, str) and not value.startswith("~"):
+            values[name] = path.parent / value
     return values

@@ -40,7 +40,7 @@ class ModelFile:
 
     def vector(self, name: str, size: int) -> Floats:
         tensor = self.tensor(name, (size,))
-        return decode(tensor, tensor.data)[0]
+        return decode(tensor, tensor.data).reshape(size)
 
     def type_counts(self) -> dict[str, int]:
         return dict(Counter(tensor.type.name for tensor in self.tensors.values()).most_common())

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import gguf
 import numpy as np
@@ -136,7 +136,7 @@ def _tensors(folder: Path, progress: Progress) -> Iterator[tuple[str, Floats]]:
     for shard in shards:
         try:
             # NumPy has no bfloat16, so the library's typed readers cannot be used.
-            entries: list[tuple[str, dict[str, Any]]] = safetensors.deserialize(shard.read_bytes())
+            entries = safetensors.deserialize(shard.read_bytes())  # type: ignore[no-untyped-call]
         except safetensors.SafetensorError as error:
             raise UserError(f"{shard} is damaged ({error}); delete it and try again") from error
         for name, entry in sorted(entries, key=lambda item: item[0]):

@@ -34,9 +34,7 @@ def convert(
         path = stack.enter_context(hub.fetch(source, output.parent, progress)) if is_remote else Path(source)
         manifest = converter.convert(path, output, profile, target, context, progress, _check_text)
     size = sum(record.size for record in manifest.files.values())
-    print(
-        f"Wrote {output}: {manifest.source.name}, target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB"
-    )
+    print(f"Wrote {output}: target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB")
 
 
 def _check_text(vocabulary: Vocabulary, template: str) -> None:

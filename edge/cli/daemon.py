@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -27,7 +27,7 @@ def serve(
 ) -> None:
     """Answer prompts over MQTT until stopped."""
     logging.getLogger("edge").setLevel(logging.INFO)
-    model_flags = {"threads": threads, "context": context, "device": device, "kv": kv}
+    model_flags: dict[str, Any] = {"threads": threads, "context": context, "device": device, "kv": kv}
     Daemon(load_settings(config, bundle=bundle, mqtt=mqtt, node=node, state_dir=state_dir, **model_flags)).run()
 
 

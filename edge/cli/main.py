@@ -45,7 +45,8 @@ def main() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would flush into it again
         return 141
     except OSError as error:
-        message = f"{error.filename or 'input or output'}: {error.strerror or error}; check the path, its permissions and the disk"
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        message = f"{cause}; check the path, its permissions and the disk"
     except MemoryError:
         message = "out of memory; use a smaller model or --context"
     print("error:", *message.split(), file=sys.stderr)

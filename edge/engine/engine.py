@@ -44,6 +44,7 @@ class Engine:
         prompt = self._prompts.build(conversation.messages, tools, request.think)
         tool_names = {tool.function.name for tool in tools}
         parser = AnswerParser(self._prompts.dialect, listener, request.stop, tool_names, prompt.in_reasoning)
+        reason: FinishReason
         try:
             cached = self.context.begin(prompt, request.conversation)
             logits = self._read_prompt(is_cancelled)

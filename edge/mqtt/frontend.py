@@ -91,7 +91,7 @@ class MqttFrontend:
             if message.payload:
                 log.warning("ignored a retained message on %s; publish without the retain flag", message.topic)
         elif message.topic == self._topics("cancel"):
-            self._cancel(message.payload)
+            self._cancel(bytes(message.payload))
         elif message.payload:  # an empty one only clears a retained message
             self._accept(message)
 
@@ -108,7 +108,7 @@ class MqttFrontend:
         responder = MqttResponder(self._link, self._topics, correlation)
         try:
             try:
-                fields = decode_payload(message.payload)
+                fields = decode_payload(bytes(message.payload))
             except RequestError:
                 self._route(responder, response_topic)
                 raise

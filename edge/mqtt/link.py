@@ -65,7 +65,7 @@ class Link:
             if result is not None and result.value != UNSUPPORTED_PROTOCOL:
                 break
         raise Unreachable(
-            f"the broker at {self._broker} did not accept the connection ({'no answer' if result is None else result}); "
+            f"the broker at {self._broker} did not accept us ({'no answer' if result is None else result}); "
             "check the port, the protocol version, and whether it needs mqtts:// or a client certificate"
         )
 
@@ -120,7 +120,7 @@ class Link:
             ) from error
         except OSError as error:
             raise Unreachable(
-                f"cannot reach the broker at {broker}: {error.strerror or error}; start it, or correct --mqtt"
+                f"cannot reach the broker at {broker}: {error.strerror or error}; check that it runs, and --mqtt"
             ) from error
         client.loop_start()
         try:

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from edge.engine.request import Request, RequestId
 from edge.errors import RequestError
+from edge.text.decoding import decode_text
 from npu.validation import describe_faults
 
 MAX_PAYLOAD_BYTES = 1 << 20
@@ -22,7 +23,7 @@ def decode_payload(payload: bytes) -> dict[str, Any]:
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise RequestError("too_large", f"the payload has {len(payload)} bytes; the limit is {MAX_PAYLOAD_BYTES}")
     try:
-        text = payload.decode("utf-8-sig").strip()
+        text = decode_text(payload).strip()
     except UnicodeDecodeError as error:
         raise RequestError("invalid_request", f"the payload is not UTF-8 (byte {error.start}); send UTF-8") from None
     if not text.startswith("{"):
@@ -33,7 +34,6 @@ def decode_payload(payload: bytes) -> dict[str, Any]:
         raise _too_deep() from None
     except ValueError as error:
         raise RequestError("invalid_request", f"the payload begins with {{ but is not valid JSON: {error}") from None
-    _check_tree(fields, MAX_DEPTH)
     return fields
 
 
@@ -45,18 +45,22 @@ def request_id(fields: dict[str, Any]) -> RequestId | None:
 
 
 def parse_request(fields: dict[str, Any]) -> Request:
+    _check_tree(fields, MAX_DEPTH)
     try:
-        return Request.model_validate(fields)
+        request = Request.model_validate(fields)
+        for call in (call for message in request.messages for call in message.tool_calls):
+            _check_tree(call.function.arguments, MAX_DEPTH)  # they may have come as a string
+        return request
     except ValidationError as error:
         raise RequestError("invalid_request", describe_faults(error, FIELD_NAMES)) from None
-    except RecursionError:  # in a call's arguments, given as a string
+    except RecursionError:
         raise _too_deep() from None
 
 
 def _check_tree(value: Any, depth_left: int) -> None:
     if isinstance(value, str) and LONE_SURROGATE.search(value):
-        raise RequestError("invalid_request", "a string holds half of a surrogate pair; send whole characters")
-    if isinstance(value, dict | list):
+        raise RequestError("invalid_request", "a string is not valid Unicode; send whole characters, in UTF-8")
+    if isinstance(value, dict | list | tuple):
         if depth_left == 0:
             raise _too_deep()
         for item in [*value, *value.values()] if isinstance(value, dict) else value:

@@ -8,7 +8,7 @@ from edge.errors import RequestError
 
 ROOT = "edgellm"
 ONLINE, OFFLINE = "online", "offline"
-MAX_TOPIC_BYTES = 1024
+MAX_TOPIC_LENGTH = 1024
 MAX_TOPIC_LEVELS = 32
 # Of any node or group: a reply there would be run, or taken for the node's state.
 RESERVED = re.compile(rf"{ROOT}/(group/)?[^/]*/(prompt|cancel|mode/set|mode|status|telemetry)")
@@ -24,7 +24,7 @@ class Topics:
 
 def check_reply_topic(topic: str, prefixes: Sequence[str]) -> None:
     """Otherwise anyone who may ask could make the daemon publish to a door lock."""
-    is_oversized = len(topic.encode()) > MAX_TOPIC_BYTES or topic.count("/") >= MAX_TOPIC_LEVELS
+    is_oversized = len(topic) > MAX_TOPIC_LENGTH or topic.count("/") >= MAX_TOPIC_LEVELS
     if not topic or is_oversized or not topic.isprintable() or "#" in topic or "+" in topic:  # a broker would hang up
         fault = "is not a topic that can be published to"
     elif not any(topic.startswith(prefix) for prefix in prefixes):

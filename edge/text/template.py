@@ -1,13 +1,15 @@
 """Runs a model's chat template, which is code from a stranger, in a sandbox with limits."""
 
 import json
+import re
 import time
 from datetime import datetime
 from typing import Any, NoReturn
 
 import jinja2
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from boards.errors import UserError
 from edge.errors import RequestError
@@ -15,6 +17,7 @@ from edge.errors import RequestError
 MAX_SECONDS = 5.0
 MAX_CHARACTERS = 8 << 20
 MAX_POWER = 64
+TRAINING_TAG = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")  # transformers' mark for what is trained on
 
 
 class ChatTemplate:
@@ -22,7 +25,7 @@ class ChatTemplate:
         self.source = source
         self._sandbox = _Sandbox()
         try:
-            self._template = self._sandbox.from_string(source)
+            self._template = self._sandbox.from_string(TRAINING_TAG.sub(_plain_block, source))
         except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise UserError(f"the model's chat template is broken ({error}); get another copy of the model") from error
 
@@ -54,7 +57,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         if time.monotonic() > self.deadline:
             raise SecurityError(f"it runs for more than {MAX_SECONDS} s")
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.check()
         return super().call(context, function, *args, **kwargs)
 
@@ -65,6 +68,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             raise SecurityError("it raises a number to a huge power")
         self.check(sum(lengths) * (counts[0] if operator == "*" and counts else 1))
         return super().call_binop(context, operator, left, right)
+
+
+def _plain_block(tag: re.Match[str]) -> str:
+    return tag[1] + ("endif" if tag[2] else "if true") + tag[3]
 
 
 def _to_json(value: Any, indent: int | None = None, separators: Any = None, sort_keys: bool = False, **_: Any) -> str:

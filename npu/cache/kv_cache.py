@@ -170,7 +170,7 @@ class KvCache:
             self._pinned = None
 
     def _export(self, tables: list[SlotTable], start: int, stop: int) -> KvBlock:
-        layers = {}
+        layers: dict[int, Rows] = {}
         for table in tables:
             positions, slots = table.find(start, stop)
             unbroken = positions == np.arange(stop - len(positions), stop)  # a rewound ring may have a gap

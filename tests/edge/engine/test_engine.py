@@ -1,0 +1,190 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from converters.reading.model_file import open_model_file
+from converters.vocabulary import read_vocabulary
+from edge.engine.conversations import Conversation, Conversations
+from edge.engine.engine import Engine
+from edge.engine.request import Request
+from edge.errors import RequestError
+from edge.text.messages import Message
+from edge.text.tokenizer import Tokenizer
+from tests.support.models import CHATML, END
+from tests.support.reference import Reference, mean_kl
+from tests.support.text import spelt
+
+SYSTEM = "you run a house and keep its secrets"  # longer than the windows
+# Like Gemma's and Qwen's templates, it does not repeat an answer as the model wrote it.
+REWRITING = CHATML.replace("assistant\n{% endif %}", "assistant\n<think></think>{% endif %}")
+TOOLS = [{"function": {"name": "lamp"}}]
+
+
+class Watched:
+    """Passes calls to a real executor. Checks its logits against the reference, or replaces them by a script."""
+
+    def __init__(self, executor, reference):
+        self.spec, self.cache, self.device = executor.spec, executor.cache, executor.device
+        self.evaluated, self.rolls, self.script = 0, 0, None
+        self._executor, self._reference, self._roll = executor, reference, executor.cache.roll
+        self.cache.roll = self._follow_roll
+
+    def _follow_roll(self, count):
+        self._roll(count)
+        self._reference.delete(self.cache.pinned_length, self.cache.pinned_length + count)
+        self.rolls += 1
+
+    def run(self, tokens, wanted):
+        self._reference.delete(self.cache.length)
+        expected = self._reference.run(tokens)[list(wanted)]
+        logits = self._executor.run(tokens, wanted)
+        self.evaluated += len(tokens)
+        if wanted:
+            assert mean_kl(expected, logits) < 1e-4
+            if self.script:
+                logits[0, next(self.script)] = 1e9
+        return logits
+
+
+@pytest.fixture
+def make(tiny, executor_of):
+    def make_engine(shape="shared-kv", template=CHATML, context=256, script=None, **options):
+        vocabulary = read_vocabulary(open_model_file(tiny(shape)).metadata)
+        tokenizer = Tokenizer(vocabulary.model_copy(update={"suppressed_ids": ()}) if script else vocabulary)
+        executor = Watched(executor_of(tiny(shape), context=context, chunk=16, **options), Reference(tiny(shape)))
+        executor.script = script and itertools.chain(tokenizer.encode(script), itertools.repeat(END))
+        engine = Engine(executor, tokenizer, template)
+        engine.held_text = lambda: spelt(tokenizer, engine.context.tokens)
+        return engine
+
+    return make_engine
+
+
+def ask(engine, prompt, cancel_after=None, **fields):
+    checks = itertools.count(1)
+    request = Request(**{"prompt": prompt, "system": SYSTEM, "max_tokens": 20, "seed": 1} | fields)
+    return engine.answer(request, is_cancelled=lambda: next(checks) == cancel_after)
+
+
+def test_warm_agrees_with_cold(make):
+    warm = make(kv="f32")
+    answers = [ask(warm, question) for question in ("what is a", "who is b, then, and where does he live", "what is a")]
+    assert answers[0].text == answers[2].text != answers[1].text
+    assert answers[1].text == ask(make(kv="f32"), "who is b, then, and where does he live").text
+    assert answers[0].usage.cached_tokens == 0
+    assert min(answer.usage.cached_tokens for answer in answers[1:]) > len(SYSTEM)
+
+
+@pytest.mark.parametrize("first", [{}, {"cancel_after": 9}, {"max_tokens": 300}], ids=["done", "cancelled", "rolled"])
+@pytest.mark.parametrize("second", [None, "b"])
+def test_a_conversation_leaves_no_trace_in_another(make, first, second):
+    engine = make(kv="f32")
+    ask(engine, "the pin is 4711", conversation="a", **first)
+    assert ask(engine, "the pin is", conversation=second).text == ask(make(kv="f32"), "the pin is").text
+    assert engine.executor.cache.start == 0
+
+
+@pytest.mark.parametrize("shape", ["llama", "shared-kv", "wide-window", "windows-only"])
+@pytest.mark.parametrize("template", [CHATML, REWRITING], ids=["plain", "rewriting"])
+def test_a_conversation_goes_on_without_reading_anything_again(make, shape, template):
+    engine, rolled = make(shape, template, context=400), []
+    ask(engine, "hello", conversation="a", tools=TOOLS)
+    prefix = engine.held_text().partition("hello")[0]
+    for turn in range(24):
+        before = engine.executor.evaluated
+        answer = ask(engine, f"question {turn:02}", conversation="a", system=None, max_tokens=20)
+        assert engine.executor.evaluated - before < 85  # this turn, and at most the last answer
+        held = engine.held_text()
+        assert held.startswith((prefix + "hello", prefix + "question"))
+        rolled.append(answer.rolled)
+    assert SYSTEM in prefix and "lamp" in prefix
+    assert 3 < sum(rolled) <= engine.executor.rolls and not all(rolled)
+
+
+def test_an_answer_longer_than_the_context(make):
+    engine = make(context=100)
+    answer = ask(engine, "tell a story", conversation="a", max_tokens=300)
+    assert (answer.rolled, answer.finish_reason, answer.usage.completion_tokens) == (True, "length", 300)
+    assert SYSTEM in engine.held_text()
+    assert ask(engine, "another", conversation="a").finish_reason == "length"
+
+
+def test_a_long_history_loses_its_oldest_whole_turns(make):
+    engine = make()
+    messages = [{"role": ("user", "assistant")[index % 2], "content": f"message {index}"} for index in range(41)]
+    assert ask(engine, None, messages=messages).rolled
+    system, oldest, *_ = engine.held_text().split("<|im_end|>\n")
+    assert SYSTEM in system and oldest.startswith("<|im_start|>user\nmessage 3")
+
+
+@pytest.mark.parametrize("shape", ["llama", "shared-kv"])
+def test_random_traffic_always_matches_the_reference(make, shape):
+    engine, rng = make(shape, REWRITING, context=140), np.random.default_rng(0)
+    for _ in range(70):
+        system = str(rng.choice([SYSTEM, SYSTEM + " well", "you", ""], p=[0.7, 0.1, 0.1, 0.1]))
+        prompt = "".join(rng.choice(list("ab c"), rng.integers(1, 30))) + "?"
+        name = rng.choice(["a", "b", None], p=[0.7, 0.2, 0.1])
+        answer = ask(
+            engine, prompt, rng.integers(1, 90), system=system, conversation=name, max_tokens=rng.integers(1, 40)
+        )
+        assert len(engine.context.tokens) == engine.executor.cache.length
+        assert answer.finish_reason == "cancelled" or system in engine.held_text()
+    assert engine.executor.rolls > 5
+
+
+@pytest.mark.parametrize(
+    ("fields", "sizes"), [({"system": "x" * 300}, "317 .* 256"), ({"prompt": "x" * 300}, "313.* 256")]
+)
+def test_what_cannot_fit_is_refused_with_its_sizes(make, fields, sizes):
+    engine = make()
+    with pytest.raises(RequestError, match=sizes):
+        ask(engine, **{"prompt": "hi"} | fields)
+    assert ask(engine, "hi").text
+
+
+def test_max_tokens_is_a_ceiling(make):
+    answer = ask(make(script="fine"), "x" * 150, max_tokens=3000)
+    assert (answer.text, answer.finish_reason, answer.rolled) == ("fine", "stop", False)
+
+
+def test_cancelling_stops_between_chunks(make):
+    engine = make()
+    answer = ask(engine, "x" * 150, cancel_after=2)
+    assert (answer.finish_reason, answer.text, engine.executor.evaluated) == ("cancelled", "", 32)
+
+
+def test_reasoning_markup_and_stop_strings(make):
+    answer = ask(make(script="<think>hm</think>21 °C<|im_start|><tool_call> 💡. More"), "hi", stop=".", max_tokens=99)
+    assert (answer.reasoning, answer.text, answer.finish_reason) == ("hm", "21 °C 💡", "stop")
+
+
+def test_a_tool_call_and_its_result(make):
+    engine = make(context=600, script='<tool_call>{"name": "lamp"}</tool_call>')
+    answer = ask(engine, "light", tools=TOOLS, conversation="a", max_tokens=99)
+    assert (answer.text, answer.finish_reason, answer.tool_calls[0].function.name) == ("", "tool_calls", "lamp")
+    ask(engine, None, messages=[{"role": "tool", "content": "it is on"}], conversation="a")
+    assert "<tool_response>it is on" in engine.held_text()
+
+
+@pytest.mark.parametrize("fields", [{"schema": {"type": "object"}}, {"tool_choice": "required"}])
+def test_a_constraint_is_refused_rather_than_ignored(make, fields):
+    with pytest.raises(RequestError) as refused:
+        ask(make(), "hi", **fields)
+    assert refused.value.code == "unsupported"
+
+
+def test_the_engine_recovers_from_a_failed_step(make, monkeypatch):
+    engine = make()
+    expected = ask(engine, "hi").text
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(engine.executor, "run", lambda tokens, wanted: (engine.executor.cache.extend(1), 1 / 0))
+        ask(engine, "something else")
+    assert ask(engine, "hi").text == expected
+
+
+def test_the_oldest_conversation_is_forgotten():
+    conversations, history = Conversations(limit=2), Conversation((Message(role="user", content="hi"),))
+    for name in "abac":
+        conversations.put(name, history)
+    assert [conversations.get(name) == history for name in "abc"] == [True, False, True]

@@ -1,0 +1,107 @@
+import subprocess
+
+import pytest
+
+from boards.errors import UserError
+from edge.mqtt.broker import Broker
+from edge.mqtt.embedded import embedded_broker
+from edge.mqtt.link import Link
+from edge.settings import load_settings
+from tests.support.command import edgellm, output, refusal
+from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, free_port, wait_for
+from tests.support.outside import program
+
+
+def connect(url, **settings):
+    ready = []
+    broker = Broker.from_settings(load_settings(environment={}, mqtt=url, **settings))
+    link = Link(broker, "test", ["a"], print, lambda: ready.append(True), will=("status", "offline"))
+    link.connect()
+    try:
+        return wait_for(lambda: ready, "the subscription")
+    finally:
+        link.close()
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_retained_prompts_never_run(tmp_path, bundle, protocol):
+    with Mosquitto(tmp_path) as broker, Listener(broker) as client:
+        client.send({"id": "stale", "prompt": "unlock the door"}, retain=True)
+        for start in range(2):
+            with DaemonProcess(bundle, broker.url, tmp_path, mqtt_protocol=protocol, max_tokens=2):
+                if start:
+                    client.send(b"", retain=True)
+                client.ask({"id": start, "prompt": "hi"})
+        assert [reply["id"] for reply in client.events("reply")] == [0, 1]
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_an_answer_finished_while_the_broker_is_down_arrives(tmp_path, bundle, protocol):
+    with (
+        Mosquitto(tmp_path, "allow_anonymous true", "persistence true") as broker,
+        Listener(broker) as client,
+        DaemonProcess(bundle, broker.url, tmp_path, mqtt_protocol=protocol, context=200) as daemon,
+    ):
+        client.send({"id": "long", "prompt": "hi", "stream": True, "max_tokens": 1500})
+        client.first("stream")
+        broker.stop()
+        daemon.await_log("request 'long': length")
+        assert not client.on("reply")
+        broker.start()
+        assert client.first("reply", "long")["usage"]["completion_tokens"] == 1500
+        daemon.await_log("online;", count=2)
+        assert client.ask({"id": "next", "prompt": "hi", "max_tokens": 1})["id"] == "next"
+
+
+def test_the_broker_may_start_later(tmp_path, bundle):
+    broker = Mosquitto(tmp_path)
+    daemon = DaemonProcess(bundle, broker.url, tmp_path)
+    try:
+        daemon.await_log("cannot reach the broker")
+        with broker, Listener(broker) as client:
+            client.await_status("online")
+    finally:
+        daemon.stop()
+
+
+def test_asking_without_a_broker():
+    assert "cannot reach the broker" in refusal("ask", "hi", "--mqtt", f"127.0.0.1:{free_port()}")
+
+
+def test_falls_back_for_a_broker_without_mqtt_5():
+    with embedded_broker() as url:
+        assert connect(url)
+
+
+def test_passwords(tmp_path, bundle):
+    subprocess.run([program("mosquitto_passwd"), "-cb", tmp_path / "users", "me", "p@ss"], check=True)
+    (tmp_path / "secret").write_text("p@ss\r\n")
+    with Mosquitto(tmp_path, f"password_file {tmp_path}/users") as broker:
+        assert connect(broker.url, mqtt_username="me", mqtt_password_file=tmp_path / "secret", mqtt_protocol="3.1.1")
+        assert connect(broker.url.replace("//", "//me:p%40ss@"))
+        result = edgellm("serve", bundle, "--mqtt", broker.url.replace("//", "//me:hunter2@"), "--state-dir", tmp_path)
+        assert result.returncode == 2 and "check the user name and password" in result.stderr
+        assert "hunter2" not in result.stderr
+
+
+def test_tls_with_client_certificates(tmp_path, bundle):
+    def certificate(name, *options):
+        files = ["-keyout", tmp_path / f"{name}.key", "-out", tmp_path / f"{name}.pem", "-subj", f"/CN={name}"]
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        subprocess.run([program("openssl"), "req", "-x509", *key, *files, *options], check=True, capture_output=True)
+
+    certificate("ca", "-addext", "keyUsage=keyCertSign")
+    for name in ("server", "client"):
+        issuer = ["-CA", tmp_path / "ca.pem", "-CAkey", tmp_path / "ca.key"]
+        certificate(name, *issuer, "-addext", "subjectAltName=IP:127.0.0.1")
+    files = [f"cafile {tmp_path}/ca.pem", f"certfile {tmp_path}/server.pem", f"keyfile {tmp_path}/server.key"]
+    ours = {"mqtt_ca_file": "ca.pem", "mqtt_cert_file": "client.pem", "mqtt_key_file": "client.key"}
+    (tmp_path / "ask.toml").write_text("".join(f'{key} = "{name}"\n' for key, name in ours.items()))
+    with Mosquitto(tmp_path, *files, "require_certificate true", "use_identity_as_username true") as broker:
+        url = broker.url.replace("mqtt:", "mqtts:")
+        with DaemonProcess(bundle, url, tmp_path, config=tmp_path / "ask.toml"):
+            assert output("ask", "hi", "--mqtt", url, "--config", tmp_path / "ask.toml", "--max-tokens", 3).strip()
+        with pytest.raises(UserError, match="cannot trust"):
+            connect(url)
+        with pytest.raises(UserError, match="client certificate"):
+            connect(url, mqtt_ca_file=tmp_path / "ca.pem")

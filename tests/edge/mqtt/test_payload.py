@@ -1,0 +1,78 @@
+import pytest
+
+from edge.errors import RequestError
+from edge.mqtt.duplicates import REMEMBERED_SECONDS, SeenRequests
+from edge.mqtt.payload import decode_payload, parse_request
+from edge.mqtt.topics import check_reply_topic
+
+
+def parse(payload):
+    return parse_request(decode_payload(payload))
+
+
+@pytest.mark.parametrize(
+    ("payload", "prompt"),
+    [
+        (b"hello\r\n", "hello"),
+        (b"42", "42"),
+        (b"[urgent] lights", "[urgent] lights"),
+        (b'\xef\xbb\xbf {"prompt": 42, "system": null}\n', "42"),
+        (b'{"prompt": "two\nlines \\ud83d\\udca1"}', "two\nlines 💡"),
+        ('{"prompt": "Küche"}'.encode("utf-16"), "Küche"),
+    ],
+)
+def test_payloads_as_automations_send_them(payload, prompt):
+    assert parse(payload).prompt == prompt
+
+
+def test_numbers_and_flags_as_strings():
+    request = parse(
+        b'{"prompt": "x", "id": 7, "max_tokens": "12", "temperature": "0.5", "stream": "True", "stop": "."}'
+    )
+    assert (request.id, request.max_tokens, request.temperature, request.stream, request.stop) == (
+        7,
+        12,
+        0.5,
+        True,
+        (".",),
+    )
+
+
+def test_the_library_api_refuses_half_characters_too():
+    with pytest.raises(RequestError, match="whole characters"):
+        parse_request({"prompt": "caf\udce9"})  # what Python makes of a Latin-1 argument
+
+
+@pytest.mark.parametrize("topic", ["edgellm/box/reply", "edgellm/phone/answers", "home/llm/küche 1"])
+def test_allowed_reply_topics(topic):
+    assert check_reply_topic(topic, ["edgellm/", "home/llm/"]) is None
+
+
+@pytest.mark.parametrize(
+    "topic",
+    [
+        *("", "home/lock/set", "edgellm/#", "edgellm/+/x", "edgellm/\0", "edgellm/\uffff", "edgellm" + "/x" * 300),
+        *(
+            "edgellm/box/prompt",
+            "edgellm/other/cancel",
+            "edgellm/group/g/prompt",
+            "edgellm/b/mode/set",
+            "edgellm/b/status",
+        ),
+    ],
+)
+def test_refused_reply_topics(topic):
+    with pytest.raises(RequestError, match="reply topic"):
+        check_reply_topic(topic, ["edgellm/"])
+
+
+def test_a_request_may_be_repeated_later():
+    now = [0.0]
+    seen = SeenRequests(lambda: now[0])
+    seen.accepted(b"a")
+    now[0] += 10 * REMEMBERED_SECONDS
+    assert b"a" in seen
+    seen.answered(b"a")
+    assert b"a" in seen
+    now[0] += REMEMBERED_SECONDS
+    assert b"a" not in seen

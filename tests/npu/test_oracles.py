@@ -1,0 +1,55 @@
+"""Against transformers' logits, and against a float evaluation of a real model."""
+
+from pydoc_data.topics import topics
+
+import numpy as np
+import pytest
+
+from converters.reading.model_file import open_model_file
+from converters.vocabulary import read_vocabulary
+from edge.text.tokenizer import Tokenizer
+from tests.support.outside import shared
+from tests.support.reference import Reference, all_logits, mean_kl
+
+DENSE = ["gemma4", "gemma4_dense", "gemma3", "gemma2", "llama", "qwen2", "qwen3", "phi3"]
+WINDOW = 32
+
+
+def oracle(name):
+    arrays = np.load(shared(f"oracles/{name}.npz"))
+    return shared(f"oracles/{name}.gguf"), arrays["tokens"].tolist(), arrays["logits"]
+
+
+@pytest.mark.parametrize("name", DENSE)
+@pytest.mark.parametrize(
+    ("chunk", "context"), [(1, None), (13, None), (WINDOW, None), (100, None), (256 - WINDOW, 256), (16, WINDOW + 16)]
+)
+def test_f32_is_exact(executor_of, name, chunk, context):
+    path, tokens, expected = oracle(name)
+    executor = executor_of(path, kv="f32", chunk=chunk, context=context)
+    assert mean_kl(expected[:context], all_logits(executor, tokens[:context])) < 1e-5
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_the_defaults_are_close(executor_of, name):
+    path, tokens, expected = oracle(name)
+    assert mean_kl(expected, all_logits(executor_of(path, chunk=40), tokens)) < 5e-3
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_the_reference_itself(name):
+    path, tokens, expected = oracle(name)
+    assert mean_kl(expected, Reference(path).run(tokens)) < 1e-7
+
+
+def test_longrope_caps_the_default_context(executor_of):
+    assert executor_of(oracle("phi3")[0]).cache.context == 1024
+
+
+@pytest.mark.parametrize("quant", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])
+def test_smollm2_with_default_settings(smollm2, executor_of, quant):
+    path = smollm2(quant)
+    tokens = Tokenizer(read_vocabulary(open_model_file(path).metadata)).encode(topics["types"][:4000])[:512]
+    kl = mean_kl(Reference(path).run(tokens), all_logits(executor_of(path), tokens))
+    print(f"mean KL {kl:.1e}")
+    assert kl < 5e-3

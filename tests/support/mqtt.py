@@ -1,0 +1,158 @@
+"""A real Mosquitto on loopback, a plain client, and the real daemon as a process."""
+
+import getpass
+import json
+import os
+import socket
+import subprocess
+import threading
+import time
+import uuid
+
+from paho.mqtt import client as paho
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+from tests.support.command import EDGELLM
+from tests.support.outside import program
+
+PATIENCE = 60
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Mosquitto:
+    def __init__(self, folder, *lines):
+        self.port = free_port()
+        self.url = f"mqtt://127.0.0.1:{self.port}"
+        self._config = folder / f"mosquitto-{self.port}.conf"
+        common = [f"user {getpass.getuser()}", f"persistence_location {folder}/", f"listener {self.port} 127.0.0.1"]
+        self._config.write_text("\n".join([*common, *(lines or ["allow_anonymous true"]), ""]))
+        self._process = None
+
+    def start(self):
+        self._process = subprocess.Popen([program("mosquitto"), "-c", self._config], stderr=subprocess.DEVNULL)
+        wait_for(self._is_listening, "Mosquitto")
+
+    def stop(self):
+        if self._process:
+            self._process.terminate()
+            self._process.wait()
+
+    def _is_listening(self):
+        assert self._process.poll() is None, "Mosquitto ended"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class Listener:
+    """Hears every topic. Its session outlasts a restart of a broker with persistence."""
+
+    def __init__(self, broker, node="box"):
+        self.messages = []
+        self._node = node
+        subscribed = threading.Event()
+        self._client = paho.Client(paho.CallbackAPIVersion.VERSION2, uuid.uuid4().hex, protocol=paho.MQTTv5)
+        self._client.on_connect = lambda client, *_: client.subscribe("#", qos=1)
+        self._client.on_subscribe = lambda *_: subscribed.set()
+        self._client.on_message = lambda _client, _data, message: self.messages.append(message)
+        session = Properties(PacketTypes.CONNECT)
+        session.SessionExpiryInterval = PATIENCE
+        self._client.connect("127.0.0.1", broker.port, properties=session)
+        self._client.loop_start()
+        assert subscribed.wait(PATIENCE)
+
+    def send(self, payload, topic="prompt", retain=False, **fields):
+        properties = Properties(PacketTypes.PUBLISH)
+        for name, value in fields.items():
+            setattr(properties, name, value)
+        payload = json.dumps(payload) if isinstance(payload, dict) else payload
+        self._client.publish(f"edgellm/{self._node}/{topic}", payload, 1, retain, properties).wait_for_publish(PATIENCE)
+
+    def on(self, topic):
+        topic = topic if "/" in topic else f"edgellm/{self._node}/{topic}"
+        return [message for message in self.messages if message.topic == topic]
+
+    def events(self, topic, identity=None):
+        events = [json.loads(message.payload) for message in self.on(topic)]
+        return [event for event in events if identity is None or event["id"] == identity]
+
+    def first(self, topic, identity=None):
+        return wait_for(lambda: self.events(topic, identity), f"{topic} {identity}")[0]
+
+    def ask(self, payload, **options):
+        """The next reply, whatever its id."""
+        count = len(self.on("reply"))
+        self.send(payload, **options)
+        return wait_for(lambda: self.events("reply")[count:], "a reply")[0]
+
+    def occupy(self, identity):
+        """Starts an answer that runs until it is cancelled."""
+        self.send({"id": identity, "prompt": "go on", "stream": True, "max_tokens": 100_000})
+        self.first("stream", identity)
+
+    def await_status(self, status):
+        wait_for(lambda: [message.payload.decode() for message in self.on("status")][-1:] == [status], status)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._client.disconnect()
+        self._client.loop_stop()
+
+
+class DaemonProcess:
+    def __init__(self, bundle, url, folder, node="box", **settings):
+        self._log = folder / f"daemon-{uuid.uuid4().hex}.log"
+        environment = os.environ | {f"EDGELLM_{name.upper()}": str(value) for name, value in settings.items()}
+        arguments = ["serve", bundle, "--mqtt", url, "--node", node, "--state-dir", folder / "state"]
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen([*EDGELLM, *arguments], env=environment, stderr=log)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def await_log(self, text, count=1):
+        def has_logged():
+            assert self.process.poll() is None, self.log
+            return self.log.count(text) >= count
+
+        wait_for(has_logged, f"{text!r} in the daemon's log")
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            return self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+
+    def __enter__(self):
+        try:
+            self.await_log("online;")
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
