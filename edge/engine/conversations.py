@@ -12,6 +12,7 @@ MAX_CONVERSATIONS = 256
 class Conversation:
     messages: tuple[Message, ...] = ()  # any system message comes first
     tools: tuple[Tool, ...] = ()
+    is_rolled: bool = False  # it has lost its first turns
 
     def continued(self, request: Request) -> "Conversation":
         """With the request's messages added. Its system text and tools, if it has any, replace the earlier ones."""
@@ -22,7 +23,7 @@ class Conversation:
         text = "\n\n".join(filter(None, texts or [old.content for old in self.messages if old.role == "system"]))
         system = [Message(role="system", content=text)] if text else []
         turns = [message for message in (*self.messages, *new) if message.role != "system"]
-        return Conversation((*system, *turns), self.tools if request.tools is None else request.tools)
+        return Conversation((*system, *turns), self.tools if request.tools is None else request.tools, self.is_rolled)
 
 
 class Conversations:

@@ -41,7 +41,8 @@ class Engine:
         started = time.perf_counter()
         conversation = self._conversations.get(request.conversation).continued(request)
         tools = () if request.tool_choice == "none" else conversation.tools
-        prompt = self._prompts.build(conversation.messages, tools, request.think)
+        build = self._prompts.build_rolled if conversation.is_rolled else self._prompts.build
+        prompt = build(conversation.messages, tools, request.think)
         tool_names = {tool.function.name for tool in tools}
         parser = AnswerParser(self._prompts.dialect, listener, request.stop, tool_names, prompt.in_reasoning)
         reason: FinishReason
@@ -110,7 +111,8 @@ class Engine:
         first, kept = prompt.turn_messages[0], prompt.turn_messages[self.context.dropped_turns]
         said = Message(role="assistant", content=answer.text, tool_calls=answer.tool_calls)
         messages = (*conversation.messages[:first], *conversation.messages[kept:], said)
-        self._conversations.put(name, replace(conversation, messages=messages))
+        is_rolled = conversation.is_rolled or kept > first
+        self._conversations.put(name, replace(conversation, messages=messages, is_rolled=is_rolled))
 
 
 def _refuse_constraints(request: Request) -> None:

@@ -13,6 +13,7 @@ from edge.text.template import ChatTemplate
 from edge.text.tokenizer import Tokenizer
 
 PRIVATE_CHARACTERS = range(0x10FFFD, 0xF0000, -1)
+STAND_IN_TURN = (Message(role="user", content="Hello"), Message(role="assistant", content="Hello"))
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,7 @@ class PromptBuilder:
         shaped, offered = _template_messages(messages), [tool.model_dump() for tool in tools]
         guard, turn_mark = _unused_characters(json.dumps([shaped, offered], ensure_ascii=False))
         shaped, offered = self._shielded([shaped, offered], guard)
-        turn_messages = [
-            i for i, message in enumerate(shaped) if message["role"] == "user" and message["content"].strip()
-        ]
-        if not turn_messages:
-            raise RequestError("invalid_request", "there is nothing to answer; send a user message with some text")
+        turn_messages = _turn_messages(shaped)
         for index in turn_messages:  # after any white space, which the template may trim
             content = shaped[index]["content"]
             shaped[index]["content"] = content.removesuffix(content.lstrip()) + turn_mark + content.lstrip()
@@ -53,6 +50,21 @@ class PromptBuilder:
         if len(starts) != len(turn_messages):
             raise RequestError("template", "the model's chat template leaves out or repeats a user message")
         return Prompt(tokens, starts, turn_messages, text.rstrip().endswith(self.dialect.reasoning.opening))
+
+    def build_rolled(self, messages: Sequence[Message], tools: Sequence[Tool] = (), think: bool = False) -> Prompt:
+        """For a history that has lost its first turns: the tokens that the roll left in the cache.
+
+        A turn's first word may be another token straight after the system text than after an earlier turn.
+        """
+        first = _turn_messages(_template_messages(messages))[0]
+        whole = self.build([*messages[:first], *STAND_IN_TURN, *messages[first:]], tools, think)
+        start, stop = whole.turn_starts[:2]
+        return Prompt(
+            whole.tokens[:start] + whole.tokens[stop:],
+            [turn_start - (stop - start) for turn_start in whole.turn_starts[1:]],
+            [index - len(STAND_IN_TURN) for index in whole.turn_messages[1:]],
+            whole.in_reasoning,
+        )
 
     def _render(self, messages: list[TemplateMessage], tools: list[dict[str, Any]], think: bool) -> str:
         vocabulary = self._tokenizer.vocabulary
@@ -125,6 +137,13 @@ def _template_messages(messages: Sequence[Message]) -> list[TemplateMessage]:
             entry = {"role": "user", "content": f"Result of an earlier function call: {message.content}"}
         shaped.append(entry)
     return shaped
+
+
+def _turn_messages(shaped: list[TemplateMessage]) -> list[int]:
+    indices = [i for i, message in enumerate(shaped) if message["role"] == "user" and message["content"].strip()]
+    if not indices:
+        raise RequestError("invalid_request", "there is nothing to answer; send a user message with some text")
+    return indices
 
 
 def _system_in_first_turn(messages: list[TemplateMessage]) -> list[TemplateMessage]:

@@ -46,7 +46,9 @@ def lamp(text="Switches a lamp"):
 def test_cutting_tokens_equals_dropping_turns(name):
     whole = builder(name).build(chat("One?", "1", "Two 💡?", "2", "Three?"), lamp())
     first, _, last = whole.turn_starts
-    assert whole.tokens[:first] + whole.tokens[last:] == builder(name).build(chat("Three?"), lamp()).tokens
+    rolled = builder(name).build_rolled(chat("Three?"), lamp())
+    assert whole.tokens[:first] + whole.tokens[last:] == rolled.tokens
+    assert (rolled.turn_starts, rolled.turn_messages) == ([first], [1])
     prefix = spelt(published_tokenizer(name), whole.tokens[:first])
     assert "Be brief." in prefix and "Switches a lamp" in prefix and "One" not in prefix
     assert whole.turn_messages == [1, 3, 5]
