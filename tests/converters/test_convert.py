@@ -61,7 +61,7 @@ def test_converting_again_replaces_the_bundle_and_reports_progress(tmp_path, tin
 
 @pytest.mark.parametrize("largest_file", [100, 50_000, 150_000])
 def test_a_failing_disk_harms_nothing(tmp_path, tiny, bundle, largest_file):
-    """The limits stop the vocabulary, the scratch file and OpenVINO's own writer."""
+    """Each limit stops the conversion at a later file."""
     folder = shutil.copytree(bundle, tmp_path / "bundle")
     model = TinyModel(layers=4, width=32).write(tmp_path / "model.gguf")
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))  # noqa: E731

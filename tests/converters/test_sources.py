@@ -47,8 +47,9 @@ def hub(tmp_path):
         def do_HEAD(self):
             name = self.path.rpartition("/")[2]
             listing = [{"type": "file", "path": path, "size": len(data), "oid": path} for path, data in files.items()]
-            body = files.get(name) or json.dumps(listing).encode()
-            self.send_response(200 if "/us/tiny/" in self.path else 404)
+            is_known = "/us/tiny/" in self.path
+            body = files.get(name) or json.dumps(listing if is_known else {"error": "Repository not found"}).encode()
+            self.send_response(200 if is_known else 404)
             headers = {
                 "X-Repo-Commit": "a" * 40,
                 "ETag": hashlib.sha256(body).hexdigest(),

@@ -171,7 +171,8 @@ class TinyModel:
 
 SHAPES = {
     "llama": {},
-    "shared-kv": {"architecture": "gemma4", "layers": 6, "kv_heads": 1, "window": 12, "local": (0, 2, 4), "shared": 2, "per_layer": 8},
+    "shared-kv": {"architecture": "gemma4", "layers": 6, "kv_heads": 1, "window": 12, "local": (0, 2, 4), "shared": 2,
+                  "per_layer": 8},
     "k-equals-v": {"architecture": "gemma4", "window": 7, "local": (0,)},
     "wide-window": {"architecture": "gemma2", "window": 500},
     "windows-only": {"architecture": "gemma3", "window": 5, "head_size": 24, "kv_heads": 4},

@@ -19,12 +19,14 @@ SYSTEM = "you run a house and keep its secrets"  # longer than the windows
 # Like Gemma's and Qwen's templates, it does not repeat an answer as the model wrote it.
 REWRITING = CHATML.replace("assistant\n{% endif %}", "assistant\n<think></think>{% endif %}")
 TOOLS = [{"function": {"name": "lamp"}}]
+TOLERANCE = {"f32": 1e-7, "f16": 5e-3}  # for every single row
 
 
 class Watched:
     """Passes calls to a real executor. Checks its logits against the reference, or replaces them by a script."""
 
-    def __init__(self, executor, reference):
+    def __init__(self, executor, reference, tolerance):
+        self._tolerance = tolerance
         self.spec, self.cache, self.device = executor.spec, executor.cache, executor.device
         self.evaluated, self.rolls, self.script = 0, 0, None
         self._executor, self._reference, self._roll = executor, reference, executor.cache.roll
@@ -41,7 +43,7 @@ class Watched:
         logits = self._executor.run(tokens, wanted)
         self.evaluated += len(tokens)
         if wanted:
-            assert mean_kl(expected, logits) < 1e-4
+            assert mean_kl(expected, logits) < self._tolerance
             if self.script:
                 logits[0, next(self.script)] = 1e9
         return logits
@@ -49,10 +51,11 @@ class Watched:
 
 @pytest.fixture
 def make(tiny, executor_of):
-    def make_engine(shape="shared-kv", template=CHATML, context=256, script=None, **options):
+    def make_engine(shape="shared-kv", template=CHATML, context=256, script=None, kv="f32"):
         vocabulary = read_vocabulary(open_model_file(tiny(shape)).metadata)
         tokenizer = Tokenizer(vocabulary.model_copy(update={"suppressed_ids": ()}) if script else vocabulary)
-        executor = Watched(executor_of(tiny(shape), context=context, chunk=16, **options), Reference(tiny(shape)))
+        real = executor_of(tiny(shape), context=context, chunk=16, kv=kv)
+        executor = Watched(real, Reference(tiny(shape)), TOLERANCE[kv])
         executor.script = script and itertools.chain(tokenizer.encode(script), itertools.repeat(END))
         engine = Engine(executor, tokenizer, template)
         engine.held_text = lambda: spelt(tokenizer, engine.context.tokens)
@@ -68,10 +71,10 @@ def ask(engine, prompt, cancel_after=None, **fields):
 
 
 def test_warm_agrees_with_cold(make):
-    warm = make(kv="f32")
+    warm = make()
     answers = [ask(warm, question) for question in ("what is a", "who is b, then, and where does he live", "what is a")]
     assert answers[0].text == answers[2].text != answers[1].text
-    assert answers[1].text == ask(make(kv="f32"), "who is b, then, and where does he live").text
+    assert answers[1].text == ask(make(), "who is b, then, and where does he live").text
     assert answers[0].usage.cached_tokens == 0
     assert min(answer.usage.cached_tokens for answer in answers[1:]) > len(SYSTEM)
 
@@ -79,9 +82,9 @@ def test_warm_agrees_with_cold(make):
 @pytest.mark.parametrize("first", [{}, {"cancel_after": 9}, {"max_tokens": 300}], ids=["done", "cancelled", "rolled"])
 @pytest.mark.parametrize("second", [None, "b"])
 def test_a_conversation_leaves_no_trace_in_another(make, first, second):
-    engine = make(kv="f32")
+    engine = make()
     ask(engine, "the pin is 4711", conversation="a", **first)
-    assert ask(engine, "the pin is", conversation=second).text == ask(make(kv="f32"), "the pin is").text
+    assert ask(engine, "the pin is", conversation=second).text == ask(make(), "the pin is").text
     assert engine.executor.cache.start == 0
 
 
@@ -119,8 +122,9 @@ def test_a_long_history_loses_its_oldest_whole_turns(make):
 
 
 @pytest.mark.parametrize("shape", ["llama", "shared-kv"])
-def test_random_traffic_always_matches_the_reference(make, shape):
-    engine, rng = make(shape, REWRITING, context=140), np.random.default_rng(0)
+@pytest.mark.parametrize("kv", TOLERANCE)
+def test_random_traffic_always_matches_the_reference(make, shape, kv):
+    engine, rng = make(shape, REWRITING, context=140, kv=kv), np.random.default_rng(0)
     for _ in range(70):
         system = str(rng.choice([SYSTEM, SYSTEM + " well", "you", ""], p=[0.7, 0.1, 0.1, 0.1]))
         prompt = "".join(rng.choice(list("ab c"), rng.integers(1, 30))) + "?"

@@ -74,7 +74,7 @@ def test_falls_back_for_a_broker_without_mqtt_5():
 
 
 def test_passwords(tmp_path, bundle):
-    subprocess.run([program("mosquitto_passwd"), "-cb", tmp_path / "users", "me", "p@ss"], check=True)
+    subprocess.run([program("mosquitto_passwd"), "-c", "-b", tmp_path / "users", "me", "p@ss"], check=True)
     (tmp_path / "secret").write_text("p@ss\r\n")
     with Mosquitto(tmp_path, f"password_file {tmp_path}/users") as broker:
         assert connect(broker.url, mqtt_username="me", mqtt_password_file=tmp_path / "secret", mqtt_protocol="3.1.1")

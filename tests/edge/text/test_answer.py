@@ -52,7 +52,8 @@ def test_reasoning_is_kept_apart(text, options):
 @pytest.mark.parametrize(
     ("text", "dialect"),
     [
-        ('<think>so<tool_call>\n{"name": "lamp", "arguments": {"area": "a:{b,\\"", "at": [1, {"on": true}]}}</tool_call>', QWEN),
+        ('<think>so<tool_call>\n{"name": "lamp", "arguments": {"area": "a:{b,\\"", "at": [1, {"on": true}]}}'
+         "</tool_call>", QWEN),
         ('<|tool_call>call:lamp{area:<|"|>a:{b,"<|"|>,at:[1,{on:true}]}<tool_call|>', GEMMA),
     ],
 )  # fmt: skip
