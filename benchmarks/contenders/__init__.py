@@ -1,0 +1,1 @@
+"""The runtimes that are compared, behind one interface."""

@@ -1,0 +1,27 @@
+"""edgellm, on whichever target the bundle is for."""
+
+from benchmarks.contenders.contender import Setup
+from edge.engine.benchmark import SpeedTest
+from edge.engine.loading import load_executor
+from edge.settings import load_settings
+from npu.bundle.reader import open_bundle
+
+
+class Runtime:
+    def __init__(self, setup: Setup) -> None:
+        settings = load_settings(environment={}, threads=setup.threads, context=setup.context, kv=setup.kv)
+        executor = load_executor(open_bundle(setup.bundle), settings)
+        self._cache, self._test = executor.cache, SpeedTest(executor)
+
+    def prompt(self, count: int) -> float:
+        self._cache.reset()
+        return self._test.prompt(count).tokens_per_s
+
+    def decode(self, count: int, depth: int) -> float:
+        if self._cache.length != depth:
+            self._cache.reset()
+            self._test.fill(depth)
+        rings = self._cache.snapshot_rings()
+        speed = self._test.decode(count).tokens_per_s
+        self._cache.restore_rings(rings)
+        return speed

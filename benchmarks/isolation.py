@@ -1,0 +1,49 @@
+"""Gives each runtime a process of its own, so that their threads and memory never mix."""
+
+import importlib
+import multiprocessing
+import re
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+from benchmarks.contenders.contender import Setup
+
+SETTLE_SECONDS = 0.3  # worker threads spin for a while after their last job
+_runtime: Any = None
+
+
+class Isolated:
+    """Stands for the `Runtime` of a module in `benchmarks.contenders`."""
+
+    def __init__(self, name: str, setup: Setup) -> None:
+        self.name = name
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._process.submit(_load, name, setup).result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.shutdown()
+
+    def call(self, method: str, *arguments: object) -> Any:
+        time.sleep(SETTLE_SECONDS)
+        return self._process.submit(_call, method, *arguments).result()
+
+    def peak_bytes(self) -> int:
+        return self._process.submit(_peak_bytes).result()
+
+
+def _load(name: str, setup: Setup) -> None:
+    global _runtime
+    _runtime = importlib.import_module(f"benchmarks.contenders.{name}").Runtime(setup)
+
+
+def _call(method: str, *arguments: object) -> Any:
+    return getattr(_runtime, method)(*arguments)
+
+
+def _peak_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
