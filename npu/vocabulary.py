@@ -23,6 +23,10 @@ class Vocabulary(Frozen):
     stop_ids: tuple[int, ...]
     suppressed_ids: tuple[int, ...] = ()
 
+    def without_merges(self) -> Self:
+        """They take tens of megabytes."""
+        return self.model_copy(update={"merges": []})
+
     @model_validator(mode="after")
     def _ids_exist(self) -> Self:
         lists = self.control_ids + self.literal_ids + self.strip_after_ids + self.stop_ids + self.suppressed_ids

@@ -4,23 +4,18 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-import tokenizers
-from tokenizers import models, pre_tokenizers
-
-from boards.errors import UserError
+from edge.text.bpe import CHARACTER_OF_BYTE, Bpe
 from npu.vocabulary import Vocabulary
 
 SPACE_MARK = "▁"
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_SHIFTED = [byte for byte in range(256) if byte not in _PRINTABLE]
-BYTE_OF_CHARACTER = {chr(byte): byte for byte in _PRINTABLE} | {chr(256 + i): byte for i, byte in enumerate(_SHIFTED)}
+BYTE_OF_CHARACTER = {character: byte for byte, character in CHARACTER_OF_BYTE.items()}
 
 
 class Tokenizer:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._bpe = _build_bpe(vocabulary)
-        self.vocabulary = vocabulary.model_copy(update={"merges": []})  # tens of megabytes that are now in the model
+        self._bpe = Bpe(vocabulary)
+        self.vocabulary = vocabulary.without_merges()
         tokens = vocabulary.tokens
         self.control_ids = frozenset(vocabulary.control_ids)
         self._controls = {tokens[index]: index for index in vocabulary.control_ids}
@@ -29,6 +24,10 @@ class Tokenizer:
         self._control_pattern = re.compile(f"({_any_of(self._controls)})")
         self._control_start = re.compile(f"(?={_any_of(self._controls)})(.)", re.DOTALL)
         self._literal_pattern = re.compile(f"({_any_of(self._literals)})")
+
+    def prepare(self) -> None:
+        """Does now what a long text, or many short ones, would have to wait for."""
+        self._bpe.prepare()
 
     def shield(self, text: str, guard: str) -> str:
         """Breaks up the markup in `text` with `guard`, which `encode` takes out again."""
@@ -54,7 +53,7 @@ class Tokenizer:
             elif piece:
                 if not self.vocabulary.byte_level:
                     piece = (" " * self.vocabulary.space_prefix + piece).replace(" ", SPACE_MARK)
-                ids += self._bpe.encode(piece, add_special_tokens=False).ids
+                ids += self._bpe.encode(piece)
         return ids
 
     def split_markup(self, text: str) -> list[str]:
@@ -70,30 +69,6 @@ class Tokenizer:
             return b"".join(bytes([BYTE_OF_CHARACTER[c]]) if c in BYTE_OF_CHARACTER else c.encode() for c in text)
         byte = BYTE_TOKEN.fullmatch(text)
         return bytes.fromhex(byte[1]) if byte else text.replace(SPACE_MARK, " ").encode()
-
-
-def _build_bpe(vocabulary: Vocabulary) -> tokenizers.CompiledTokenizer:
-    """The model is given no markup, so no text can merge into any."""
-    controls = set(vocabulary.control_ids)
-    ids = {token: index for index, token in enumerate(vocabulary.tokens) if index not in controls}
-    merges = []
-    for merge in vocabulary.merges:
-        cut = merge.find(" ", 1)
-        left, right = merge[:cut], merge[cut + 1 :]
-        if left + right in ids and left in ids and right in ids:
-            merges.append((left, right))
-    byte_level = vocabulary.byte_level
-    try:
-        model = models.BPE(
-            ids, merges, byte_level=byte_level, byte_fallback=not byte_level, ignore_merges=vocabulary.whole_words
-        )
-        tokenizer = tokenizers.Tokenizer(model)
-        if vocabulary.split_patterns:
-            splits = [pre_tokenizers.Split(tokenizers.Regex(pattern)) for pattern in vocabulary.split_patterns]
-            tokenizer.pre_tokenizer = pre_tokenizers.Sequence(splits)
-        return tokenizer.compile()
-    except ValueError as error:
-        raise UserError(f"the model's tokenizer is damaged ({error}); get a sound copy") from error
 
 
 def _any_of(words: Iterable[str]) -> str:

@@ -13,7 +13,9 @@ def published_metadata(name):
 
 @functools.cache
 def published_tokenizer(name):
-    return Tokenizer(read_vocabulary(published_metadata(name)))
+    tokenizer = Tokenizer(read_vocabulary(published_metadata(name)))
+    tokenizer.prepare()
+    return tokenizer
 
 
 def spelt(tokenizer, tokens):

@@ -6,7 +6,7 @@ from converters.vocabulary import read_vocabulary
 from edge.text.tokenizer import Tokenizer
 from tests.support.models import TOKENS, TinyModel
 from tests.support.outside import shared
-from tests.support.text import published_tokenizer
+from tests.support.text import published_metadata, published_tokenizer
 
 NAMES = ["gemma-4", "llama-bpe", "llama-spm", "qwen2"]
 
@@ -32,6 +32,14 @@ def test_shielded_text_comes_back_whole_and_without_markup(name):
         ids = tokenizer.encode(tokenizer.shield(text, "\U000f0001"), "\U000f0001")
         assert not tokenizer.control_ids & set(ids)
         assert b"".join(map(tokenizer.piece, ids)).decode() == " " * tokenizer.vocabulary.space_prefix + text
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_excerpt_of_the_vocabulary_gives_the_same_tokens(name):
+    vocabulary = read_vocabulary(published_metadata(name))
+    texts = shared(f"vocab/ggml-vocab-{name}.gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
+    for text in texts[-20:]:
+        assert Tokenizer(vocabulary).encode(text) == published_tokenizer(name).encode(text)
 
 
 def test_gemma4_stops():
