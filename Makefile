@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 demo: install
 	$(BIN)/edgellm demo
 
-test: $(VENV)/.dev
+test: install $(VENV)/.dev
 	$(BIN)/pytest
 
 lint: $(VENV)/.dev
@@ -18,13 +18,13 @@ lint: $(VENV)/.dev
 
 install: $(VENV)/.runtime
 
-$(VENV)/.runtime: pyproject.toml
+$(VENV)/.runtime: pyproject.toml setup.py $(shell find npu/cpu/kernels -name '*.[ch]')
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "error: edgellm needs Python 3.11 or later; name one with make PYTHON=..." >&2; exit 2; }
 	@$(PYTHON) -m venv $(VENV) || { echo "error: on Debian, run apt-get install python3-venv" >&2; exit 2; }
 	$(BIN)/pip install --quiet --editable ".[demo,openvino]"
 	@touch $@
 
-$(VENV)/.dev: $(VENV)/.runtime
+$(VENV)/.dev: pyproject.toml | $(VENV)/.runtime
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	@touch $@

@@ -19,7 +19,8 @@ class Board(BaseModel):
     compatible: tuple[str, ...] = ()  # device-tree names
     x86_id: str | None = None  # vendor-family-model
     big_cores: tuple[int, ...] = ()  # used where the kernel does not rank the cores
-    target: str = "openvino"  # the fastest one
+    memory_gb: tuple[int, ...] = ()  # the usual sizes, rising
+    target: str = "cpu"  # the fastest one
 
 
 def known_boards() -> dict[str, Board]:

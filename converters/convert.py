@@ -1,11 +1,9 @@
 """The whole conversion: a GGUF file in, a bundle out."""
 
 import errno
-import importlib
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol, cast
 
 from boards.errors import UserError
 from boards.profile import Board
@@ -13,30 +11,23 @@ from converters.architectures.registry import read_model
 from converters.progress import Progress, no_progress
 from converters.reading.header import Tensor
 from converters.reading.model_file import open_model_file
-from converters.reading.weights import Weights
+from converters.targets.selection import check_can_run, choose_target, writer_for
 from converters.vocabulary import read_chat_template, read_vocabulary
-from npu.bundle.manifest import MANIFEST_FILE, TEMPLATE_FILE, VOCABULARY_FILE, FileRecord, Manifest, Source, Table
+from npu.bundle.manifest import (
+    MANIFEST_FILE,
+    TEMPLATE_FILE,
+    VOCABULARY_FILE,
+    FileRecord,
+    Manifest,
+    Source,
+    Table,
+    default_context,
+)
 from npu.bundle.staging import staged_bundle
-from npu.spec import ModelSpec
 from npu.vocabulary import Vocabulary
 
-TARGETS = {"openvino": "converters.targets.openvino.writer"}
-DEFAULT_CONTEXT = 8192
 TABLE_BATCH_ROWS = 4096
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
-
-
-class TargetWriter(Protocol):
-    def disk_bytes(self, weights: Weights) -> int: ...
-
-    def write(self, spec: ModelSpec, weights: Weights, folder: Path, advance: Callable[[int], None]) -> None:
-        """Calls `advance` with the bytes of each piece of a matrix that it has read."""
-
-
-def find_target(name: str) -> TargetWriter:
-    if name not in TARGETS:
-        raise UserError(f"unknown target {name!r}; choose one of {', '.join(TARGETS)}")
-    return cast(TargetWriter, importlib.import_module(TARGETS[name]))
 
 
 def convert(
@@ -48,10 +39,11 @@ def convert(
     progress: Progress = no_progress,
     check_text: Callable[[Vocabulary, str], None] = lambda vocabulary, template: None,
 ) -> Manifest:
-    target = target or board.target
-    writer = find_target(target)
+    chosen = choose_target(target, board)
+    writer = writer_for(chosen)
     model = open_model_file(source)
     spec, weights = read_model(model)
+    check_can_run(chosen, spec)
     vocabulary = read_vocabulary(model.metadata)
     if len(vocabulary.tokens) > spec.vocabulary_size:
         raise UserError(
@@ -72,11 +64,12 @@ def convert(
             writer.write(spec, weights, folder, advance)
             tables = {name: _write_table(name, tensor, folder, advance) for name, tensor in weights.tables.items()}
             manifest = Manifest(
-                target=target,
+                target=chosen.name,
                 board=board.name,
-                context=context or min(DEFAULT_CONTEXT, spec.trained_context),
+                context=context or default_context(spec),
                 spec=spec,
                 tables=tables,
+                expert_bytes=sum(map(writer.stored_bytes, weights.expert_matrices)),
                 files=_record_files(folder, progress),
                 source=Source(name=model.name, sha256=model.sha256(), tensor_types=model.type_counts()),
             )

@@ -1,6 +1,7 @@
 """Embedding tables stay quantised on disk; only the rows in use are read."""
 
-import mmap
+import os
+import weakref
 from collections.abc import Sequence
 
 import gguf
@@ -9,19 +10,34 @@ import numpy as np
 from npu.arrays import Floats
 from npu.bundle.manifest import Table
 from npu.bundle.reader import Bundle
+from npu.forward import table_widths
 
 
 class EmbeddingTable:
+    """It reads and does not map, since a fault would make the row's neighbours resident too."""
+
     def __init__(self, bundle: Bundle, table: Table) -> None:
+        self._rows = bundle.manifest.spec.vocabulary_size
         try:
             self._type = gguf.GGMLQuantizationType[table.tensor_type]
-            (row_bytes,) = gguf.quant_shape_to_byte_shape([table.width], self._type)
-            with bundle.file(table.file).open("rb") as file:
-                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            self._rows = np.frombuffer(mapped, np.uint8).reshape(bundle.manifest.spec.vocabulary_size, row_bytes)
+            (self._row_bytes,) = gguf.quant_shape_to_byte_shape([table.width], self._type)
+            if bundle.file(table.file).stat().st_size != self._rows * self._row_bytes:
+                raise ValueError(table.file)
         except (KeyError, ValueError) as error:
             raise bundle.damaged(f"{table.file} is not the table that the manifest describes") from error
-        mapped.madvise(mmap.MADV_RANDOM)
+        self._file = os.open(bundle.file(table.file), os.O_RDONLY)
+        weakref.finalize(self, os.close, self._file)
+        os.posix_fadvise(self._file, 0, 0, os.POSIX_FADV_RANDOM)
 
     def gather(self, tokens: Sequence[int]) -> Floats:
-        return gguf.dequantize(self._rows[list(tokens)], self._type)
+        if not all(0 <= token < self._rows for token in tokens):
+            raise ValueError(f"a token is outside the vocabulary of {self._rows}")
+        data = b"".join(os.pread(self._file, self._row_bytes, int(token) * self._row_bytes) for token in tokens)
+        return gguf.dequantize(np.frombuffer(data, np.uint8).reshape(len(tokens), self._row_bytes), self._type)
+
+
+def open_tables(bundle: Bundle) -> dict[str, EmbeddingTable]:
+    tables = bundle.manifest.tables
+    if {name: table.width for name, table in tables.items()} != table_widths(bundle.manifest.spec):
+        raise bundle.damaged("its embedding tables are not those that the model needs")
+    return {name: EmbeddingTable(bundle, table) for name, table in tables.items()}

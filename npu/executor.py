@@ -20,6 +20,7 @@ class ExecutorOptions:
     chunk: int = DEFAULT_CHUNK
     kv: KvType = "f16"
     device: str | None = None  # None: the target's usual one
+    cores: tuple[int, ...] = ()  # one for each worker; by default, all that the process may use
 
 
 class Executor(Protocol):

@@ -2,12 +2,14 @@
 
 from typing import Protocol, TypeVar
 
-from npu.spec import Activation, Attention, Layer, ModelSpec
+from npu.spec import Activation, Attention, ModelSpec
 
 Value = TypeVar("Value")
 
 TOKEN_TABLE = "token_embd"
 PER_LAYER_TABLE = "per_layer_token_embd"
+EXPERT_MATRICES = ("ffn_gate_exps", "ffn_up_exps", "ffn_down_exps")
+EXPERT_SCALES = "ffn_down_exps.scale"
 
 
 class Operations(Protocol[Value]):
@@ -20,6 +22,9 @@ class Operations(Protocol[Value]):
 
     def linears(self, x: Value, weights: list[str]) -> list[Value]:
         """Several projections of one value, which a target may run as one."""
+
+    def experts(self, x: Value, scores: Value, layer: int) -> Value:
+        """The best-scored experts' gated MLPs, each times its softmax share and its own scale, added up."""
 
     def norm(self, x: Value, weight: str | None) -> Value:
         """RMS norm over the last axis."""
@@ -50,6 +55,12 @@ class Operations(Protocol[Value]):
         """Keeps the rows whose logits are wanted. `rope` and `attend` apply to those rows from here on."""
 
 
+def table_widths(spec: ModelSpec) -> dict[str, int]:
+    """The tables that `forward` embeds."""
+    per_layer = {PER_LAYER_TABLE: len(spec.layers) * spec.per_layer_width} if spec.per_layer_width else {}
+    return {TOKEN_TABLE: spec.width} | per_layer
+
+
 def forward(ops: Operations[Value], spec: ModelSpec) -> Value:
     x = ops.scale(ops.embed(TOKEN_TABLE, spec.width), spec.embedding_scale)
     per_layer = [_per_layer_inputs(ops, spec, x)] if spec.per_layer_width else []
@@ -62,7 +73,7 @@ def forward(ops: Operations[Value], spec: ModelSpec) -> Value:
             x, attended, *per_layer = ops.narrow([x, attended, *per_layer])
         y = ops.linear(attended, block + "attn_output")
         x = ops.add(x, ops.norm(y, block + "post_attention_norm") if layer.post_norms else y)
-        x = ops.add(x, _feed_forward(ops, layer, block, x))
+        x = ops.add(x, _feed_forward(ops, spec, index, x))
         if per_layer:
             gated = ops.gate(ops.linear(x, block + "inp_gate"), ops.part(per_layer[0], index), "gelu")
             x = ops.add(x, ops.norm(ops.linear(gated, block + "proj"), block + "post_norm"))
@@ -98,7 +109,13 @@ def _project_and_store(ops: Operations[Value], attention: Attention, index: int,
     return turned(projected[0], attention.heads, "attn_q_norm")
 
 
-def _feed_forward(ops: Operations[Value], layer: Layer, block: str, x: Value) -> Value:
+def _feed_forward(ops: Operations[Value], spec: ModelSpec, index: int, x: Value) -> Value:
+    layer, block = spec.layers[index], f"blk.{index}."
     gate, up = ops.linears(ops.norm(x, block + "ffn_norm"), [block + "ffn_gate", block + "ffn_up"])
     y = ops.linear(ops.gate(gate, up, layer.feed_forward.activation), block + "ffn_down")
+    if layer.experts:
+        routed = ops.scale(ops.norm(x, block + "ffn_gate_inp.scale"), spec.width**-0.5)
+        scores = ops.linear(routed, block + "ffn_gate_inp")
+        mixed = ops.experts(ops.norm(x, block + "pre_ffw_norm_2"), scores, index)
+        y = ops.add(ops.norm(y, block + "post_ffw_norm_1"), ops.norm(mixed, block + "post_ffw_norm_2"))
     return ops.norm(y, block + "post_ffw_norm") if layer.post_norms else y

@@ -9,10 +9,16 @@ from npu.arrays import Floats, Indices
 from npu.spec import Rope
 
 
-def cos_and_sin(rope: Rope, positions: Indices) -> tuple[Floats, Floats]:
-    """Two arrays of [positions, rope.size]; both halves of a row are the same."""
-    angles = np.outer(positions, rope.frequencies * 2)
+def turns(rope: Rope, positions: Indices) -> tuple[Floats, Floats]:
+    """cos and sin, each [positions, frequencies]."""
+    angles = np.outer(positions, rope.frequencies)
     return (rope.magnitude * np.cos(angles)).astype(np.float32), (rope.magnitude * np.sin(angles)).astype(np.float32)
+
+
+def cos_and_sin(rope: Rope, positions: Indices) -> tuple[Floats, Floats]:
+    """Each [positions, rope.size]; both halves of a row are the same."""
+    cos, sin = turns(rope, positions)
+    return np.hstack([cos, cos]), np.hstack([sin, sin])
 
 
 def move_keys(keys: NDArray[Any], rope: Rope, distance: int) -> NDArray[Any]:

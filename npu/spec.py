@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 Activation = Literal["gelu", "silu"]
 
@@ -43,9 +43,25 @@ class FeedForward(Frozen):
     activation: Activation
 
 
+class Experts(Frozen):
+    """A second feed-forward beside the dense one: each token takes the `used` best of `count` small ones."""
+
+    count: PositiveInt
+    used: PositiveInt
+    size: PositiveInt
+    activation: Activation
+
+    @model_validator(mode="after")
+    def _has_enough(self) -> Self:
+        if self.used > self.count:
+            raise ValueError(f"it cannot use {self.used} of {self.count} experts")
+        return self
+
+
 class Layer(Frozen):
     attention: Attention
     feed_forward: FeedForward
+    experts: Experts | None = None
     post_norms: bool = False
     output_scale: float = 1.0
 
@@ -57,7 +73,7 @@ class ModelSpec(Frozen):
     trained_context: PositiveInt
     norm_epsilon: PositiveFloat
     embedding_scale: float = 1.0
-    per_layer_width: int = 0
+    per_layer_width: NonNegativeInt = 0
     logit_softcap: PositiveFloat | None = None
     ropes: tuple[Rope, ...]
     layers: tuple[Layer, ...]
@@ -66,6 +82,10 @@ class ModelSpec(Frozen):
     def kv_owners(self) -> dict[int, Attention]:
         """The layers that store keys and values, by index."""
         return {i: layer.attention for i, layer in enumerate(self.layers) if layer.attention.kv_layer == i}
+
+    @property
+    def has_experts(self) -> bool:
+        return any(layer.experts for layer in self.layers)
 
     @property
     def windows(self) -> tuple[int | None, ...]:

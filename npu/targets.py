@@ -1,18 +1,61 @@
-"""Finds a bundle's executor, importing no other runtime."""
+"""What each target can do, and where its executor is. No other runtime is imported."""
 
 import importlib
+from dataclasses import dataclass
+from typing import get_args
 
 from boards.errors import UserError
 from npu.bundle.reader import Bundle
-from npu.executor import Executor, ExecutorOptions
+from npu.cpu.formats import BLOCK, FORMATS
+from npu.executor import Executor, ExecutorOptions, KvType
+from npu.spec import ModelSpec
 
-EXECUTORS = {"openvino": ("npu.openvino.executor", "OpenVinoExecutor")}
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    executor: str  # module:class
+    weights_file: str
+    kv_types: tuple[KvType, ...] = get_args(KvType)
+    has_experts: bool = True
+    weight_copies: float = 1  # that are resident while it runs
+    runtime_bytes: int = 0
+
+    def check_kv(self, kv: KvType, spec: ModelSpec) -> None:
+        if kv not in self.kv_types:
+            raise UserError(f"the {self.name} target has no {kv} KV cache; use --kv {' or '.join(self.kv_types)}")
+        odd_sizes = [owner.head_size for owner in spec.kv_owners.values() if owner.head_size % BLOCK]
+        if odd_sizes and not FORMATS[kv.upper()].is_float:
+            raise UserError(f"{kv} KV needs heads of a multiple of {BLOCK}, not {odd_sizes[0]}; use --kv f16")
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("cpu", "npu.cpu.executor:CpuExecutor", "weights.bin"),
+        Target(
+            "openvino",
+            "npu.openvino.executor:OpenVinoExecutor",
+            "model.bin",
+            kv_types=("f16", "f32"),
+            has_experts=False,
+            weight_copies=2.8,
+            runtime_bytes=80_000_000,
+        ),
+    )
+}
+
+
+def target_of(bundle: Bundle) -> Target:
+    name = bundle.manifest.target
+    if name not in TARGETS:
+        raise UserError(f"{bundle.folder} is for the target {name!r}; convert it again for {', '.join(TARGETS)}")
+    return TARGETS[name]
 
 
 def open_executor(bundle: Bundle, options: ExecutorOptions) -> Executor:
-    target = bundle.manifest.target
-    if target not in EXECUTORS:
-        raise UserError(f"{bundle.folder} is for the target {target!r}; convert it again for {', '.join(EXECUTORS)}")
-    module, name = EXECUTORS[target]
+    target = target_of(bundle)
+    target.check_kv(options.kv, bundle.manifest.spec)
+    module, _, name = target.executor.partition(":")
     executor: Executor = getattr(importlib.import_module(module), name)(bundle, options)
     return executor

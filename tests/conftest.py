@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+from gguf import GGMLQuantizationType as Quant
 
 from boards.errors import UserError
 from boards.profile import find_board
@@ -11,8 +12,9 @@ from converters.convert import convert
 from converters.progress import no_progress
 from converters.sources.hub import fetch
 from npu.bundle.reader import open_bundle
+from npu.cpu.formats import FORMATS
 from npu.executor import ExecutorOptions
-from npu.targets import open_executor
+from npu.targets import TARGETS, open_executor
 from tests.support.models import SHAPES, TinyModel
 from tests.support.outside import missing, program
 
@@ -28,17 +30,25 @@ def bundle_of(tmp_path_factory):
     """The bundle folder of a GGUF file."""
 
     @functools.cache
-    def make(path):
+    def make(path, target):
         folder = tmp_path_factory.mktemp("bundle")
-        convert(path, folder, find_board("generic"))
+        convert(path, folder, find_board("generic"), target)
         return folder
 
-    return make
+    return lambda path, target="cpu": make(path, target)
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    return request.param
 
 
 @pytest.fixture(scope="session")
 def executor_of(bundle_of):
-    return lambda path, **options: open_executor(open_bundle(bundle_of(path)), ExecutorOptions(**options))
+    def make(path, target="cpu", **options):
+        return open_executor(open_bundle(bundle_of(path, target)), ExecutorOptions(**options))
+
+    return make
 
 
 @pytest.fixture(scope="session")
@@ -51,6 +61,14 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bundle(tiny, bundle_of):
     return bundle_of(tiny("shared-kv"))
+
+
+@pytest.fixture(scope="session")
+def every_format(tmp_path_factory):
+    """A GGUF file with all that the kernels can do. Both experts are used, so no rounding can swap one."""
+    shape = SHAPES["shared-kv"] | {"layers": 4, "shared": 1, "width": 256, "head_size": 64, "kv_heads": 2}
+    model = TinyModel(**shape | {"per_layer": 256, "experts": 2, "expert_size": 256}, types=[Quant[n] for n in FORMATS])
+    return model.write(tmp_path_factory.mktemp("formats") / "model.gguf")
 
 
 @pytest.fixture(scope="session")

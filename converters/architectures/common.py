@@ -7,10 +7,11 @@ import numpy as np
 from boards.errors import UserError
 from converters.reading.model_file import ModelFile
 from npu.forward import TOKEN_TABLE
-from npu.spec import Activation, FeedForward, Layer, ModelSpec, Rope
+from npu.spec import Activation, Experts, FeedForward, Layer, ModelSpec, Rope
 
 MAX_LAYERS = 1024
 MAX_HEAD_SIZE = 4096
+MAX_EXPERTS = 4096
 
 
 class Shape:
@@ -18,8 +19,7 @@ class Shape:
         self.model = model
         self.architecture = model.metadata.get("general.architecture", str)
         self.keys = keys = model.metadata.under(self.architecture)
-        if experts := keys.count("expert_count", 0, least=0):
-            raise UserError(f"this {self.architecture} model is a mixture of {experts} experts; use a dense model")
+        self.expert_count = keys.count("expert_count", 0, least=0, most=MAX_EXPERTS)
         self.layer_count = keys.count("block_count", most=MAX_LAYERS)
         self.width = keys.count("embedding_length")
         self.heads = keys.per_layer("attention.head_count", self.layer_count)
@@ -34,6 +34,10 @@ class Shape:
 
     def feed_forward(self, layer: int, activation: Activation) -> FeedForward:
         return FeedForward(size=self._feed_forward_sizes[layer], activation=activation)
+
+    def experts(self, activation: Activation) -> Experts:
+        used, size = self.keys.count("expert_used_count"), self.keys.count("expert_feed_forward_length")
+        return Experts(count=self.expert_count, used=used, size=size, activation=activation)
 
     def optional(self, key: str) -> float | None:
         """A limit that is off when absent or zero."""
@@ -63,6 +67,11 @@ class Shape:
         per_layer_width: int = 0,
         context_key: str = "context_length",
     ) -> ModelSpec:
+        if self.expert_count and not any(layer.experts for layer in layers):
+            raise UserError(
+                f"this {self.architecture} model is a mixture of {self.expert_count} experts; "
+                "use a dense model, or Gemma 4's mixture"
+            )
         table = self.model.tensors.get(f"{TOKEN_TABLE}.weight")
         if table is None:
             raise UserError(f"{self.model.paths[0]} lacks the tensor {TOKEN_TABLE}.weight; get the complete model")

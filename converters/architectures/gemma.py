@@ -31,6 +31,7 @@ def gemma4(shape: Shape) -> ModelSpec:
         if window not in last_owner:
             raise shape.keys.invalid("attention.shared_kv_layers", f"leaves layer {index} no KV to read")
         has_values = any(f"blk.{index}.{name}.weight" in tensors for name in ("attn_v", "attn_qkv"))
+        has_router = shape.expert_count and f"blk.{index}.ffn_gate_inp.weight" in tensors
         scale = f"blk.{index}.layer_output_scale.weight"
         attention = Attention(
             heads=shape.heads[index],
@@ -48,6 +49,7 @@ def gemma4(shape: Shape) -> ModelSpec:
             Layer(
                 attention=attention,
                 feed_forward=shape.feed_forward(index, "gelu"),
+                experts=shape.experts("gelu") if has_router else None,
                 post_norms=True,
                 output_scale=float(shape.model.vector(scale, 1)[0]) if scale in tensors else 1.0,
             )

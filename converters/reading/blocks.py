@@ -62,7 +62,7 @@ def _half(blocks: Bytes, at: int) -> Floats:
     return blocks[:, at : at + 2].view(np.float16).astype(np.float32)
 
 
-def _fields(packed: Bytes, bits: int, run: int) -> Bytes:
+def bit_fields(packed: Bytes, bits: int, run: int) -> Bytes:
     """Splits bytes into `bits`-wide fields. Each `run` of bytes gives all its lowest fields, then the next."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
     fields = (packed.reshape(len(packed), -1, 1, run) >> shifts) & np.uint8(2**bits - 1)
@@ -75,8 +75,8 @@ def _centred(codes: Bytes, centre: int, scales: Floats, floors: Floats | None = 
     return Groups(signed, scales.ravel(), None if floors is None else (floors + centre * scales).ravel())
 
 
-def _five_bits(blocks: Bytes, at: int) -> Bytes:
-    return _fields(blocks[:, at + 4 :], 4, 16) | _fields(blocks[:, at : at + 4], 1, 1) << np.uint8(4)
+def five_bit_codes(blocks: Bytes, at: int) -> Bytes:
+    return bit_fields(blocks[:, at + 4 :], 4, 16) | bit_fields(blocks[:, at : at + 4], 1, 1) << np.uint8(4)
 
 
 def _k_scales(blocks: Bytes) -> tuple[Floats, Floats]:
@@ -86,17 +86,19 @@ def _k_scales(blocks: Bytes) -> tuple[Floats, Floats]:
 
 def _q2_k(blocks: Bytes) -> Groups:
     scales, floors = _half(blocks, 80) * (blocks[:, :16] & 15), -_half(blocks, 82) * (blocks[:, :16] >> 4)
-    return _centred(_fields(blocks[:, 16:80], 2, 32), 2, scales, floors)
+    return _centred(bit_fields(blocks[:, 16:80], 2, 32), 2, scales, floors)
 
 
-def _q5_k(blocks: Bytes) -> Groups:
-    codes = _fields(blocks[:, 48:], 4, 32) | _fields(blocks[:, 16:48], 1, 32) << np.uint8(4)
-    return _centred(codes, 16, *_k_scales(blocks))
+def q5_k_codes(blocks: Bytes) -> Bytes:
+    return bit_fields(blocks[:, 48:], 4, 32) | bit_fields(blocks[:, 16:48], 1, 32) << np.uint8(4)
+
+
+def q6_k_codes(blocks: Bytes) -> Bytes:
+    return bit_fields(blocks[:, :128], 4, 64) | bit_fields(blocks[:, 128:192], 2, 32) << np.uint8(4)
 
 
 def _q6_k(blocks: Bytes) -> Groups:
-    codes = _fields(blocks[:, :128], 4, 64) | _fields(blocks[:, 128:192], 2, 32) << np.uint8(4)
-    return _centred(codes, 32, _half(blocks, 208) * blocks[:, 192:208].view(np.int8))
+    return _centred(q6_k_codes(blocks), 32, _half(blocks, 208) * blocks[:, 192:208].view(np.int8))
 
 
 IQ1_LEVELS = (1, 7, 9)
@@ -105,15 +107,15 @@ IQ4_LEVELS = tuple(abs(value) for value in gguf.quants.IQ4_NL.kvalues)
 FP4_LEVELS = (1, 2, 3, 4, 6, 8, 12)
 
 LAYOUTS = {
-    Quant.Q4_0: Layout(4, 32, lambda b: _centred(_fields(b[:, 2:], 4, 16), 8, _half(b, 0))),
-    Quant.Q4_1: Layout(4, 32, lambda b: _centred(_fields(b[:, 4:], 4, 16), 8, _half(b, 0), _half(b, 2))),
-    Quant.Q5_0: Layout(8, 32, lambda b: _centred(_five_bits(b, 2), 16, _half(b, 0))),
-    Quant.Q5_1: Layout(8, 32, lambda b: _centred(_five_bits(b, 4), 16, _half(b, 0), _half(b, 2))),
+    Quant.Q4_0: Layout(4, 32, lambda b: _centred(bit_fields(b[:, 2:], 4, 16), 8, _half(b, 0))),
+    Quant.Q4_1: Layout(4, 32, lambda b: _centred(bit_fields(b[:, 4:], 4, 16), 8, _half(b, 0), _half(b, 2))),
+    Quant.Q5_0: Layout(8, 32, lambda b: _centred(five_bit_codes(b, 2), 16, _half(b, 0))),
+    Quant.Q5_1: Layout(8, 32, lambda b: _centred(five_bit_codes(b, 4), 16, _half(b, 0), _half(b, 2))),
     Quant.Q8_0: Layout(8, 32, lambda b: _centred(b[:, 2:], 0, _half(b, 0))),
     Quant.Q2_K: Layout(4, 16, _q2_k),
     Quant.Q3_K: Layout(4, 16, levels=(1, 2, 3, 4)),
-    Quant.Q4_K: Layout(4, 32, lambda b: _centred(_fields(b[:, 16:], 4, 32), 8, *_k_scales(b))),
-    Quant.Q5_K: Layout(8, 32, _q5_k),
+    Quant.Q4_K: Layout(4, 32, lambda b: _centred(bit_fields(b[:, 16:], 4, 32), 8, *_k_scales(b))),
+    Quant.Q5_K: Layout(8, 32, lambda b: _centred(q5_k_codes(b), 16, *_k_scales(b))),
     Quant.Q6_K: Layout(8, 16, _q6_k),
     Quant.TQ1_0: Layout(4, 32, levels=(1,)),
     Quant.TQ2_0: Layout(4, 32, levels=(1, 2)),

@@ -18,6 +18,7 @@ MAX_TENSORS = 65_536
 MAX_ARRAY_ITEMS = 4_194_304  # over all the arrays of a file
 MAX_STRING_BYTES = 64 << 20
 MAX_DIMENSIONS = 4
+MAX_SIDE = 1 << 24  # where no file size bounds a tensor
 SCALARS = {
     GGUFValueType.UINT8: "B",
     GGUFValueType.INT8: "b",
@@ -48,12 +49,13 @@ class GgufFile:
     tensors: list[Tensor]
 
 
-def read_gguf(path: Path) -> GgufFile:
+def read_gguf(path: Path, is_header_only: bool = False) -> GgufFile:
+    """With `is_header_only` the file may end after its header, and every tensor reads as zeros."""
     if not path.is_file():
         raise UserError(f"{path} is not a file; give the path of a .gguf file, or hf:OWNER/REPO")
     with path.open("rb") as file:
         _check_magic(path, file.read(512))
-        return _Parser(path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).parse()
+        return _Parser(path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), is_header_only).parse()
 
 
 def _check_magic(path: Path, start: bytes) -> None:
@@ -69,7 +71,8 @@ def _check_magic(path: Path, start: bytes) -> None:
 
 
 class _Parser:
-    def __init__(self, path: Path, mapped: mmap.mmap) -> None:
+    def __init__(self, path: Path, mapped: mmap.mmap, is_header_only: bool) -> None:
+        self._is_header_only = is_header_only
         self._path = path
         self._mapped = mapped
         self._offset = 4
@@ -143,6 +146,10 @@ class _Parser:
         if shape[-1] % block or 0 in shape:
             raise self._damaged(f"tensor {name!r:.80} of shape {shape} does not fill {tensor_type.name} blocks")
         rows, row_bytes = math.prod(shape[:-1]), shape[-1] // block * block_bytes
+        if self._is_header_only:
+            if max(rows, row_bytes) > MAX_SIDE:
+                raise self._damaged(f"tensor {name!r:.80} claims the shape {shape}")
+            return Tensor(name, tensor_type, shape, np.broadcast_to(np.uint8(0), (rows, row_bytes)))
         if (end := start + rows * row_bytes) > len(self._mapped):
             raise UserError(
                 f"{self._path} is cut short: it has {len(self._mapped)} bytes, and tensor {name!r:.80} "

@@ -22,6 +22,7 @@ class ModelFile:
     paths: list[Path]
     metadata: Metadata
     tensors: dict[str, Tensor]
+    is_header_only: bool = False  # every vector then reads as ones
 
     @property
     def name(self) -> str:
@@ -35,12 +36,12 @@ class ModelFile:
             raise UserError(
                 f"tensor {name} has shape {tensor.shape}, but the metadata implies {shape}; get a sound copy"
             )
-        decode(tensor, tensor.data[:1])  # refuses an unreadable type before any work is done
+        decode(tensor, tensor.data[:1].copy())  # refuses an unreadable type before any work is done
         return tensor
 
     def vector(self, name: str, size: int) -> Floats:
         tensor = self.tensor(name, (size,))
-        return decode(tensor, tensor.data).reshape(size)
+        return np.ones(size, np.float32) if self.is_header_only else decode(tensor, tensor.data).reshape(size)
 
     def type_counts(self) -> dict[str, int]:
         return dict(Counter(tensor.type.name for tensor in self.tensors.values()).most_common())
@@ -70,20 +71,20 @@ def require_finite(tensor: Tensor, values: np.typing.ArrayLike) -> None:
         raise UserError(f"tensor {tensor.name} holds NaN or values out of range; get a sound copy of the model")
 
 
-def open_model_file(path: Path) -> ModelFile:
+def open_model_file(path: Path, is_header_only: bool = False) -> ModelFile:
     """Any part of a split file opens them all."""
-    given = read_gguf(path)
+    given = read_gguf(path, is_header_only)
     count = Metadata(given.metadata).count("split.count", 1, least=0, most=99_999)
-    parts = _all_parts(given, count) if count > 1 else [given]
+    parts = _all_parts(given, count, is_header_only) if count > 1 else [given]
     tensors: dict[str, Tensor] = {}
     for part in parts:
         for tensor in part.tensors:
             if tensors.setdefault(tensor.name, tensor) is not tensor:
                 raise UserError(f"{part.path} repeats the tensor {tensor.name!r:.80}; get a sound copy of the model")
-    return ModelFile([part.path for part in parts], Metadata(parts[0].metadata), tensors)
+    return ModelFile([part.path for part in parts], Metadata(parts[0].metadata), tensors, is_header_only)
 
 
-def _all_parts(given: GgufFile, count: int) -> list[GgufFile]:
+def _all_parts(given: GgufFile, count: int, is_header_only: bool) -> list[GgufFile]:
     named = PART_NAME.fullmatch(given.path.name)
     if not named:
         raise UserError(f"{given.path} is one of {count} parts; name them NAME-00001-of-{count:05}.gguf and so on")
@@ -92,7 +93,7 @@ def _all_parts(given: GgufFile, count: int) -> list[GgufFile]:
         path = given.path.with_name(f"{named['stem']}-{index + 1:05}-of-{count:05}.gguf")
         if not path.exists():
             raise UserError(f"part {index + 1} of {count} is missing: put {path.name} beside the others")
-        parts.append(given if path == given.path else read_gguf(path))
+        parts.append(given if path == given.path else read_gguf(path, is_header_only))
         if parts[-1].metadata.get("split.no") != index:
             raise UserError(f"{path} is not part {index + 1} of this model; download it again")
     return parts

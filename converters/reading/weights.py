@@ -8,8 +8,8 @@ from boards.errors import UserError
 from converters.reading.header import Tensor
 from converters.reading.model_file import ModelFile
 from npu.arrays import Bytes, Floats, Indices
-from npu.forward import PER_LAYER_TABLE, TOKEN_TABLE
-from npu.spec import ModelSpec
+from npu.forward import EXPERT_MATRICES, EXPERT_SCALES, PER_LAYER_TABLE, TOKEN_TABLE
+from npu.spec import Experts, ModelSpec
 
 # Layers that share KV may still carry these.
 UNUSED_IN_READERS = ("attn_k.weight", "attn_v.weight", "attn_k_norm.weight")
@@ -22,6 +22,7 @@ class Matrix:
     tensor: Tensor
     rows: Indices
     bias: Floats | None = None
+    count: int = 1  # of experts, whose rows follow one another
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -39,6 +40,10 @@ class Weights:
     tables: dict[str, Tensor] = field(default_factory=dict)
     matrices: dict[str, Matrix] = field(default_factory=dict)
     vectors: dict[str, Floats] = field(default_factory=dict)
+
+    @property
+    def expert_matrices(self) -> list[Matrix]:
+        return [matrix for matrix in self.matrices.values() if matrix.count > 1]
 
 
 def collect_weights(model: ModelFile, spec: ModelSpec, adjacent_rope_pairs: bool) -> Weights:
@@ -106,9 +111,33 @@ class _Collector:
             self._matrix(block + "inp_gate", spec.per_layer_width, spec.width)
             self._matrix(block + "proj", spec.width, spec.per_layer_width)
             norms.append("post_norm")
+        if layer.experts:
+            self._experts(block, layer.experts)
+            norms += ["pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2"]
         for name in norms:
             self._vector(block + name, spec.width)
         self._used.add(block + "layer_output_scale.weight")  # it is in the spec
+
+    def _experts(self, block: str, experts: Experts) -> None:
+        count, size, width = experts.count, experts.size, self._spec.width
+        gate, up, down = (block + name for name in EXPERT_MATRICES)
+        matrices = self._weights.matrices
+        if self._has(fused := block + "ffn_gate_up_exps"):
+            whole = self._read_experts(fused, count, 2 * size, width)
+            halves = whole.rows.reshape(count, 2, size)
+            matrices[gate], matrices[up] = whole.select(halves[:, 0].ravel()), whole.select(halves[:, 1].ravel())
+        else:
+            matrices[gate], matrices[up] = (self._read_experts(name, count, size, width) for name in (gate, up))
+        matrices[down] = self._read_experts(down, count, width, size)
+        self._matrix(block + "ffn_gate_inp", count, width)
+        self._vector(block + "ffn_gate_inp.scale", width, suffix="")
+        self._vector(block + EXPERT_SCALES, count, suffix="")
+
+    def _read_experts(self, name: str, count: int, rows: int, columns: int) -> Matrix:
+        self._used.add(f"{name}.weight")
+        return Matrix(
+            self._model.tensor(f"{name}.weight", (count, rows, columns)), np.arange(count * rows), count=count
+        )
 
     def _stack(self, sizes: dict[str, int], fused: str | None) -> None:
         """Projections of the residual stream, which the file may hold one above the other."""
@@ -133,9 +162,9 @@ class _Collector:
     def _matrix(self, name: str, rows: int, columns: int) -> None:
         self._weights.matrices[name] = self._read(name, rows, columns)
 
-    def _vector(self, name: str, size: int) -> None:
-        self._used.add(f"{name}.weight")
-        self._weights.vectors[name] = self._model.vector(f"{name}.weight", size)
+    def _vector(self, name: str, size: int, suffix: str = ".weight") -> None:
+        self._used.add(name + suffix)
+        self._weights.vectors[name] = self._model.vector(name + suffix, size)
 
     def _refuse_leftovers(self) -> None:
         """A layer's tensor that nothing reads means a variant that we would evaluate wrongly.

@@ -25,10 +25,11 @@ def convert(
     """Make a bundle from a GGUF model."""
     from converters import convert as converter  # serving imports no converter code
     from converters.sources import hub
+    from converters.targets.selection import choose_target
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stop cleans up too
     profile = find_board(board)
-    converter.find_target(target or profile.target)  # before any download
+    target = choose_target(target, profile).name  # before any download
     with progress_bars() as progress, contextlib.ExitStack() as stack:
         is_remote = source.startswith("hf:")
         path = stack.enter_context(hub.fetch(source, output.parent, progress)) if is_remote else Path(source)
@@ -39,4 +40,6 @@ def convert(
 
 def _check_text(vocabulary: Vocabulary, template: str) -> None:
     """A tokenizer or template that does not load should fail here, not on the board."""
-    PromptBuilder(Tokenizer(vocabulary), template)
+    tokenizer = Tokenizer(vocabulary)
+    tokenizer.prepare()
+    PromptBuilder(tokenizer, template)

@@ -59,11 +59,12 @@ def _describe(path: Path) -> Description:
 
 def _cells(index: int, layer: Layer) -> tuple[str, ...]:
     attention = layer.attention
+    experts = f" + {layer.experts.used} of {layer.experts.count} x {layer.experts.size}" if layer.experts else ""
     own = "own, K=V" if attention.value_from_key else "own"
     return (
         f"window {attention.window}" if attention.window else "global",
         f"{attention.heads}/{attention.kv_heads}",
         str(attention.head_size),
         own if attention.kv_layer == index else f"shares {attention.kv_layer}",
-        f"{layer.feed_forward.size} {layer.feed_forward.activation}",
+        f"{layer.feed_forward.size}{experts} {layer.feed_forward.activation}",
     )

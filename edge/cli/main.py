@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from boards.errors import UserError
-from edge.cli import bench, convert, daemon, demo, inspect, probe, talk
+from edge.cli import bench, convert, daemon, demo, inspect, plan, probe, talk
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(convert.convert, inspect.inspect),
+    *(convert.convert, inspect.inspect, plan.plan),
     *(talk.run, talk.chat),
     *(daemon.serve, daemon.ask, demo.demo),
     *(probe.logits, probe.tokenize, bench.bench),

@@ -13,8 +13,8 @@ Config = Annotated[Path | None, Option(help="A TOML settings file.")]
 
 Threads = Annotated[int | None, Option(help="Threads. Default: one per big core.")]
 Context = Annotated[int | None, Option(help="Tokens in the cache. Default: the bundle's.")]
-Device = Annotated[str | None, Option(help="CPU or GPU. Default: CPU.")]
-Kv = Annotated[str | None, Option(help="KV cache type. Default: f16. f32 also makes the arithmetic exact.")]
+Device = Annotated[str | None, Option(help="CPU, or another device of the bundle's target. Default: CPU.")]
+Kv = Annotated[str | None, Option(help="The cache's type: f16 (default), q8_0, q4_0, or f32 for exact arithmetic.")]
 
 Mqtt = Annotated[str | None, Option(metavar="URL", help="The broker. Default: mqtt://127.0.0.1:1883.")]
 Node = Annotated[str | None, Option(metavar="NAME", help="The daemon's name in its topics.")]

@@ -41,7 +41,8 @@ def run(
 ) -> None:
     """Answer one prompt."""
     request = request_from(command, question(prompt))
-    engine = load_engine(open_bundle(bundle), load_settings(threads=threads, context=context, device=device, kv=kv))
+    settings = load_settings(threads=threads, context=context, device=device, kv=kv)
+    engine = load_engine(open_bundle(bundle), settings, is_for_one_answer=True)
     if as_json:
         print(TypeAdapter(Answer).dump_json(engine.answer(request)).decode())
         return

@@ -6,6 +6,7 @@ import threading
 import time
 
 from boards.errors import UserError
+from edge.daemon.admission import check_fits
 from edge.daemon.integrity import verify_once
 from edge.daemon.jobs import JobQueue
 from edge.daemon.telemetry import TelemetrySource
@@ -60,6 +61,7 @@ class Daemon:
         if settings.bundle is None:
             raise UserError("no model to serve; name a bundle, or set `bundle` in the settings")
         bundle = open_bundle(settings.bundle)
+        check_fits(bundle, settings)
         settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         verify_once(bundle, settings.state_dir)
         engine = load_engine(bundle, settings)

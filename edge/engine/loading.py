@@ -22,7 +22,9 @@ def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK
     if settings.threads and settings.threads > len(cores):
         log.warning("%d threads were asked for, but this process may use only %d cores", settings.threads, len(cores))
     confine_process(cores)
-    options = ExecutorOptions(context=settings.context, chunk=chunk, kv=settings.kv, device=settings.device)
+    options = ExecutorOptions(
+        context=settings.context, chunk=chunk, kv=settings.kv, device=settings.device, cores=tuple(cores)
+    )
     executor = open_executor(bundle, options)
     context, trained = executor.cache.context, executor.spec.trained_context
     if context > trained:
@@ -31,6 +33,8 @@ def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK
     return executor
 
 
-def load_engine(bundle: Bundle, settings: Settings) -> Engine:
+def load_engine(bundle: Bundle, settings: Settings, is_for_one_answer: bool = False) -> Engine:
     tokenizer = Tokenizer(bundle.vocabulary())
+    if not is_for_one_answer:
+        tokenizer.prepare()  # its peak of memory comes before the weights'
     return Engine(load_executor(bundle, settings), tokenizer, bundle.chat_template(), settings.max_tokens)

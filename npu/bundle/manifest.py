@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from npu.spec import Frozen, ModelSpec
 
@@ -12,6 +12,7 @@ FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 VOCABULARY_FILE = "vocabulary.json"
 TEMPLATE_FILE = "chat_template.jinja"
+DEFAULT_CONTEXT = 8192
 
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
@@ -49,3 +50,8 @@ class Manifest(Frozen):
     spec: ModelSpec
     tables: dict[str, Table]
     files: dict[FileName, FileRecord]
+    expert_bytes: NonNegativeInt = 0  # of the target's weights
+
+
+def default_context(spec: ModelSpec) -> int:
+    return min(DEFAULT_CONTEXT, spec.trained_context)

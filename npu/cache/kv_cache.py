@@ -5,15 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu.arrays import Flags, Indices
-from npu.cache.slots import SlotTable
+from npu.arrays import Indices
+from npu.cache.slots import Placement, SlotTable
 from npu.cache.storage import KvStorage, Rows
 from npu.spec import ModelSpec
-
-
-class Placement(NamedTuple):
-    slots: Indices  # where each new token is written
-    visible: Flags  # [tokens, slots]
 
 
 class Step(NamedTuple):
@@ -27,6 +22,11 @@ class KvBlock:
 
     stop: int
     layers: dict[int, Rows]
+
+
+def slot_limit(window: int | None, context: int, chunk: int) -> int:
+    """A ring has a chunk to spare, so that a chunk never overwrites what its own first token must see."""
+    return context if window is None else min(context, window + chunk)
 
 
 class KvCache:
@@ -45,7 +45,7 @@ class KvCache:
         self._tables = [
             SlotTable(
                 window,
-                context if window is None else min(context, window + self.chunk),
+                slot_limit(window, context, chunk),
                 [layer for layer, attention in spec.kv_owners.items() if attention.window == window],
                 storage,
             )
@@ -76,10 +76,7 @@ class KvCache:
             raise ValueError(f"cannot add {count} tokens to {self.length}: chunk {self.chunk}, context {self.context}")
         positions = np.arange(self.end, self.end + count)
         self.end += count
-        placements = {
-            table.window: Placement(table.place(positions), table.visible(positions)) for table in self._tables
-        }
-        return Step(positions, placements)
+        return Step(positions, {table.window: Placement(table, positions) for table in self._tables})
 
     def can_rewind(self, end: int) -> bool:
         """Whether the rings still hold all that a token at `end` would see."""

@@ -49,7 +49,7 @@ class SlotTable:
     def find(self, start: int, stop: int) -> tuple[Indices, Indices]:
         """The positions held in a range, rising, and their slots."""
         slots = np.flatnonzero(self._between(start, stop))
-        slots = slots[np.argsort(self._positions[slots])]
+        slots = slots[np.argsort(self._positions[slots], kind="stable")]  # quick on runs that are in order
         return self._positions[slots], slots
 
     def visible(self, positions: Indices) -> Flags:
@@ -70,3 +70,23 @@ class SlotTable:
         for layer in self.layers:
             self._storage.resize(layer, capacity, keep)
         self._positions = np.concatenate([self._positions[:keep], np.full(capacity - keep, FREE)])
+
+
+class Placement:
+    """Where a step's tokens are written, and what they see, in either form. It holds until the table next changes."""
+
+    def __init__(self, table: SlotTable, positions: Indices) -> None:
+        self.slots = table.place(positions)
+        self._table = table
+        self._positions = positions
+
+    def visible(self) -> Flags:
+        return self._table.visible(self._positions)
+
+    def spans(self) -> tuple[Indices, Indices, Indices]:
+        """The held slots by rising position, and where in that order each token's view starts and stops."""
+        held, order = self._table.find(0, int(self._positions[-1]) + 1)
+        stop = held.searchsorted(self._positions, "right")
+        window = self._table.window
+        first = np.zeros_like(stop) if window is None else held.searchsorted(self._positions - window, "right")
+        return order, first, stop

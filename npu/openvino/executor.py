@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boards.errors import UserError
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cache.kv_cache import KvCache
-from npu.embeddings import EmbeddingTable
+from npu.embeddings import open_tables
 from npu.executor import ExecutorOptions
 from npu.openvino import ports
 from npu.openvino.compilation import compile_bundle
@@ -24,11 +23,9 @@ SEEN, HIDDEN = np.float32(0), np.float32(-np.inf)
 
 class OpenVinoExecutor:
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
-        if options.kv not in KV_TYPES:
-            raise UserError(f"the openvino target has no {options.kv} KV cache; use --kv f16 or --kv f32")
         self.spec = bundle.manifest.spec
         self.device = (options.device or "CPU").upper()
-        self._tables = {name: EmbeddingTable(bundle, table) for name, table in bundle.manifest.tables.items()}
+        self._tables = open_tables(bundle)
         context, dtype = options.context or bundle.manifest.context, KV_TYPES[options.kv]
         is_on_host = (self.device, options.kv) == ("CPU", "f16")
         self._placement: KvPlacement = OnHost(self.spec, context) if is_on_host else InState(dtype)
@@ -44,7 +41,7 @@ class OpenVinoExecutor:
             inputs[ports.cos(index)], inputs[ports.sin(index)] = cos_and_sin(rope, step.positions)
         for window, placement in step.placements.items():
             inputs[ports.slots(window)] = placement.slots.astype(np.int32)
-            inputs[ports.mask(window)] = np.where(placement.visible, SEEN, HIDDEN)
+            inputs[ports.mask(window)] = np.where(placement.visible(), SEEN, HIDDEN)
         inputs |= self._placement.inputs(step)
         logits, *new_entries = self.request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
         self._placement.commit(step, new_entries)

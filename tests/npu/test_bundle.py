@@ -18,18 +18,18 @@ def copy(bundle, tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("model.bin", lambda data: data[:-1], "model.bin has"),
-        ("model.bin", lambda data: b"", "model.bin has 0 bytes"),
-        ("model.xml", lambda data: data.replace(b"f16", b"f32"), "model.xml does not match"),
+        ("weights.bin", lambda data: data[:-1], "weights.bin has"),
+        ("weights.bin", lambda data: b"", "weights.bin has 0 bytes"),
+        ("weights.json", lambda data: data.replace(b"F16", b"F32"), "weights.json does not match"),
         ("token_embd.bin", None, "token_embd.bin is missing"),
         ("manifest.json", lambda data: data[:100], "not JSON"),
         ("manifest.json", lambda data: b"[" * 100_000, "not JSON"),
         ("manifest.json", lambda data: b"[]", "no format version"),
         ("manifest.json", None, "not a bundle"),
         ("manifest.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 99'), "99.*upgrade"),
-        ("manifest.json", lambda data: data.replace(b'"model.bin"', b'"../model.bin"'), "files"),
+        ("manifest.json", lambda data: data.replace(b'"weights.bin"', b'"../weights.bin"'), "files"),
         ("manifest.json", lambda data: data.replace(b'"kv_layer": 2', b'"kv_layer": 5'), "cannot read the KV"),
-        ("manifest.json", lambda data: data.replace(b'"target": "openvino"', b'"target": "tpu"'), "target 'tpu'"),
+        ("manifest.json", lambda data: data.replace(b'"target": "cpu"', b'"target": "tpu"'), "target 'tpu'"),
         ("manifest.json", lambda data: data.replace(b'"tensor_type": "F16"', b'"tensor_type": "F32"'), "not the table"),
     ],
 )
@@ -44,7 +44,7 @@ def test_damage_is_named(copy, name, change, cause):
 
 def test_a_failed_write_leaves_the_old_bundle_and_nothing_else(copy):
     with pytest.raises(KeyboardInterrupt), staged_bundle(copy) as folder:
-        (folder / "model.bin").write_text("half")
+        (folder / "weights.bin").write_text("half")
         raise KeyboardInterrupt
     open_bundle(copy).verify()
     assert list(copy.parent.iterdir()) == [copy]

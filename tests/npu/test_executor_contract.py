@@ -6,12 +6,19 @@ import numpy as np
 import pytest
 
 from npu.executor import feed
+from npu.targets import TARGETS
 from tests.support.models import SHAPES, TOKENS
 from tests.support.reference import Reference, all_logits, mean_kl
 
 CONTEXT, CHUNK = 150, 16
 # The design allows 5e-3 at f16. These small models stay far below it, and a tight bound catches more.
-TOLERANCE = {"f32": 1e-7, "f16": 1e-4}
+TOLERANCE = {"f32": 1e-7, "f16": 1e-4, "q8_0": 2e-2, "q4_0": 1.0}
+CASES = [
+    *((target, shape, kv) for target in TARGETS for shape in SHAPES if shape != "experts" for kv in ("f32", "f16")),
+    ("cpu", "experts", "f32"),
+    ("cpu", "long-heads", "q8_0"),
+    ("cpu", "long-heads", "q4_0"),
+]
 
 
 def random_tokens(count, seed=0):
@@ -37,14 +44,16 @@ class Pair:
 
 @pytest.fixture(scope="module")
 def opened(tiny, executor_of):
-    return functools.cache(lambda shape, kv: executor_of(tiny(shape), kv=kv, context=CONTEXT, chunk=CHUNK))
+    return functools.cache(
+        lambda target, shape, kv: executor_of(tiny(shape), target, kv=kv, context=CONTEXT, chunk=CHUNK)
+    )
 
 
-@pytest.fixture(params=[(shape, kv) for shape in SHAPES for kv in TOLERANCE], ids="-".join)
+@pytest.fixture(params=CASES, ids="-".join)
 def pair(request, tiny, opened):
-    shape, kv = request.param
-    opened(shape, kv).cache.reset()
-    return Pair(opened(shape, kv), tiny(shape), kv)
+    target, shape, kv = request.param
+    opened(target, shape, kv).cache.reset()
+    return Pair(opened(target, shape, kv), tiny(shape), kv)
 
 
 def test_fills_the_context_and_no_more(pair):
@@ -129,16 +138,16 @@ def test_random_operations(pair, seed):
             pair.extend(count, seed=step)
 
 
-def test_a_wrapped_ring_refuses_a_long_rewind(opened):
-    executor = opened("shared-kv", "f16")
+def test_a_wrapped_ring_refuses_a_long_rewind(opened, target):
+    executor = opened(target, "shared-kv", "f16")
     executor.cache.reset()
     all_logits(executor, random_tokens(100))
     with pytest.raises(ValueError, match="cannot rewind"):
         executor.cache.rewind(50)
 
 
-def test_memory_grows_only_for_global_layers_that_own_kv(opened):
-    executor = opened("shared-kv", "f16")
+def test_memory_grows_only_for_global_layers_that_own_kv(opened, target):
+    executor = opened(target, "shared-kv", "f16")
     executor.cache.reset()
     rings, per_token = 2 * (12 + CHUNK) * 16 * 2 * 2, 2 * 32 * 2 * 2
     for length in (64, 128):

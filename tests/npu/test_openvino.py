@@ -13,7 +13,8 @@ from npu.rope import cos_and_sin
 from tests.support.reference import Reference, all_logits, mean_kl
 
 
-def test_plain_openvino_runs_the_ir_from_its_own_state(bundle, tiny):
+def test_plain_openvino_runs_the_ir_from_its_own_state(bundle_of, tiny):
+    bundle = bundle_of(tiny("shared-kv"), "openvino")
     opened, tokens, window, slots = open_bundle(bundle), list(range(20, 60)), 12, 40
     request = (
         ov.Core().compile_model(bundle / "model.xml", "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
@@ -35,7 +36,7 @@ def test_plain_openvino_runs_the_ir_from_its_own_state(bundle, tiny):
 
 
 def test_plain_global_layers_run_fused(tiny, executor_of):
-    runtime = executor_of(tiny("llama")).request.get_compiled_model().get_runtime_model()
+    runtime = executor_of(tiny("llama"), "openvino").request.get_compiled_model().get_runtime_model()
     kinds = [node.get_rt_info()["layerType"].astype(str) for node in runtime.get_ops()]
     assert kinds.count("PagedAttention") == (2 if platform.machine() == "x86_64" else 0)
 
@@ -43,18 +44,18 @@ def test_plain_global_layers_run_fused(tiny, executor_of):
 def test_compiles_once(tiny, executor_of, monkeypatch):
     compilations, compile_model = [], ov.Core.compile_model
     monkeypatch.setattr(ov.Core, "compile_model", lambda *args: compilations.append(1) or compile_model(*args))
-    all_logits(executor_of(tiny("shared-kv"), context=100, chunk=88), list(range(100)))
+    all_logits(executor_of(tiny("shared-kv"), "openvino", context=100, chunk=88), list(range(100)))
     assert len(compilations) == 1
 
 
 @pytest.mark.parametrize(("options", "cause"), [({"kv": "q8_0"}, "no q8_0 KV"), ({"device": "TPU"}, "'TPU'.*CPU")])
 def test_refuses_by_name(tiny, executor_of, options, cause):
     with pytest.raises(UserError, match=cause):
-        executor_of(tiny("llama"), **options)
+        executor_of(tiny("llama"), "openvino", **options)
 
 
 def test_serving_imports_no_converter_and_no_analytics():
-    code = "import sys, edge.cli.main, npu.openvino.executor; print(*sys.modules)"
+    code = "import sys, edge.cli.main, npu.openvino.executor, npu.cpu.executor; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "openvino" in modules
     assert not [name for name in modules if name.startswith(("converters", "openvino_telemetry", "huggingface_hub"))]

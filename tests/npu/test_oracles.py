@@ -8,6 +8,7 @@ import pytest
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_vocabulary
 from edge.text.tokenizer import Tokenizer
+from npu.targets import TARGETS
 from tests.support.outside import shared
 from tests.support.reference import Reference, all_logits, mean_kl
 
@@ -24,19 +25,25 @@ def oracle(name):
 @pytest.mark.parametrize(
     ("chunk", "context"), [(1, None), (13, None), (WINDOW, None), (100, None), (256 - WINDOW, 256), (16, WINDOW + 16)]
 )
-def test_f32_is_exact(executor_of, name, chunk, context):
+def test_f32_is_exact(executor_of, target, name, chunk, context):
     path, tokens, expected = oracle(name)
-    executor = executor_of(path, kv="f32", chunk=chunk, context=context)
+    executor = executor_of(path, target, kv="f32", chunk=chunk, context=context)
     assert mean_kl(expected[:context], all_logits(executor, tokens[:context])) < 1e-5
 
 
 @pytest.mark.parametrize("name", DENSE)
-def test_the_defaults_are_close(executor_of, name):
+def test_the_defaults_are_close(executor_of, target, name):
     path, tokens, expected = oracle(name)
-    assert mean_kl(expected, all_logits(executor_of(path, chunk=40), tokens)) < 5e-3
+    assert mean_kl(expected, all_logits(executor_of(path, target, chunk=40), tokens)) < 5e-3
 
 
-@pytest.mark.parametrize("name", DENSE)
+@pytest.mark.parametrize("chunk", [1, 13, WINDOW, 100])
+def test_experts_are_exact(executor_of, chunk):
+    path, tokens, expected = oracle("gemma4_moe")
+    assert mean_kl(expected, all_logits(executor_of(path, kv="f32", chunk=chunk), tokens)) < 1e-5
+
+
+@pytest.mark.parametrize("name", [*DENSE, "gemma4_moe"])
 def test_the_reference_itself(name):
     path, tokens, expected = oracle(name)
     assert mean_kl(expected, Reference(path).run(tokens)) < 1e-7
@@ -50,6 +57,6 @@ def test_longrope_caps_the_default_context(executor_of):
 def test_smollm2_with_default_settings(smollm2, executor_of, quant):
     path = smollm2(quant)
     tokens = Tokenizer(read_vocabulary(open_model_file(path).metadata)).encode(topics["types"][:4000])[:512]
-    kl = mean_kl(Reference(path).run(tokens), all_logits(executor_of(path), tokens))
-    print(f"mean KL {kl:.1e}")
-    assert kl < 5e-3
+    expected = Reference(path).run(tokens)
+    for target in TARGETS:
+        assert mean_kl(expected, all_logits(executor_of(path, target), tokens)) < 5e-3, target

@@ -67,6 +67,8 @@ class TinyModel:
     local: tuple = ()  # which layers have the window
     shared: int = 0
     per_layer: int = 0
+    experts: int = 0  # two of them are used
+    expert_size: int = 20
     types: tuple = (Quant.F16,)  # given to the matrices in turn
     keys: dict = field(init=False)
     tensors: dict = field(init=False)
@@ -94,13 +96,13 @@ class TinyModel:
         for layer in range(self.layers):
             self._add_layer(layer)
 
-    def matrix(self, name, rows, columns):
+    def matrix(self, name, *shape):
         kind = self.types[self._matrices % len(self.types)]
         self._matrices += 1
-        self.tensors[f"{name}.weight"] = (random_blocks(self._rng, (rows, columns), kind), kind)
+        self.tensors[f"{name}.weight"] = (random_blocks(self._rng, shape, kind), kind)
 
-    def vector(self, name, size, mean=1.0):
-        self.tensors[f"{name}.weight"] = (self._rng.normal(mean, 0.1, size).astype(np.float32), Quant.F32)
+    def vector(self, name, size, mean=1.0, suffix=".weight"):
+        self.tensors[name + suffix] = (self._rng.normal(mean, 0.1, size).astype(np.float32), Quant.F32)
 
     def endless(self):
         """It writes only letters, and never ends an answer by itself."""
@@ -142,6 +144,9 @@ class TinyModel:
             keys["attention.shared_kv_layers"] = self.shared
             keys["embedding_length_per_layer_input"] = self.per_layer
             keys["final_logit_softcapping"] = 30.0
+        if self.experts:
+            keys |= {"expert_count": self.experts, "expert_used_count": 2}
+            keys["expert_feed_forward_length"] = self.expert_size
         return keys
 
     def _add_layer(self, layer):
@@ -162,6 +167,13 @@ class TinyModel:
             self.matrix(block + "inp_gate", self.per_layer, self.width)
             self.matrix(block + "proj", self.width, self.per_layer)
             norms.append("post_norm")
+        if self.experts:
+            self.matrix(block + "ffn_gate_inp", self.experts, self.width)
+            self.matrix(block + "ffn_gate_up_exps", self.experts, 2 * self.expert_size, self.width)
+            self.matrix(block + "ffn_down_exps", self.experts, self.width, self.expert_size)
+            self.vector(block + "ffn_gate_inp.scale", self.width, self.width**0.5, suffix="")
+            self.vector(block + "ffn_down_exps.scale", self.experts, suffix="")
+            norms += ["pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2"]
         for name in norms:
             self.vector(block + name, self.width)
         if self.architecture in ("gemma3", "gemma4", "qwen3"):
@@ -177,4 +189,6 @@ SHAPES = {
     "wide-window": {"architecture": "gemma2", "window": 500},
     "windows-only": {"architecture": "gemma3", "window": 5, "head_size": 24, "kv_heads": 4},
     "odd-heads": {"architecture": "qwen3", "heads": 3, "kv_heads": 3, "head_size": 80},
+    "long-heads": {"architecture": "gemma4", "window": 9, "local": (0,), "head_size": 256},
+    "experts": {"architecture": "gemma4", "window": 7, "local": (0,), "head_size": 32, "experts": 5},
 }  # fmt: skip

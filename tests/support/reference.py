@@ -8,7 +8,7 @@ import numpy as np
 
 from converters.architectures.registry import read_model
 from converters.reading.model_file import open_model_file
-from npu.forward import forward
+from npu.forward import EXPERT_MATRICES, EXPERT_SCALES, forward
 
 
 def mean_kl(expected, actual):
@@ -46,12 +46,21 @@ class Reference:
         return gguf.dequantize(tensor.data[self._tokens], tensor.type)
 
     def linear(self, x, weight):
-        matrix = self._weights.matrices[weight]
-        y = x @ gguf.dequantize(matrix.tensor.data[matrix.rows], matrix.tensor.type).T
-        return y if matrix.bias is None else y + matrix.bias
+        y, bias = x @ self._dense(weight).T, self._weights.matrices[weight].bias
+        return y if bias is None else y + bias
 
     def linears(self, x, weights):
         return [self.linear(x, weight) for weight in weights]
+
+    def experts(self, x, scores, layer):
+        experts, block = self.spec.layers[layer].experts, f"blk.{layer}."
+        gate, up, down = (self._dense(block + name) for name in EXPERT_MATRICES)
+        gate, up, down = (matrix.reshape(experts.count, -1, matrix.shape[-1]).mT for matrix in (gate, up, down))
+        outputs = self.gate(x @ gate, x @ up, experts.activation) @ down
+        is_chosen = scores >= np.sort(scores)[:, [-experts.used]]
+        shares = np.exp(scores - scores.max(-1, keepdims=True)) * is_chosen
+        shares *= self._weights.vectors[block + EXPERT_SCALES] / shares.sum(-1, keepdims=True)
+        return np.einsum("te,etw->tw", shares, outputs)
 
     def norm(self, x, weight):
         normed = x / np.sqrt((x * x).mean(-1, keepdims=True) + self.spec.norm_epsilon)
@@ -102,6 +111,10 @@ class Reference:
 
     def narrow(self, values):
         return values
+
+    def _dense(self, weight):
+        matrix = self._weights.matrices[weight]
+        return gguf.dequantize(matrix.tensor.data[matrix.rows], matrix.tensor.type)
 
     def _turn(self, x, positions, attention):
         rope = self.spec.ropes[attention.rope]

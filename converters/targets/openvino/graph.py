@@ -56,6 +56,9 @@ class _Graph:
                 results.append(part if matrix.bias is None else opset.add(part, matrix.bias.reshape(1, 1, -1)))
         return results
 
+    def experts(self, x: ov.Node, scores: ov.Node, layer: int) -> ov.Node:
+        raise NotImplementedError("the converter refuses experts for this target")
+
     def norm(self, x: ov.Node, weight: str | None) -> ov.Node:
         mean = opset.reduce_mean(opset.power(x, _scalar(2)), [-1], True)
         root = opset.sqrt(opset.add(mean, _scalar(self._spec.norm_epsilon)))

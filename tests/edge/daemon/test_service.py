@@ -97,7 +97,8 @@ def test_every_thread_keeps_to_the_big_cores(tmp_path, bundle, broker, client, t
         assert {frozenset(cores) for cores in thread_affinities(daemon)} == {frozenset([big])}
 
 
-def test_each_compute_thread_has_its_own_core(tmp_path, bundle, broker, client, two_cores):
+def test_each_compute_thread_has_its_own_core(tmp_path, tiny, bundle_of, target, broker, client, two_cores):
+    bundle = bundle_of(tiny("shared-kv"), target)
     with DaemonProcess(bundle, broker.url, tmp_path, sysfs_root=tmp_path, threads=2) as daemon:
         client.occupy("work")
         wait_for(lambda: all({core} in thread_affinities(daemon) for core in two_cores), "pinned threads")
@@ -108,7 +109,7 @@ def test_large_files_are_hashed_at_first_use_and_after_a_change(tmp_path, bundle
     monkeypatch.setattr(reader, "ALWAYS_HASHED_BYTES", 0)
     folder = shutil.copytree(bundle, tmp_path / "bundle")
     verify_once(reader.open_bundle(folder), tmp_path)
-    (folder / "model.bin").write_bytes((folder / "model.bin").read_bytes()[::-1])
+    (folder / "weights.bin").write_bytes((folder / "weights.bin").read_bytes()[::-1])
     opened = reader.open_bundle(folder)
-    with pytest.raises(UserError, match=r"model\.bin does not match"):
+    with pytest.raises(UserError, match=r"weights\.bin does not match"):
         verify_once(opened, tmp_path)

@@ -1,0 +1,18 @@
+"""How large a model will be on a target, from its GGUF header alone."""
+
+from pathlib import Path
+
+from converters.architectures.registry import read_model
+from converters.reading.model_file import open_model_file
+from converters.targets.selection import check_can_run, writer_for
+from npu.footprint import ModelSize
+from npu.targets import Target
+
+
+def size_from_header(path: Path, target: Target) -> ModelSize:
+    spec, weights = read_model(open_model_file(path, is_header_only=True))
+    check_can_run(target, spec)
+    writer = writer_for(target)
+    total = sum(map(writer.stored_bytes, weights.matrices.values()))
+    experts = sum(map(writer.stored_bytes, weights.expert_matrices))
+    return ModelSize(spec, target, total - experts, experts)

@@ -1,0 +1,1 @@
+"""Repacks weights for the kernels of `npu/cpu`."""

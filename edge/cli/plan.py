@@ -1,0 +1,115 @@
+"""`edgellm plan`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel
+from typer import Option
+
+from boards.errors import UserError
+from boards.memory import usable_memory, usable_share
+from boards.profile import Board, find_board
+from edge.cli import options
+from edge.settings import load_settings
+from npu.bundle.manifest import default_context
+from npu.bundle.reader import open_bundle
+from npu.executor import KvType
+from npu.footprint import ModelSize
+
+
+class Fit(BaseModel):
+    machine: str
+    usable_bytes: int
+    fits: bool
+    holds_all_experts: bool
+    largest_context: int
+
+
+class Plan(BaseModel):
+    target: str
+    board: str
+    context: int
+    kv: KvType
+    weights_bytes: int
+    experts_bytes: int
+    kv_bytes: int
+    scratch_bytes: int
+    program_bytes: int
+    total_bytes: int
+    fits: bool  # in the largest of the machines
+    largest_context: int
+    machines: list[Fit]
+
+
+def plan(
+    model: options.ModelPath,
+    board: Annotated[str | None, Option(help="Default: this machine.")] = None,
+    memory: Annotated[float | None, Option(min=0, max=1e6, help="GB. Default: each size that the board has.")] = None,
+    target: Annotated[str | None, Option(help="For a GGUF. Default: the board's fastest.")] = None,
+    context: options.Context = None,
+    kv: options.Kv = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Tell from a model's header what memory it needs, and whether it fits."""
+    settings = load_settings(board=board, context=context, kv=kv)
+    profile = find_board(settings.board, settings.sysfs_root)
+    size, usual_context = _size(model, target, profile)
+    size.target.check_kv(settings.kv, size.spec)
+    context = settings.context or usual_context
+    needs = size.footprint(context, settings.kv)
+    sizes = (profile.memory_gb if board else ()) if memory is None else (memory,)
+    memories = {f"{gb:g} GB": usable_share(gb) for gb in sizes} or {"this machine": _own_memory(settings.sysfs_root)}
+    machines = [
+        Fit(
+            machine=name,
+            usable_bytes=usable,
+            fits=needs.least <= usable,
+            holds_all_experts=needs.total <= usable,
+            largest_context=size.largest_context(usable, settings.kv),
+        )
+        for name, usable in memories.items()
+    ]
+    report = Plan(
+        target=size.target.name,
+        board=profile.name,
+        context=context,
+        kv=settings.kv,
+        **{f"{name}_bytes": value for name, value in vars(needs).items()},
+        total_bytes=needs.total,
+        fits=machines[-1].fits,
+        largest_context=machines[-1].largest_context,
+        machines=machines,
+    )
+    print(report.model_dump_json() if as_json else _as_text(report))
+
+
+def _size(model: Path, target: str | None, board: Board) -> tuple[ModelSize, int]:
+    if model.is_dir():
+        bundle = open_bundle(model)
+        if target not in (None, bundle.manifest.target):
+            raise UserError(f"{model} is a bundle for {bundle.manifest.target}; plan {target} from the GGUF file")
+        return ModelSize.of(bundle), bundle.manifest.context
+    from converters.sizing import size_from_header  # serving imports no converter code
+    from converters.targets.selection import choose_target
+
+    size = size_from_header(model, choose_target(target, board))
+    return size, default_context(size.spec)
+
+
+def _own_memory(root: Path) -> int:
+    memory = usable_memory(root)
+    if memory is None:
+        raise UserError("cannot tell how much memory this machine has; give --memory")
+    return memory
+
+
+def _as_text(report: Plan) -> str:
+    lines = [f"Target {report.target}, board {report.board}, context {report.context}, {report.kv} KV", ""]
+    for name, value in report:
+        if name.endswith("_bytes") and value:
+            lines.append(f"{name.removesuffix('_bytes'):10}{value / 2**30:8.2f} GiB")
+    lines.append("")
+    for fit in report.machines:
+        verdict = "fits" if fit.holds_all_experts else "fits, reading experts from disk" if fit.fits else "does not fit"
+        lines.append(f"{fit.machine}: {verdict}; largest context {fit.largest_context or 'none'}")
+    return "\n".join(lines)

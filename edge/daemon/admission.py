@@ -1,0 +1,29 @@
+"""Refuses a model that cannot fit, before the kernel has to kill it."""
+
+import logging
+
+from boards.errors import UserError
+from boards.memory import usable_memory
+from edge.settings import Settings
+from npu.bundle.reader import Bundle
+from npu.footprint import ModelSize
+
+log = logging.getLogger(__name__)
+
+
+def check_fits(bundle: Bundle, settings: Settings) -> None:
+    memory, size = usable_memory(settings.sysfs_root), ModelSize.of(bundle)
+    context = settings.context or bundle.manifest.context
+    size.target.check_kv(settings.kv, size.spec)
+    footprint = size.footprint(context, settings.kv)
+    if memory is None or footprint.total <= memory:
+        return
+    if footprint.least <= memory:
+        log.warning("the experts do not all fit in memory, so answers will wait for the disk")
+        return
+    largest = size.largest_context(memory, settings.kv)
+    remedy = f"use --context {largest} or less, or a smaller --kv" if largest > 1 else "use a smaller model"
+    raise UserError(
+        f"the model needs {footprint.least / 1e9:.2f} GB of memory at a context of {context}, "
+        f"and there is {memory / 1e9:.2f} GB; {remedy} (see `edgellm plan`)"
+    )

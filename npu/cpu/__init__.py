@@ -1,0 +1,1 @@
+"""The `cpu` target: our own kernels, over weights that are mapped from the bundle."""

@@ -1,0 +1,54 @@
+"""kernels/edgellm.h, for ctypes."""
+
+from ctypes import Structure, c_bool, c_char_p, c_float, c_int, c_int32, c_void_p
+from enum import IntEnum
+from typing import Any
+
+VERSION = 1
+ACTIVATIONS = {"gelu": 0, "silu": 1}
+Kind = IntEnum("Kind", "LINEAR EXPERTS NORM ADD SCALE SOFTCAP GATE PART ROPE STORE ATTEND NARROW", start=0)
+
+
+def _of(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Matrix(Structure):
+    _fields_ = _of(c_void_p, "tiles bias out") + _of(c_int32, "format rows columns")
+
+
+class Experts(Structure):
+    _fields_ = _of(Matrix, "gate up down") + _of(c_void_p, "scales") + _of(c_int32, "count used activation")
+
+
+class Window(Structure):
+    _fields_ = _of(c_void_p, "slots order first stop")
+
+
+class Attention(Structure):
+    _fields_ = (
+        _of(c_void_p, "keys values window")
+        + _of(c_int32, "format capacity heads kv_heads head_size")
+        + _of(c_float, "scale softcap")
+    )
+
+
+class Op(Structure):
+    _fields_ = (
+        _of(c_void_p, "a b out detail") + _of(c_int32, "kind parts size number is_narrow") + _of(c_float, "factor")
+    )
+
+
+class Step(Structure):
+    _fields_ = _of(c_void_p, "wanted") + _of(c_int32, "tokens wanted_count")
+
+
+# The result's type, then the arguments'.
+FUNCTIONS: dict[str, list[Any]] = {
+    "edgellm_isa_name": [c_char_p, c_int],
+    "edgellm_open": [c_void_p, c_int, c_void_p, c_int, c_bool],
+    "edgellm_close": [None, c_void_p],
+    "edgellm_run": [c_bool, c_void_p, c_void_p, c_int, c_void_p],
+    "edgellm_encode": [None, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p],
+    "edgellm_decode": [None, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p],
+}

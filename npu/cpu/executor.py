@@ -1,0 +1,56 @@
+"""Runs a bundle on our own kernels."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from boards.errors import UserError
+from npu.arrays import Floats
+from npu.bundle.reader import Bundle
+from npu.cache.kv_cache import KvCache
+from npu.cpu.accelerator import Accelerator
+from npu.cpu.library import Kernels, instruction_sets
+from npu.cpu.lowering import Lowering
+from npu.cpu.program import Program
+from npu.cpu.storage import HostStorage
+from npu.cpu.weights import MappedWeights
+from npu.embeddings import open_tables
+from npu.executor import ExecutorOptions
+from npu.forward import forward
+from npu.rope import turns
+
+
+class CpuExecutor:
+    def __init__(self, bundle: Bundle, options: ExecutorOptions, accelerator: Accelerator | None = None) -> None:
+        self.spec = spec = bundle.manifest.spec
+        self.device = "CPU"
+        cores = options.cores or sorted(os.sched_getaffinity(0))
+        self._kernels = Kernels(_instruction_set(options.device), cores, is_exact=options.kv == "f32")
+        context = options.context or bundle.manifest.context
+        self._storage = HostStorage(spec, self._kernels, options.kv, context, options.chunk)
+        self.cache = KvCache(spec, self._storage, context, options.chunk)
+        self._tables = open_tables(bundle)
+        self._lowering = Lowering(spec, MappedWeights(bundle), self._storage)
+        logits = self._lowering.split(forward(self._lowering, spec), 1, spec.vocabulary_size)
+        self._program = Program(self._lowering, logits, self.cache.chunk, accelerator)
+
+    def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
+        count, program = len(tokens), self._program
+        if len(wanted) > count or not all(0 <= row < count for row in wanted):
+            raise ValueError(f"a step of {count} tokens has no rows {wanted}")
+        embedded = {name: table.gather(tokens) for name, table in self._tables.items()}
+        step = self.cache.extend(count)
+        self._storage.show(step)
+        for name, value in self._lowering.tables.items():
+            program.buffer(value)[:count] = embedded[name]
+        for rope, value in self._lowering.turns.items():
+            np.concatenate(turns(self.spec.ropes[rope], step.positions), axis=1, out=program.buffer(value)[:count])
+        return program.run(self._kernels, count, np.array(wanted, np.int64))
+
+
+def _instruction_set(device: str | None) -> str:
+    usable, name = instruction_sets(), (device or "CPU").lower()
+    if name != "cpu" and name not in usable:
+        raise UserError(f"the cpu target cannot use device {device!r} here; choose from CPU, {', '.join(usable)}")
+    return usable[0] if name == "cpu" else name

@@ -1,0 +1,92 @@
+/* The library's whole interface. npu/cpu/abi.py mirrors it.
+ *
+ * Nothing here checks a size: Python has checked each one against the file or the array that it describes.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define EDGELLM_ABI 1
+#define EXPORT __attribute__((visibility("default")))
+
+typedef enum { Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, F16, BF16, F32 } Format;
+typedef enum { GELU, SILU } Activation;
+
+typedef struct {
+    const uint8_t *tiles; /* see formats.h */
+    const float *bias;    /* or NULL */
+    float *out;           /* [tokens][rows] */
+    int32_t format, rows, columns;
+} Matrix;
+
+/* Each matrix is the first expert's, and the others follow it. */
+typedef struct {
+    Matrix gate, up, down;
+    const float *scales; /* [count] */
+    int32_t count, used, activation;
+} Experts;
+
+/* What this step's tokens write and see, in all the layers of one window. */
+typedef struct {
+    const int64_t *slots;        /* [tokens] */
+    const int64_t *order;        /* the held slots, by rising position */
+    const int64_t *first, *stop; /* [tokens]: each one's range of `order` */
+} Window;
+
+typedef struct {
+    uint8_t *keys, *values; /* [kv_heads][capacity] entries */
+    const Window *window;
+    int32_t format, capacity, heads, kv_heads, head_size;
+    float scale, softcap; /* 0: no cap */
+} Attention;
+
+/* `a` has one row for each token, of `parts` vectors of `size` floats. */
+typedef enum {
+    OP_LINEAR,  /* detail: `number` matrices */
+    OP_EXPERTS, /* b: the router's scores; detail: Experts */
+    OP_NORM,    /* b: gains or NULL; factor: epsilon */
+    OP_ADD,
+    OP_SCALE,
+    OP_SOFTCAP,
+    OP_GATE,   /* activation `number` of a, times b */
+    OP_PART,   /* vector `number` of each row */
+    OP_ROPE,   /* b: [tokens][cos, sin][number] */
+    OP_STORE,  /* a: keys; b: values; detail: Attention */
+    OP_ATTEND, /* detail: Attention */
+    OP_NARROW, /* the wanted rows */
+} OpKind;
+
+typedef struct {
+    const float *a, *b;
+    float *out;
+    const void *detail;
+    int32_t kind, parts, size, number;
+    int32_t is_narrow; /* it has rows for the wanted tokens alone */
+    float factor;
+} Op;
+
+typedef struct {
+    const int64_t *wanted;
+    int32_t tokens, wanted_count;
+} Step;
+
+typedef struct Runtime Runtime;
+
+EXPORT int edgellm_abi(void);
+
+/* The instruction sets that this processor runs, best first; NULL past the last. */
+EXPORT const char *edgellm_isa_name(int index);
+
+/* One worker for each entry of `cpus`, pinned there. The first is whichever thread calls `edgellm_run`.
+ * `is_exact` keeps activations in floats. Returns NULL if threads or memory run out. */
+EXPORT Runtime *edgellm_open(int isa, const int32_t *cpus, int workers, bool is_exact);
+EXPORT void edgellm_close(Runtime *runtime);
+
+/* Returns false if memory runs out. */
+EXPORT bool edgellm_run(Runtime *runtime, const Op *ops, int count, const Step *step);
+
+/* Between `count` vectors of `size` floats and as many cache entries. */
+EXPORT void edgellm_encode(Runtime *runtime, int format, int size, int count, const float *vectors, uint8_t *entries);
+EXPORT void edgellm_decode(Runtime *runtime, int format, int size, int count, const uint8_t *entries, float *vectors);

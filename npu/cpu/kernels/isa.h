@@ -1,0 +1,55 @@
+/* The single-threaded kernels, which generic/ writes once and each file of isa/ compiles for its instruction set. */
+#pragma once
+
+#include "formats.h"
+
+/* A few tokens wait on memory, and a core reads a third faster from four places at once than from one. */
+enum { STREAMS = 4 };
+
+/* Up to GROUP tokens times some tiles of a matrix. */
+typedef struct {
+    const Matrix *matrix;
+    const float *floats; /* [tokens][columns] */
+    const Block *blocks; /* the same, quantised; NULL for exact arithmetic */
+    float *out;          /* [tokens][rows] */
+    int tokens, first_tile, stop_tile;
+} Product;
+
+enum { MAX_QUERIES = 32 };
+
+/* Queries that read one KV head. */
+typedef struct {
+    const Attention *attention;
+    const uint8_t *keys, *values;
+    float *scratch; /* attention_floats() of them */
+    int count;
+    struct {
+        const float *in;
+        float *out;
+        int first, stop;
+    } queries[MAX_QUERIES];
+} Heads;
+
+static inline int padded_size(int size) { return divide_up(size, BLOCK) * BLOCK; }
+
+static inline size_t attention_floats(int head_size, int held) {
+    return (size_t)(MAX_QUERIES + LANES) * (size_t)padded_size(head_size) + MAX_QUERIES * (size_t)padded_size(held);
+}
+
+typedef struct {
+    const char *name;
+    void (*quantise)(const float *x, int columns, Block *out, int stride);
+    void (*multiply)(const Product *product);
+    void (*attend)(const Heads *heads);
+    void (*encode)(Format format, int size, const float *x, uint8_t *entry);
+    void (*decode)(Format format, int size, const uint8_t *entry, float *x);
+    void (*norm)(const float *x, const float *gains, float epsilon, int size, float *out);
+    void (*add)(const float *a, const float *b, int size, float *out);
+    void (*scale)(const float *x, float factor, int size, float *out);
+    void (*softcap)(const float *x, float limit, int size, float *out);
+    void (*gate)(Activation activation, const float *gate, const float *x, int size, float *out);
+    void (*rope)(const float *x, const float *turns, int pairs, int size, float *out);
+} Isa;
+
+/* Those that this processor runs, best first; NULL past the last. */
+const Isa *usable_isa(int index);

@@ -1,0 +1,89 @@
+/* Plain C: the reference for the others, and what any other processor runs. */
+#define ISA ISA_PORTABLE
+#define ISA_NAME "portable"
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "../generic/attributes.h"
+
+#undef UNROLLED /* it would only slow the compiler */
+#define UNROLLED
+#define EACH_LANE(value)                             \
+    Floats result;                                   \
+    for (int i = 0; i < 8; i++) result.at[i] = value; \
+    return result
+
+typedef struct {
+    float at[8];
+} Floats;
+
+typedef struct {
+    uint8_t at[32];
+} Bytes;
+
+static float load_half(const uint8_t *at) {
+    int half = at[0] | at[1] << 8, exponent = half >> 10 & 31, fraction = half & 1023;
+    float magnitude = exponent == 0    ? (float)fraction * 0x1p-24f
+                      : exponent == 31 ? (fraction ? NAN : INFINITY)
+                                       : (float)(1024 + fraction) * 0x1p-25f * (float)(1 << exponent);
+    return half >> 15 ? -magnitude : magnitude;
+}
+
+static void store_half(uint8_t *at, float value) {
+    float magnitude = fabsf(value);
+    int half = isnan(value) ? 0x7E00 : 0x7C00;
+    if (magnitude < 65520) {
+        int exponent = magnitude < 0x1p-14f ? -14 : ilogbf(magnitude);
+        half = ((exponent + 14) << 10) + (int)rintf(ldexpf(magnitude, 10 - exponent));
+    }
+    at[0] = (uint8_t)half;
+    at[1] = (uint8_t)(half >> 8 | (signbit(value) ? 0x80 : 0));
+}
+
+static float load_bfloat(const uint8_t *at) {
+    uint32_t bits = (uint32_t)at[0] << 16 | (uint32_t)at[1] << 24;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static float sum_of(const float x[8]) { return x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7]; }
+
+static void store(float *at, Floats x) { memcpy(at, x.at, sizeof x.at); }
+static Floats load(const float *at) { EACH_LANE(at[i]); }
+static Floats splat(float value) { EACH_LANE(value); }
+static Floats add(Floats a, Floats b) { EACH_LANE(a.at[i] + b.at[i]); }
+static Floats mul(Floats a, Floats b) { EACH_LANE(a.at[i] * b.at[i]); }
+static Floats larger(Floats a, Floats b) { EACH_LANE(a.at[i] > b.at[i] ? a.at[i] : b.at[i]); }
+static Floats fma8(Floats a, Floats b, Floats sum) { EACH_LANE(a.at[i] * b.at[i] + sum.at[i]); }
+static Floats load_halves(const uint8_t *at) { EACH_LANE(load_half(at + 2 * i)); }
+static Floats load_bfloats(const uint8_t *at) { EACH_LANE(load_bfloat(at + 2 * i)); }
+static Floats load_signed(const uint8_t *at) { EACH_LANE((int8_t)at[i]); }
+static Floats sum_each(const Floats v[8]) { EACH_LANE(sum_of(v[i].at)); }
+
+static Bytes load_bytes(const uint8_t *at) {
+    Bytes x;
+    memcpy(x.at, at, sizeof x.at);
+    return x;
+}
+
+static Bytes merge(Bytes a, Bytes b) {
+    for (int i = 0; i < 32; i++) a.at[i] |= b.at[i];
+    return a;
+}
+
+static Bytes bits_of(Bytes x, int shift, int mask) {
+    for (int i = 0; i < 32; i++) x.at[i] = (uint8_t)((shift >= 0 ? x.at[i] >> shift : x.at[i] << -shift) & mask);
+    return x;
+}
+
+static int dot_row(const Bytes *codes, const int8_t *x, int count, int row) {
+    int sum = 0;
+    for (int column = 0; column < 4 * count; column++) sum += (int8_t)codes[column / 4].at[4 * row + column % 4] * x[column];
+    return sum;
+}
+
+static Floats dot(const Bytes *codes, const int8_t *x, int count, int bits) { EACH_LANE((float)dot_row(codes, x, count, i)); }
+
+#include "../generic/kernels.h"

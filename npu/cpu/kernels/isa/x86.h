@@ -1,0 +1,67 @@
+/* The vector operations that AVX2 and AVX-VNNI share. */
+#include <immintrin.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "../generic/attributes.h"
+
+typedef __m256 Floats;
+typedef __m256i Bytes;
+
+INLINE Floats load(const float *at) { return _mm256_loadu_ps(at); }
+INLINE void store(float *at, Floats x) { _mm256_storeu_ps(at, x); }
+INLINE Floats splat(float value) { return _mm256_set1_ps(value); }
+INLINE Floats add(Floats a, Floats b) { return _mm256_add_ps(a, b); }
+INLINE Floats mul(Floats a, Floats b) { return _mm256_mul_ps(a, b); }
+INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+INLINE Floats fma8(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
+
+INLINE Floats load_halves(const uint8_t *at) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)at)); }
+
+INLINE Floats load_bfloats(const uint8_t *at) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)at)), 16));
+}
+
+INLINE Floats load_signed(const uint8_t *at) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)at)));
+}
+
+INLINE float load_half(const uint8_t *at) {
+    uint16_t half;
+    memcpy(&half, at, sizeof half);
+    return _cvtsh_ss(half);
+}
+
+INLINE void store_half(uint8_t *at, float value) {
+    uint16_t half = _cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT);
+    memcpy(at, &half, sizeof half);
+}
+
+/* Lane i is the sum of vector i. */
+INLINE Floats sum_each(const Floats v[8]) {
+    Floats low = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
+    Floats high = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));
+    return add(_mm256_permute2f128_ps(low, high, 0x21), _mm256_blend_ps(low, high, 0xF0));
+}
+
+INLINE Bytes load_bytes(const uint8_t *at) { return _mm256_loadu_si256((const void *)at); }
+INLINE Bytes merge(Bytes a, Bytes b) { return _mm256_or_si256(a, b); }
+
+/* (x >> shift) & mask, for each byte. A negative shift goes left. */
+INLINE Bytes bits_of(Bytes x, int shift, int mask) {
+    Bytes moved = shift >= 0 ? _mm256_srli_epi16(x, shift) : _mm256_slli_epi16(x, -shift);
+    return _mm256_and_si256(moved, _mm256_set1_epi8((char)mask));
+}
+
+INLINE Bytes splat_four(const int8_t *at) {
+    int32_t four;
+    memcpy(&four, at, sizeof four);
+    return _mm256_set1_epi32(four);
+}
+
+/* x86 multiplies unsigned bytes by signed ones, so signed codes hand their signs to the activations. */
+INLINE Bytes unsigned_codes(Bytes codes, int bits) { return bits == 8 ? _mm256_abs_epi8(codes) : codes; }
+
+INLINE Bytes activations_for(Bytes codes, const int8_t *x, int bits) {
+    return bits == 8 ? _mm256_sign_epi8(splat_four(x), codes) : splat_four(x);
+}

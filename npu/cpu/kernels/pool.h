@@ -1,0 +1,17 @@
+/* Pinned workers that share out a range of indices. */
+#pragma once
+
+#include <stdint.h>
+
+typedef struct Pool Pool;
+typedef void Task(const void *context, int first, int stop, int worker);
+
+Pool *pool_open(const int32_t *cpus, int workers);
+void pool_close(Pool *pool);
+
+/* The caller is worker 0, and is pinned from `pool_enter` to `pool_leave`. */
+void pool_enter(Pool *pool);
+void pool_leave(Pool *pool);
+
+/* Covers 0 to `count` in pieces of at least `grain`, and returns when all are done. */
+void pool_share(Pool *pool, Task *task, const void *context, int count, int grain);

@@ -1,0 +1,82 @@
+"""A lowered forward pass with its buffers. One call runs all the operations between two of an accelerator's."""
+
+import ctypes
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+
+from npu.arrays import Floats, Indices
+from npu.cpu import abi
+from npu.cpu.accelerator import Accelerator
+from npu.cpu.buffers import assign_buffers
+from npu.cpu.library import Kernels
+from npu.cpu.lowering import Instruction, Lowering, Value
+
+CACHE_LINE = 64
+
+
+class Program:
+    def __init__(self, lowering: Lowering, result: Value, chunk: int, accelerator: Accelerator | None) -> None:
+        self._lowering = lowering  # it keeps alive all that the operations point to
+        self._result = result
+        self._accelerator = accelerator
+        inputs = [*lowering.tables.values(), *lowering.turns.values()]
+        self._owners = assign_buffers(lowering.instructions, inputs, result)
+        self._buffers = {owner: _aligned(chunk, owner.width) for owner in set(self._owners.values()) - {result}}
+        self._stages: list[ctypes.Array[abi.Op] | Instruction] = []
+        for is_taken, run in groupby(lowering.instructions, self._is_taken):
+            instructions = list(run)
+            self._stages += instructions if is_taken else [_as_array(instructions)]
+        self._result_fields: list[tuple[ctypes.Structure, str]] = []
+        for structure, name, value in (found for each in lowering.instructions for found in _value_fields(each)):
+            if self._owners[value.number] == result:
+                self._result_fields.append((structure, name))
+            else:
+                setattr(structure, name, self.buffer(value).ctypes.data)
+
+    def buffer(self, value: Value) -> Floats:
+        return self._buffers[self._owners[value.number]]
+
+    def run(self, kernels: Kernels, tokens: int, wanted: Indices) -> Floats:
+        """The inputs' buffers must have been filled."""
+        logits = self._buffers[self._result] = np.empty((len(wanted), self._result.width), np.float32)
+        for structure, name in self._result_fields:
+            setattr(structure, name, logits.ctypes.data)
+        step = abi.Step(wanted.ctypes.data, tokens, len(wanted))
+        for stage in self._stages:
+            if isinstance(stage, Instruction):
+                self._hand_over(stage, len(wanted) if stage.op.is_narrow else tokens)
+            else:
+                kernels.run(stage, step)
+        return self._buffers.pop(self._result)
+
+    def _is_taken(self, instruction: Instruction) -> bool:
+        return bool(self._accelerator and instruction.weights and self._accelerator.takes(instruction.weights))
+
+    def _hand_over(self, instruction: Instruction, rows: int) -> None:
+        if self._accelerator and rows:
+            products = self._accelerator.multiply(instruction.weights, self.buffer(instruction.inputs[0])[:rows])
+            for output, product in zip(instruction.outputs, products, strict=True):
+                self.buffer(output)[:rows] = product
+
+
+def _as_array(instructions: list[Instruction]) -> "ctypes.Array[abi.Op]":
+    """Each instruction's operation becomes a view of the array."""
+    ops = (abi.Op * len(instructions))(*(instruction.op for instruction in instructions))
+    for instruction, op in zip(instructions, ops, strict=True):
+        instruction.op = op
+    return ops
+
+
+def _value_fields(instruction: Instruction) -> Iterator[tuple[ctypes.Structure, str, Value]]:
+    for name, value in zip("ab", instruction.inputs, strict=False):
+        yield instruction.op, name, value
+    for index, value in enumerate(instruction.outputs):
+        yield instruction.detail[index] if instruction.weights else instruction.op, "out", value
+
+
+def _aligned(rows: int, width: int) -> Floats:
+    floats = np.empty(rows * width + CACHE_LINE // 4, np.float32)
+    start = -floats.ctypes.data % CACHE_LINE // 4
+    return floats[start : start + rows * width].reshape(rows, width)

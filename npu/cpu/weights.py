@@ -1,0 +1,79 @@
+"""A bundle's repacked weights: mapped, never copied, and checked against the file before the kernels see them."""
+
+import mmap
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from npu.bundle.reader import Bundle
+from npu.cpu import abi
+from npu.cpu.formats import FORMATS, FormatName
+from npu.spec import Frozen
+from npu.validation import describe_faults
+
+INDEX_FILE = "weights.json"
+WEIGHTS_FILE = "weights.bin"
+ALIGNMENT = 64
+
+Size = Annotated[int, Field(gt=0, le=1 << 24)]
+Offset = Annotated[int, Field(ge=0, multiple_of=ALIGNMENT)]
+
+
+class StoredMatrix(Frozen):
+    offset: Offset
+    format: FormatName
+    rows: Size
+    columns: Size
+    count: Size = 1  # experts, one after another
+
+
+class StoredVector(Frozen):
+    """Of float32."""
+
+    offset: Offset
+    size: Size
+
+
+class WeightIndex(Frozen):
+    matrices: dict[str, StoredMatrix]
+    vectors: dict[str, StoredVector]  # a matrix's bias has its name and ".bias"
+
+
+class MappedWeights:
+    def __init__(self, bundle: Bundle) -> None:
+        self.damaged = bundle.damaged
+        try:
+            self._index = WeightIndex.model_validate_json(bundle.file(INDEX_FILE).read_bytes())
+            with bundle.file(WEIGHTS_FILE).open("rb") as file:
+                self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        except ValidationError as error:
+            raise self.damaged(f"{INDEX_FILE}: {describe_faults(error)}") from error
+        except ValueError as error:
+            raise self.damaged(f"{WEIGHTS_FILE} is empty") from error
+        self._base = self._bytes.ctypes.data
+
+    def matrix(self, name: str, columns: int, count: int = 1) -> abi.Matrix:
+        stored = self._index.matrices.get(name)
+        if not stored or (stored.columns, stored.count) != (columns, count) or columns % FORMATS[stored.format].span:
+            raise self.damaged(f"it has no matrix {name} of {columns} columns")
+        form, bias = FORMATS[stored.format], f"{name}.bias"
+        return abi.Matrix(
+            tiles=self._address(name, stored.offset, count * form.matrix_bytes(stored.rows, columns)),
+            bias=self.vector(bias, stored.rows) if bias in self._index.vectors else None,
+            format=form.number,
+            rows=stored.rows,
+            columns=columns,
+        )
+
+    def vector(self, name: str, size: int) -> int:
+        """Its address."""
+        stored = self._index.vectors.get(name)
+        if not stored or stored.size != size:
+            raise self.damaged(f"it has no vector {name} of size {size}")
+        return self._address(name, stored.offset, 4 * size)
+
+    def _address(self, name: str, offset: int, size: int) -> int:
+        if offset + size > len(self._bytes):
+            raise self.damaged(f"{name} reaches past the end of {WEIGHTS_FILE}")
+        return self._base + offset

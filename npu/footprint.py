@@ -1,0 +1,77 @@
+"""The memory that serving a model takes, worked out without loading it."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from npu.bundle.reader import Bundle
+from npu.cache.kv_cache import slot_limit
+from npu.cpu.formats import FORMATS
+from npu.executor import DEFAULT_CHUNK, KvType
+from npu.spec import ModelSpec
+from npu.targets import Target, target_of
+
+# Fitted to measurements; docs/performance.md compares.
+PROGRAM_BYTES = 75_000_000
+TOKENIZER_BYTES_PER_TOKEN = 600
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes, with the context full."""
+
+    weights: int
+    experts: int  # read from disk again when there is no room to keep them
+    kv: int
+    scratch: int
+    program: int
+
+    @property
+    def least(self) -> int:
+        return self.weights + self.kv + self.scratch + self.program
+
+    @property
+    def total(self) -> int:
+        return self.least + self.experts
+
+
+@dataclass(frozen=True)
+class ModelSize:
+    spec: ModelSpec
+    target: Target
+    weight_bytes: int  # as stored for the target, without the experts
+    expert_bytes: int
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> "ModelSize":
+        target, experts = target_of(bundle), bundle.manifest.expert_bytes
+        return cls(bundle.manifest.spec, target, bundle.file(target.weights_file).stat().st_size - experts, experts)
+
+    def footprint(self, context: int, kv: KvType) -> Footprint:
+        spec, target = self.spec, self.target
+        return Footprint(
+            weights=int(self.weight_bytes * target.weight_copies),
+            experts=self.expert_bytes,
+            kv=kv_bytes(spec, context, kv),
+            scratch=_scratch_bytes(spec, min(context, DEFAULT_CHUNK)),
+            program=PROGRAM_BYTES + target.runtime_bytes + TOKENIZER_BYTES_PER_TOKEN * spec.vocabulary_size,
+        )
+
+    def largest_context(self, memory: int, kv: KvType) -> int:
+        """Up to the trained one; 0 if the model does not fit at all."""
+        contexts = range(1, self.spec.trained_context + 1)
+        return bisect_right(contexts, memory, key=lambda context: self.footprint(context, kv).least)
+
+
+def kv_bytes(spec: ModelSpec, context: int, kv: KvType) -> int:
+    entry_bytes = FORMATS[kv.upper()].entry_bytes
+    return sum(
+        2 * owner.kv_heads * slot_limit(owner.window, context, DEFAULT_CHUNK) * entry_bytes(owner.head_size)
+        for owner in spec.kv_owners.values()
+    )
+
+
+def _scratch_bytes(spec: ModelSpec, chunk: int) -> int:
+    """The values that are alive together in the widest of the layers that a whole chunk passes through."""
+    layers = spec.layers[: max(spec.kv_owners) + 1]
+    widest = max(3 * (layer.feed_forward.size + layer.attention.heads * layer.attention.head_size) for layer in layers)
+    return 4 * chunk * (widest + 5 * spec.width + 4 * len(spec.layers) * spec.per_layer_width)
