@@ -13,13 +13,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gguf", type=Path)
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("--peer", choices=["genai"], help="without one, depths are compared with each other")
+    parser.add_argument("--peer", choices=["llamacpp", "genai", "memory"], help="default: ourselves at depth 0")
     parser.add_argument("--prompt", type=int, default=512)
     parser.add_argument("--generate", type=int, default=32)
     parser.add_argument("--depths", type=int, nargs="+", default=[0])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
+    if options.peer == "memory":
+        options.prompt = 0
     context = max(4096, options.prompt, max(options.depths) + options.generate)
     setup = Setup(options.gguf, options.bundle, options.threads, context)
     with ExitStack() as stack:
@@ -30,7 +32,7 @@ def main() -> None:
                 calls = [(ours, "decode", options.generate, depth), (other, "decode", options.generate, 0)]
                 compare(f"decode at depth {depth} against depth 0", calls, options.rounds)
             return
-        works = {f"prompt of {options.prompt}": ("prompt", options.prompt)}
+        works = {f"prompt of {options.prompt}": ("prompt", options.prompt)} if options.prompt else {}
         works |= {f"decode at depth {depth}": ("decode", options.generate, depth) for depth in options.depths}
         for title, call in works.items():
             compare(f"{title} against {other.name}", [(ours, *call), (other, *call)], options.rounds)
