@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/edgellm demo
 
 test: install $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -8,6 +8,10 @@ class UserError(Exception):
     """Its message is one line that names the cause and the remedy."""
 
 
+class DeviceError(UserError):
+    """An accelerator is missing, or cannot be trusted."""
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A clause that suggests the closest choice, or nothing."""
     matches = difflib.get_close_matches(word, list(choices), n=1)

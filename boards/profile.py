@@ -20,6 +20,7 @@ class Board(BaseModel):
     x86_id: str | None = None  # vendor-family-model
     big_cores: tuple[int, ...] = ()  # used where the kernel does not rank the cores
     memory_gb: tuple[int, ...] = ()  # the usual sizes, rising
+    npu_cores: int = 0  # of a Rockchip NPU
     target: str = "cpu"  # the fastest one
 
 

@@ -2,16 +2,21 @@
 
 import errno
 import shutil
+import tempfile
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 
 from boards.errors import UserError
 from boards.profile import Board
 from converters.architectures.registry import read_model
 from converters.progress import Progress, no_progress
-from converters.reading.header import Tensor
 from converters.reading.model_file import open_model_file
+from converters.reference import ReferenceRun, has_kernels, tables_of
+from converters.targets.cpu.writer import CpuWriter
 from converters.targets.selection import check_can_run, choose_target, writer_for
+from converters.targets.writer import Job
 from converters.vocabulary import read_chat_template, read_vocabulary
 from npu.bundle.manifest import (
     MANIFEST_FILE,
@@ -20,14 +25,17 @@ from npu.bundle.manifest import (
     FileRecord,
     Manifest,
     Source,
-    Table,
     default_context,
 )
 from npu.bundle.staging import staged_bundle
+from npu.golden import golden_depth
 from npu.vocabulary import Vocabulary
 
 TABLE_BATCH_ROWS = 4096
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
+# Tries the model's tokenizer and chat template, and returns some text's tokens for the golden vectors.
+SampleText = Callable[[Vocabulary, str], list[int]]
 
 
 def convert(
@@ -37,10 +45,12 @@ def convert(
     target: str | None = None,
     context: int | None = None,
     progress: Progress = no_progress,
-    check_text: Callable[[Vocabulary, str], None] = lambda vocabulary, template: None,
+    sample_text: SampleText | None = None,
 ) -> Manifest:
+    """Without `sample_text`, the bundle gets no golden vectors."""
     chosen = choose_target(target, board)
     writer = writer_for(chosen)
+    writer.check_ready(board)
     model = open_model_file(source)
     spec, weights = read_model(model)
     check_can_run(chosen, spec)
@@ -49,27 +59,38 @@ def convert(
         raise UserError(
             f"{source} has {len(vocabulary.tokens)} tokens for {spec.vocabulary_size} embeddings; get it again"
         )
-    template = read_chat_template(model.metadata)
-    check_text(vocabulary, template)
-    table_bytes = sum(tensor.data.nbytes for tensor in weights.tables.values())
-    matrix_bytes = sum(len(matrix.rows) * matrix.tensor.data.shape[1] for matrix in weights.matrices.values())
-    needed = table_bytes + writer.disk_bytes(weights)
+    template, context = read_chat_template(model.metadata), context or default_context(spec)
+    sample = sample_text(vocabulary, template) if sample_text else []
+    tokens = list(islice(cycle(sample), golden_depth(spec, context))) if has_kernels() else []
+    needed = sum(tensor.data.nbytes for tensor in weights.tables.values()) + writer.disk_bytes(spec, weights)
+    if tokens and not isinstance(writer, CpuWriter):
+        needed += CpuWriter().disk_bytes(spec, weights)
+    checkpoints = destination.resolve().with_name(f".{destination.resolve().name}.checkpoints")
     try:
         with staged_bundle(destination) as folder:
-            if shutil.disk_usage(folder).free < needed:
+            if shutil.disk_usage(folder).free + sum(path.stat().st_size for path in checkpoints.glob("*")) < needed:
                 raise OSError(errno.ENOSPC, "No space left on device")
             (folder / VOCABULARY_FILE).write_bytes(vocabulary.model_dump_json().encode())
             (folder / TEMPLATE_FILE).write_bytes(template.encode())
-            advance = progress("Converting", matrix_bytes + table_bytes)
-            writer.write(spec, weights, folder, advance)
-            tables = {name: _write_table(name, tensor, folder, advance) for name, tensor in weights.tables.items()}
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                original = Job(spec, weights, board, context, folder, Path(scratch), checkpoints, progress)
+                job = replace(original, weights=writer.adapt(original))
+                writer.write(job)
+                _write_tables(job)
+                reference = ReferenceRun(job, tokens) if tokens else None
+                tolerances = reference.write_golden() if reference else {}
+                is_adapted = reference and tolerances and job.weights is not weights
+                cost = reference.distance_from(ReferenceRun(original, tokens)) if reference and is_adapted else None
             manifest = Manifest(
                 target=chosen.name,
                 board=board.name,
-                context=context or default_context(spec),
+                context=context,
                 spec=spec,
-                tables=tables,
+                tables=tables_of(job),
                 expert_bytes=sum(map(writer.stored_bytes, weights.expert_matrices)),
+                offloads=writer.offloads(spec, weights),
+                golden_tolerances=tolerances,
+                requantisation_kl=cost,
                 files=_record_files(folder, progress),
                 source=Source(name=model.name, sha256=model.sha256(), tensor_types=model.type_counts()),
             )
@@ -80,15 +101,17 @@ def convert(
         raise UserError(
             f"cannot write {destination}: {error.strerror}; converting needs {needed / 1e6:,.0f} MB of free disk space"
         ) from error
+    shutil.rmtree(checkpoints, ignore_errors=True)
     return manifest
 
 
-def _write_table(name: str, tensor: Tensor, folder: Path, advance: Callable[[int], None]) -> Table:
-    table = Table(file=f"{name}.bin", tensor_type=tensor.type.name, width=tensor.shape[1])
-    with (folder / table.file).open("wb") as file:
-        for start in range(0, len(tensor.data), TABLE_BATCH_ROWS):
-            advance(file.write(tensor.data[start : start + TABLE_BATCH_ROWS].data))
-    return table
+def _write_tables(job: Job) -> None:
+    advance = job.progress("Copying embeddings", sum(tensor.data.nbytes for tensor in job.weights.tables.values()))
+    for name, table in tables_of(job).items():
+        rows = job.weights.tables[name].data
+        with (job.folder / table.file).open("wb") as file:
+            for start in range(0, len(rows), TABLE_BATCH_ROWS):
+                advance(file.write(rows[start : start + TABLE_BATCH_ROWS].data))
 
 
 def _record_files(folder: Path, progress: Progress) -> dict[str, FileRecord]:

@@ -15,4 +15,4 @@ def size_from_header(path: Path, target: Target) -> ModelSize:
     writer = writer_for(target)
     total = sum(map(writer.stored_bytes, weights.matrices.values()))
     experts = sum(map(writer.stored_bytes, weights.expert_matrices))
-    return ModelSize(spec, target, total - experts, experts)
+    return ModelSize(spec, target, total - experts, experts, writer.offloads(spec, weights))

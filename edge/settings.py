@@ -14,7 +14,7 @@ from boards.errors import UserError
 from edge.engine.engine import DEFAULT_MAX_TOKENS
 from edge.engine.request import MAX_ANSWER_TOKENS
 from edge.text.decoding import decode_text
-from npu.executor import MAX_CONTEXT, KvType
+from npu.executor import MAX_CONTEXT, KvType, Mode
 from npu.validation import describe_faults
 
 FORMAT_VERSION = 1
@@ -44,6 +44,8 @@ class Settings(BaseModel):
     threads: int | None = Field(None, ge=1)
     context: int | None = Field(None, ge=2, le=MAX_CONTEXT)
     device: str | None = None
+    fallback_device: str | None = None
+    mode: Mode | None = None
     kv: KvType = "f16"
     max_tokens: int = Field(DEFAULT_MAX_TOKENS, ge=1, le=MAX_ANSWER_TOKENS)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol
 
 from npu.arrays import Floats
@@ -9,6 +10,7 @@ from npu.cache.kv_cache import KvCache
 from npu.spec import ModelSpec
 
 KvType = Literal["f32", "f16", "q8_0", "q4_0"]
+Mode = Literal["fast", "eco"]  # an NPU only reads the prompt, or also decodes
 DEFAULT_CHUNK = 256
 MAX_CHUNK = 8192
 MAX_CONTEXT = 1 << 20
@@ -21,12 +23,16 @@ class ExecutorOptions:
     kv: KvType = "f16"
     device: str | None = None  # None: the target's usual one
     cores: tuple[int, ...] = ()  # one for each worker; by default, all that the process may use
+    mode: Mode | None = None  # None: the device's usual one
+    cache_dir: Path | None = None  # for compiled models
+    sysfs_root: Path = Path("/")
 
 
 class Executor(Protocol):
     spec: ModelSpec
     cache: KvCache
     device: str
+    driver: str | None  # all that decides an accelerator's results; None for the CPU
 
     def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
         """Appends at most `cache.chunk` tokens, and returns [wanted, vocabulary] logits for those rows."""

@@ -3,10 +3,11 @@
 from bisect import bisect_right
 from dataclasses import dataclass
 
+from npu.bundle.manifest import Offload
 from npu.bundle.reader import Bundle
 from npu.cache.kv_cache import slot_limit
 from npu.cpu.formats import FORMATS
-from npu.executor import DEFAULT_CHUNK, KvType
+from npu.executor import DEFAULT_CHUNK, KvType, Mode
 from npu.spec import ModelSpec
 from npu.targets import Target, target_of
 
@@ -21,13 +22,14 @@ class Footprint:
 
     weights: int
     experts: int  # read from disk again when there is no room to keep them
+    accelerator: int  # its copy of the layers that it runs
     kv: int
     scratch: int
     program: int
 
     @property
     def least(self) -> int:
-        return self.weights + self.kv + self.scratch + self.program
+        return self.weights + self.accelerator + self.kv + self.scratch + self.program
 
     @property
     def total(self) -> int:
@@ -40,16 +42,22 @@ class ModelSize:
     target: Target
     weight_bytes: int  # as stored for the target, without the experts
     expert_bytes: int
+    offloads: tuple[Offload, ...] = ()
+    mode: Mode = "fast"
 
     @classmethod
-    def of(cls, bundle: Bundle) -> "ModelSize":
+    def of(cls, bundle: Bundle, mode: Mode = "fast") -> "ModelSize":
         target, experts = target_of(bundle), bundle.manifest.expert_bytes
-        return cls(bundle.manifest.spec, target, bundle.file(target.weights_file).stat().st_size - experts, experts)
+        dense = bundle.file(target.weights_file).stat().st_size - experts
+        return cls(bundle.manifest.spec, target, dense, experts, bundle.manifest.offloads, mode)
 
     def footprint(self, context: int, kv: KvType) -> Footprint:
         spec, target = self.spec, self.target
+        in_use = [offload for offload in self.offloads if offload.is_used_in(self.mode)]
+        unread = sum(offload.host_bytes for offload in in_use) if self.mode == "eco" else 0
         return Footprint(
-            weights=int(self.weight_bytes * target.weight_copies),
+            weights=int((self.weight_bytes - unread) * target.weight_copies),
+            accelerator=sum(offload.device_bytes for offload in in_use),
             experts=self.expert_bytes,
             kv=kv_bytes(spec, context, kv),
             scratch=_scratch_bytes(spec, min(context, DEFAULT_CHUNK)),

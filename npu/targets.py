@@ -14,12 +14,14 @@ from npu.spec import ModelSpec
 @dataclass(frozen=True)
 class Target:
     name: str
-    executor: str  # module:class
+    executor: str  # module:callable
     weights_file: str
     kv_types: tuple[KvType, ...] = get_args(KvType)
     has_experts: bool = True
     weight_copies: float = 1  # that are resident while it runs
     runtime_bytes: int = 0
+    device: str = "CPU"  # the usual one
+    system: str | None = None  # the module whose `findings` look at that device
 
     def check_kv(self, kv: KvType, spec: ModelSpec) -> None:
         if kv not in self.kv_types:
@@ -41,6 +43,18 @@ TARGETS = {
             has_experts=False,
             weight_copies=2.8,
             runtime_bytes=80_000_000,
+        ),
+        Target("rknn", "npu.rknn.executor:open_rknn", "weights.bin", device="NPU", system="npu.rknn.system"),
+        Target(
+            "intel-npu",
+            "npu.intel.executor:IntelNpuExecutor",
+            "model.bin",
+            kv_types=("f16", "f32"),
+            has_experts=False,
+            weight_copies=2,  # an estimate: the mapped file, and the driver's copy
+            runtime_bytes=300_000_000,
+            device="NPU",
+            system="npu.intel.system",
         ),
     )
 }

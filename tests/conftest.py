@@ -14,15 +14,19 @@ from converters.sources.hub import fetch
 from npu.bundle.reader import open_bundle
 from npu.cpu.formats import FORMATS
 from npu.executor import ExecutorOptions
-from npu.targets import TARGETS, open_executor
+from npu.rknn.environment import FOLDER_VARIABLE
+from npu.targets import open_executor
+from tests.support.bundles import BOARDS, CPU_TARGETS, NPU_DEVICES, tiny_sample
 from tests.support.models import SHAPES, TinyModel
-from tests.support.outside import missing, program
+from tests.support.outside import missing, program, require_rknn_toolkit
+from tests.support.reference import Reference
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _no_outside_settings():
-    for name in [name for name in os.environ if name.startswith("EDGELLM_")]:
+def _no_outside_settings(tmp_path_factory):
+    for name in [name for name in os.environ if name.startswith("EDGELLM_") and name != FOLDER_VARIABLE]:
         del os.environ[name]
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")
@@ -30,15 +34,20 @@ def bundle_of(tmp_path_factory):
     """The bundle folder of a GGUF file."""
 
     @functools.cache
-    def make(path, target):
-        folder = tmp_path_factory.mktemp("bundle")
-        convert(path, folder, find_board("generic"), target)
+    def make(path, target, with_golden):
+        if target == "rknn":
+            require_rknn_toolkit()
+        folder, board = tmp_path_factory.mktemp("bundle"), find_board(BOARDS.get(target, "generic"))
+        if with_golden:
+            convert(path, folder, board, target, context=4096, sample_text=tiny_sample)
+        else:
+            convert(path, folder, board, target)
         return folder
 
-    return lambda path, target="cpu": make(path, target)
+    return lambda path, target="cpu", with_golden=False: make(path, target, with_golden)
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(params=CPU_TARGETS)
 def target(request):
     return request.param
 
@@ -46,6 +55,7 @@ def target(request):
 @pytest.fixture(scope="session")
 def executor_of(bundle_of):
     def make(path, target="cpu", **options):
+        options.setdefault("device", NPU_DEVICES.get(target))
         return open_executor(open_bundle(bundle_of(path, target)), ExecutorOptions(**options))
 
     return make
@@ -69,6 +79,20 @@ def every_format(tmp_path_factory):
     shape = SHAPES["shared-kv"] | {"layers": 4, "shared": 1, "width": 256, "head_size": 64, "kv_heads": 2}
     model = TinyModel(**shape | {"per_layer": 256, "experts": 2, "expert_size": 256}, types=[Quant[n] for n in FORMATS])
     return model.write(tmp_path_factory.mktemp("formats") / "model.gguf")
+
+
+@pytest.fixture(scope="session")
+def beyond_fp16(tmp_path_factory):
+    """A GGUF file whose feed-forward and residual reach tens of millions, from weights that fit fp16."""
+    model = TinyModel(layers=2)
+    for name in ("blk.0.ffn_gate", "blk.0.ffn_up", "blk.1.ffn_gate", "blk.1.ffn_up"):
+        model.tensors[f"{name}.weight"][0].view("f2")[:] *= 3000
+    path = model.write(tmp_path_factory.mktemp("large") / "model.gguf")
+    reference, peaks = Reference(path), []
+    reference.add = lambda a, b: peaks.append(abs(a + b).max()) or a + b
+    reference.run(range(20, 90))
+    assert max(peaks) > 100 * 65504
+    return path
 
 
 @pytest.fixture(scope="session")

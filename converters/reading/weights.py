@@ -23,10 +23,15 @@ class Matrix:
     rows: Indices
     bias: Floats | None = None
     count: int = 1  # of experts, whose rows follow one another
+    is_head: bool = False  # it makes the logits
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows), self.tensor.shape[-1]
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.rows) * int(self.tensor.data.shape[1])
 
     def blocks(self, start: int, stop: int) -> Bytes:
         return self.tensor.data[self.rows[start:stop]]
@@ -63,7 +68,8 @@ class _Collector:
         spec, weights = self._spec, self._weights
         table = self._read(TOKEN_TABLE, spec.vocabulary_size, spec.width)
         weights.tables[TOKEN_TABLE] = table.tensor
-        weights.matrices["output"] = self._read("output", *table.shape) if self._has("output") else table
+        head = self._read("output", *table.shape) if self._has("output") else table
+        weights.matrices["output"] = replace(head, is_head=True)
         self._vector("output_norm", spec.width)
         if stacked := len(spec.layers) * spec.per_layer_width:
             weights.tables[PER_LAYER_TABLE] = self._read(PER_LAYER_TABLE, spec.vocabulary_size, stacked).tensor

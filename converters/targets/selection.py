@@ -2,29 +2,16 @@
 
 import importlib
 import logging
-from collections.abc import Callable
-from pathlib import Path
-from typing import Protocol, cast
 
 from boards.errors import UserError
 from boards.profile import Board
-from converters.reading.weights import Matrix, Weights
+from converters.targets.writer import Writer
 from npu.cpu.library import load_library
 from npu.spec import ModelSpec
 from npu.targets import TARGETS, Target
 
 log = logging.getLogger(__name__)
 WITHOUT_COMPILER = "openvino"
-
-
-class TargetWriter(Protocol):
-    def stored_bytes(self, matrix: Matrix) -> int: ...
-
-    def disk_bytes(self, weights: Weights) -> int:
-        """The most that `write` holds on disk."""
-
-    def write(self, spec: ModelSpec, weights: Weights, folder: Path, advance: Callable[[int], None]) -> None:
-        """Calls `advance` with the bytes of each piece of a matrix that it has read."""
 
 
 def choose_target(name: str | None, board: Board) -> Target:
@@ -41,8 +28,9 @@ def choose_target(name: str | None, board: Board) -> Target:
     return TARGETS[name]
 
 
-def writer_for(target: Target) -> TargetWriter:
-    return cast(TargetWriter, importlib.import_module(f"converters.targets.{target.name.replace('-', '_')}.writer"))
+def writer_for(target: Target) -> Writer:
+    writer: Writer = importlib.import_module(f"converters.targets.{target.name.replace('-', '_')}.writer").WRITER
+    return writer
 
 
 def check_can_run(target: Target, spec: ModelSpec) -> None:

@@ -25,21 +25,28 @@ def convert(
     """Make a bundle from a GGUF model."""
     from converters import convert as converter  # serving imports no converter code
     from converters.sources import hub
-    from converters.targets.selection import choose_target
+    from converters.targets.selection import choose_target, writer_for
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stop cleans up too
     profile = find_board(board)
-    target = choose_target(target, profile).name  # before any download
+    chosen = choose_target(target, profile)
+    writer_for(chosen).check_ready(profile)  # before any download
     with progress_bars() as progress, contextlib.ExitStack() as stack:
         is_remote = source.startswith("hf:")
         path = stack.enter_context(hub.fetch(source, output.parent, progress)) if is_remote else Path(source)
-        manifest = converter.convert(path, output, profile, target, context, progress, _check_text)
+        manifest = converter.convert(path, output, profile, chosen.name, context, progress, sample_text)
     size = sum(record.size for record in manifest.files.values())
     print(f"Wrote {output}: target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB")
+    if manifest.requantisation_kl is not None:
+        print(f"Requantising the weights for the device costs a mean KL of {manifest.requantisation_kl:.2g}")
 
 
-def _check_text(vocabulary: Vocabulary, template: str) -> None:
+def sample_text(vocabulary: Vocabulary, template: str) -> list[int]:
     """A tokenizer or template that does not load should fail here, not on the board."""
+    from pydoc_data.topics import topics  # English prose that every Python has
+
     tokenizer = Tokenizer(vocabulary)
     tokenizer.prepare()
     PromptBuilder(tokenizer, template)
+    start = [vocabulary.bos_id] if vocabulary.add_bos and vocabulary.bos_id is not None else []
+    return start + tokenizer.encode_plain(topics["types"])

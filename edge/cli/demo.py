@@ -51,7 +51,7 @@ def _demo_bundle() -> Path:
         open_bundle(folder)
     except UserError:
         print(f"Fetching and converting {MODEL}", flush=True)
-        convert(MODEL, folder)
+        convert(MODEL, folder, board="generic")  # an NPU needs setting up
     return folder
 
 

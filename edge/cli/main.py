@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from boards.errors import UserError
-from edge.cli import bench, convert, daemon, demo, inspect, plan, probe, talk
+from edge.cli import bench, check, convert, daemon, demo, doctor, inspect, plan, probe, talk
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -17,6 +17,7 @@ for command in (
     *(talk.run, talk.chat),
     *(daemon.serve, daemon.ask, demo.demo),
     *(probe.logits, probe.tokenize, bench.bench),
+    *(check.check, doctor.doctor, doctor.setup),
 ):
     app.command()(command)
 

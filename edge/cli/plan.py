@@ -1,7 +1,9 @@
 """`edgellm plan`"""
 
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic import BaseModel
 from typer import Option
@@ -13,7 +15,7 @@ from edge.cli import options
 from edge.settings import load_settings
 from npu.bundle.manifest import default_context
 from npu.bundle.reader import open_bundle
-from npu.executor import KvType
+from npu.executor import KvType, Mode
 from npu.footprint import ModelSize
 
 
@@ -25,6 +27,14 @@ class Fit(BaseModel):
     largest_context: int
 
 
+class Placed(BaseModel):
+    """What the NPU runs in one mode. The CPU has the rest, and always the attention and the experts."""
+
+    mode: Mode
+    npu_bytes: int
+    npu_weights: list[str]
+
+
 class Plan(BaseModel):
     target: str
     board: str
@@ -32,6 +42,7 @@ class Plan(BaseModel):
     kv: KvType
     weights_bytes: int
     experts_bytes: int
+    accelerator_bytes: int
     kv_bytes: int
     scratch_bytes: int
     program_bytes: int
@@ -39,6 +50,8 @@ class Plan(BaseModel):
     fits: bool  # in the largest of the machines
     largest_context: int
     machines: list[Fit]
+    mode: Mode
+    placement: list[Placed]  # empty unless an NPU shares the work with the CPU
 
 
 def plan(
@@ -48,12 +61,14 @@ def plan(
     target: Annotated[str | None, Option(help="For a GGUF. Default: the board's fastest.")] = None,
     context: options.Context = None,
     kv: options.Kv = None,
+    mode: Annotated[str | None, Option(help="fast (default) or eco.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Tell from a model's header what memory it needs, and whether it fits."""
-    settings = load_settings(board=board, context=context, kv=kv)
+    settings = load_settings(board=board, context=context, kv=kv, mode=mode)
     profile = find_board(settings.board, settings.sysfs_root)
     size, usual_context = _size(model, target, profile)
+    size = replace(size, mode=settings.mode or "fast")
     size.target.check_kv(settings.kv, size.spec)
     context = settings.context or usual_context
     needs = size.footprint(context, settings.kv)
@@ -79,6 +94,8 @@ def plan(
         fits=machines[-1].fits,
         largest_context=machines[-1].largest_context,
         machines=machines,
+        mode=size.mode,
+        placement=[_placed(size, each) for each in get_args(Mode) if size.offloads],
     )
     print(report.model_dump_json() if as_json else _as_text(report))
 
@@ -96,6 +113,12 @@ def _size(model: Path, target: str | None, board: Board) -> tuple[ModelSize, int
     return size, default_context(size.spec)
 
 
+def _placed(size: ModelSize, mode: Mode) -> Placed:
+    in_use = [offload for offload in size.offloads if offload.is_used_in(mode)]
+    names = [name for offload in in_use for name in offload.weights]
+    return Placed(mode=mode, npu_bytes=sum(offload.device_bytes for offload in in_use), npu_weights=names)
+
+
 def _own_memory(root: Path) -> int:
     memory = usable_memory(root)
     if memory is None:
@@ -107,9 +130,19 @@ def _as_text(report: Plan) -> str:
     lines = [f"Target {report.target}, board {report.board}, context {report.context}, {report.kv} KV", ""]
     for name, value in report:
         if name.endswith("_bytes") and value:
-            lines.append(f"{name.removesuffix('_bytes'):10}{value / 2**30:8.2f} GiB")
+            lines.append(f"{name.removesuffix('_bytes'):12}{value / 2**30:8.2f} GiB")
     lines.append("")
     for fit in report.machines:
         verdict = "fits" if fit.holds_all_experts else "fits, reading experts from disk" if fit.fits else "does not fit"
         lines.append(f"{fit.machine}: {verdict}; largest context {fit.largest_context or 'none'}")
+    for placed in report.placement:
+        kinds = Counter(name.rpartition(".")[2] for name in placed.npu_weights)
+        work = "reads the prompt" if placed.mode == "fast" else "reads the prompt and decodes"
+        lines += [
+            "",
+            f"Mode {placed.mode}{' (planned above)' * (placed.mode == report.mode)}: the NPU {work}, "
+            f"with {placed.npu_bytes / 2**30:.2f} GiB",
+            "  NPU: " + ", ".join(f"{kind} x{count}" for kind, count in kinds.items()),
+            "  CPU: attention, norms, any experts, and every other matrix",
+        ]
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 """Refuses a model that cannot fit, before the kernel has to kill it."""
 
 import logging
+from dataclasses import replace
 
 from boards.errors import UserError
 from boards.memory import usable_memory
@@ -12,7 +13,9 @@ log = logging.getLogger(__name__)
 
 
 def check_fits(bundle: Bundle, settings: Settings) -> None:
-    memory, size = usable_memory(settings.sysfs_root), ModelSize.of(bundle)
+    memory, size = usable_memory(settings.sysfs_root), ModelSize.of(bundle, settings.mode or "fast")
+    if (settings.device or "").upper() == "CPU":
+        size = replace(size, offloads=())
     context = settings.context or bundle.manifest.context
     size.target.check_kv(settings.kv, size.spec)
     footprint = size.footprint(context, settings.kv)

@@ -1,5 +1,6 @@
 """The daemon's life: check, load, prove, connect, serve, stop."""
 
+import functools
 import logging
 import signal
 import threading
@@ -9,6 +10,7 @@ from boards.errors import UserError
 from edge.daemon.admission import check_fits
 from edge.daemon.integrity import verify_once
 from edge.daemon.jobs import JobQueue
+from edge.daemon.proving import prove_once
 from edge.daemon.telemetry import TelemetrySource
 from edge.daemon.worker import work
 from edge.engine.engine import Engine
@@ -17,7 +19,7 @@ from edge.engine.request import Answer, Request
 from edge.mqtt.frontend import MqttFrontend
 from edge.mqtt.link import Unreachable
 from edge.settings import Settings
-from npu.bundle.reader import open_bundle
+from npu.bundle.reader import Bundle, open_bundle
 from power.recorder import recording
 
 log = logging.getLogger(__name__)
@@ -35,10 +37,11 @@ class Daemon:
     def run(self) -> None:
         """Serves until SIGTERM or SIGINT."""
         with recording(self._settings.sysfs_root) as monitor:
-            engine = self._load()
+            bundle = self._open()
+            engine = self._load(bundle)
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: self._jobs.close())
-            telemetry = TelemetrySource(self._settings, engine.executor, self._jobs, monitor)
+            telemetry = TelemetrySource(self._settings, bundle, engine.executor, self._jobs, monitor)
             reporter = threading.Thread(target=self._report, args=(telemetry,), name="telemetry", daemon=True)
             reporter.start()
 
@@ -56,7 +59,7 @@ class Daemon:
                 telemetry.save_energy()
                 self._frontend.close()
 
-    def _load(self) -> Engine:
+    def _open(self) -> Bundle:
         settings = self._settings
         if settings.bundle is None:
             raise UserError("no model to serve; name a bundle, or set `bundle` in the settings")
@@ -64,7 +67,11 @@ class Daemon:
         check_fits(bundle, settings)
         settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         verify_once(bundle, settings.state_dir)
-        engine = load_engine(bundle, settings)
+        return bundle
+
+    def _load(self, bundle: Bundle) -> Engine:
+        settings = self._settings
+        engine = load_engine(bundle, settings, vet=functools.partial(prove_once, bundle, settings))
         engine.answer(PROOF)  # nothing says "online" before a real token
         engine.context.reset()
         return engine

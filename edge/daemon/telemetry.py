@@ -7,7 +7,9 @@ from pydantic import BaseModel
 from edge.daemon.jobs import JobQueue
 from edge.engine.request import Answer, Timing
 from edge.settings import Settings
+from npu.bundle.reader import Bundle
 from npu.executor import Executor
+from npu.targets import target_of
 from power.ledger import Ledger
 from power.meters.meter import Scope
 from power.monitor import PowerMonitor
@@ -27,6 +29,7 @@ class Telemetry(BaseModel):
     temperatures_c: dict[str, float]
     npu_load: float | None
     device: str
+    fallback: bool  # the device is not the one that was asked for
     busy: bool
     queue: int
     prompt_tokens_per_s: float | None
@@ -37,9 +40,13 @@ class Telemetry(BaseModel):
 
 
 class TelemetrySource:
-    def __init__(self, settings: Settings, executor: Executor, jobs: JobQueue, monitor: PowerMonitor | None) -> None:
+    def __init__(
+        self, settings: Settings, bundle: Bundle, executor: Executor, jobs: JobQueue, monitor: PowerMonitor | None
+    ) -> None:
         self._settings = settings
         self._executor = executor
+        self._is_fallback = executor.device.upper() != (settings.device or target_of(bundle).device).upper()
+        self._is_fallback &= settings.fallback_device is not None
         self._jobs = jobs
         self._monitor = monitor
         self._ledger = Ledger(settings.state_dir / LEDGER_FILE)
@@ -70,6 +77,7 @@ class TelemetrySource:
             temperatures_c=temperatures,
             npu_load=None,
             device=self._executor.device,
+            fallback=self._is_fallback,
             busy=self._jobs.running is not None,
             queue=len(self._jobs),
             prompt_tokens_per_s=self._timing.prompt_tokens_per_s,

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from boards.errors import UserError
 from edge.daemon.jobs import Job, JobQueue, shutting_down
 from edge.engine.engine import Engine
 from edge.engine.request import Answer
@@ -22,6 +23,9 @@ def work(engine: Engine, jobs: JobQueue, monitor: PowerMonitor | None, on_answer
             energy = monitor.energy_since(mark) if monitor and mark else None
         except RequestError as error:
             job.responder.fail(error)
+        except UserError as error:
+            log.error("request %r failed: %s", job.id, error)
+            job.responder.fail(RequestError("internal", str(error)))
         except Exception as error:
             log.exception("request %r failed", job.id)
             job.responder.fail(RequestError("internal", f"{type(error).__name__} in the daemon; see its log"))

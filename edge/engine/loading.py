@@ -1,8 +1,11 @@
 """From settings to a running model on the right cores."""
 
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 
 from boards.affinity import confine_process
+from boards.errors import DeviceError
 from boards.profile import find_board
 from boards.topology import choose_cores
 from edge.engine.engine import Engine
@@ -13,9 +16,16 @@ from npu.executor import DEFAULT_CHUNK, Executor, ExecutorOptions
 from npu.targets import open_executor
 
 log = logging.getLogger(__name__)
+COMPILED_FOLDER = "compiled"
+
+Vet = Callable[[Executor], None]  # raises DeviceError for an executor that must not be used
 
 
-def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK) -> Executor:
+def _trust(executor: Executor) -> None:
+    pass
+
+
+def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK, vet: Vet = _trust) -> Executor:
     """Confines this process to the chosen cores first: a runtime pins its threads to those it finds allowed."""
     board = find_board(settings.board, settings.sysfs_root)
     cores = choose_cores(board, settings.threads, root=settings.sysfs_root)
@@ -23,9 +33,16 @@ def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK
         log.warning("%d threads were asked for, but this process may use only %d cores", settings.threads, len(cores))
     confine_process(cores)
     options = ExecutorOptions(
-        context=settings.context, chunk=chunk, kv=settings.kv, device=settings.device, cores=tuple(cores)
+        context=settings.context,
+        chunk=chunk,
+        kv=settings.kv,
+        device=settings.device,
+        cores=tuple(cores),
+        mode=settings.mode,
+        cache_dir=settings.state_dir / COMPILED_FOLDER,
+        sysfs_root=settings.sysfs_root,
     )
-    executor = open_executor(bundle, options)
+    executor = _open_or_fall_back(bundle, options, settings.fallback_device, vet)
     context, trained = executor.cache.context, executor.spec.trained_context
     if context > trained:
         log.warning("the context of %d is beyond the %d that the model was trained for", context, trained)
@@ -33,8 +50,23 @@ def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK
     return executor
 
 
-def load_engine(bundle: Bundle, settings: Settings, is_for_one_answer: bool = False) -> Engine:
+def load_engine(bundle: Bundle, settings: Settings, is_for_one_answer: bool = False, vet: Vet = _trust) -> Engine:
     tokenizer = Tokenizer(bundle.vocabulary())
     if not is_for_one_answer:
         tokenizer.prepare()  # its peak of memory comes before the weights'
-    return Engine(load_executor(bundle, settings), tokenizer, bundle.chat_template(), settings.max_tokens)
+    return Engine(load_executor(bundle, settings, vet=vet), tokenizer, bundle.chat_template(), settings.max_tokens)
+
+
+def _open_or_fall_back(bundle: Bundle, options: ExecutorOptions, fallback: str | None, vet: Vet) -> Executor:
+    def open_vetted(device: str | None) -> Executor:
+        executor = open_executor(bundle, replace(options, device=device))
+        vet(executor)
+        return executor
+
+    try:
+        return open_vetted(options.device)
+    except DeviceError as error:
+        if fallback is None:
+            raise
+        log.warning("falling back to %s, because %s", fallback, str(error))
+    return open_vetted(fallback)  # outside the handler, whose traceback would keep the first executor alive

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from npu.executor import KvType, Mode
 from npu.spec import Frozen, ModelSpec
 
 FORMAT_VERSION = 1
@@ -41,6 +42,18 @@ class Source(Frozen):
     tensor_types: dict[str, int]  # how many tensors have each type
 
 
+class Offload(Frozen):
+    """Projections of one value, which an accelerator holds beside the CPU's copy."""
+
+    weights: tuple[str, ...]
+    is_for_prompt: bool  # else only tokens whose logits are wanted reach it
+    device_bytes: NonNegativeInt
+    host_bytes: NonNegativeInt
+
+    def is_used_in(self, mode: Mode) -> bool:
+        return self.is_for_prompt or mode == "eco"
+
+
 class Manifest(Frozen):
     format_version: int = FORMAT_VERSION
     target: str
@@ -51,6 +64,9 @@ class Manifest(Frozen):
     tables: dict[str, Table]
     files: dict[FileName, FileRecord]
     expert_bytes: NonNegativeInt = 0  # of the target's weights
+    offloads: tuple[Offload, ...] = ()
+    golden_tolerances: dict[KvType, float] = Field(default_factory=dict)  # mean KL; empty without golden vectors
+    requantisation_kl: float | None = None  # what changing the weights for the device cost
 
 
 def default_context(spec: ModelSpec) -> int:

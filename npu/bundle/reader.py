@@ -1,5 +1,6 @@
 """Opens a bundle, and refuses a damaged one."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,11 @@ ALWAYS_HASHED_BYTES = 32 << 20  # hashing this much is not noticed
 class Bundle:
     folder: Path
     manifest: Manifest
+
+    @property
+    def identity(self) -> str:
+        """It changes with any file."""
+        return hashlib.sha256(self.manifest.model_dump_json().encode()).hexdigest()
 
     def file(self, name: str) -> Path:
         if name not in self.manifest.files:

@@ -49,6 +49,7 @@ FUNCTIONS: dict[str, list[Any]] = {
     "edgellm_open": [c_void_p, c_int, c_void_p, c_int, c_bool],
     "edgellm_close": [None, c_void_p],
     "edgellm_run": [c_bool, c_void_p, c_void_p, c_int, c_void_p],
+    "edgellm_dequantise": [None, c_void_p, c_void_p, c_int, c_int, c_void_p],
     "edgellm_encode": [None, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p],
     "edgellm_decode": [None, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p],
 }

@@ -6,6 +6,8 @@ from npu.arrays import Floats
 
 
 class Accelerator(Protocol):
+    least_tokens: int  # a step of fewer stays with the kernels
+
     def takes(self, weights: tuple[str, ...]) -> bool:
         """Whether it runs these projections of one value. It is asked once, when the model loads."""
 

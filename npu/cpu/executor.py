@@ -17,7 +17,6 @@ from npu.cpu.storage import HostStorage
 from npu.cpu.weights import MappedWeights
 from npu.embeddings import open_tables
 from npu.executor import ExecutorOptions
-from npu.forward import forward
 from npu.rope import turns
 
 
@@ -25,26 +24,30 @@ class CpuExecutor:
     def __init__(self, bundle: Bundle, options: ExecutorOptions, accelerator: Accelerator | None = None) -> None:
         self.spec = spec = bundle.manifest.spec
         self.device = "CPU"
+        self.driver: str | None = None
         cores = options.cores or sorted(os.sched_getaffinity(0))
         self._kernels = Kernels(_instruction_set(options.device), cores, is_exact=options.kv == "f32")
         context = options.context or bundle.manifest.context
         self._storage = HostStorage(spec, self._kernels, options.kv, context, options.chunk)
         self.cache = KvCache(spec, self._storage, context, options.chunk)
         self._tables = open_tables(bundle)
-        self._lowering = Lowering(spec, MappedWeights(bundle), self._storage)
-        logits = self._lowering.split(forward(self._lowering, spec), 1, spec.vocabulary_size)
-        self._program = Program(self._lowering, logits, self.cache.chunk, accelerator)
+        weights = MappedWeights(bundle)
+        self._on_host = Program(Lowering(spec, weights, self._storage), self.cache.chunk, None)
+        self._accelerator = accelerator
+        self._shared = accelerator and Program(Lowering(spec, weights, self._storage), self.cache.chunk, accelerator)
 
     def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
-        count, program = len(tokens), self._program
+        count = len(tokens)
+        is_shared = self._accelerator and count >= self._accelerator.least_tokens
+        program = self._shared if self._shared and is_shared else self._on_host
         if len(wanted) > count or not all(0 <= row < count for row in wanted):
             raise ValueError(f"a step of {count} tokens has no rows {wanted}")
         embedded = {name: table.gather(tokens) for name, table in self._tables.items()}
         step = self.cache.extend(count)
         self._storage.show(step)
-        for name, value in self._lowering.tables.items():
+        for name, value in program.lowering.tables.items():
             program.buffer(value)[:count] = embedded[name]
-        for rope, value in self._lowering.turns.items():
+        for rope, value in program.lowering.turns.items():
             np.concatenate(turns(self.spec.ropes[rope], step.positions), axis=1, out=program.buffer(value)[:count])
         return program.run(self._kernels, count, np.array(wanted, np.int64))
 

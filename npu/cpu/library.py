@@ -54,6 +54,13 @@ class Kernels:
         if not self._library.edgellm_run(self._runtime, ops, len(ops), ctypes.byref(step)):
             raise MemoryError
 
+    def dequantise(self, matrix: abi.Matrix, first: int, stop: int) -> Floats:
+        if not 0 <= first <= stop <= matrix.rows:
+            raise ValueError(f"a matrix of {matrix.rows} rows has no rows {first} to {stop}")
+        rows = np.empty((stop - first, matrix.columns), np.float32)
+        self._library.edgellm_dequantise(self._runtime, ctypes.byref(matrix), first, stop, rows.ctypes)
+        return rows
+
     def encode(self, form: Format, vectors: Floats) -> Bytes:
         """Cache entries for the vectors along the last axis."""
         vectors, size = np.ascontiguousarray(vectors, np.float32), vectors.shape[-1]

@@ -12,14 +12,15 @@ from npu.cpu.accelerator import Accelerator
 from npu.cpu.buffers import assign_buffers
 from npu.cpu.library import Kernels
 from npu.cpu.lowering import Instruction, Lowering, Value
+from npu.forward import forward
 
 CACHE_LINE = 64
 
 
 class Program:
-    def __init__(self, lowering: Lowering, result: Value, chunk: int, accelerator: Accelerator | None) -> None:
-        self._lowering = lowering  # it keeps alive all that the operations point to
-        self._result = result
+    def __init__(self, lowering: Lowering, chunk: int, accelerator: Accelerator | None) -> None:
+        self.lowering = lowering  # it keeps alive all that the operations point to
+        self._result = result = lowering.split(forward(lowering, lowering.spec), 1, lowering.spec.vocabulary_size)
         self._accelerator = accelerator
         inputs = [*lowering.tables.values(), *lowering.turns.values()]
         self._owners = assign_buffers(lowering.instructions, inputs, result)

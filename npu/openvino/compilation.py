@@ -2,7 +2,7 @@
 
 import os
 
-from boards.errors import UserError
+from boards.errors import DeviceError
 from npu.bundle.reader import Bundle
 from npu.executor import ExecutorOptions
 from npu.openvino import ports
@@ -22,7 +22,7 @@ def compile_bundle(bundle: Bundle, device: str, options: ExecutorOptions, placem
     # Residuals of real models overflow f16, which Arm and GPUs would choose.
     config: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
     if device == "CPU":
-        config |= _cpu_config(options)
+        config |= cpu_config(options)
     return core.compile_model(model, device, config)
 
 
@@ -31,10 +31,10 @@ def _check_device(core: ov.Core, device: str) -> None:
         return
     usable = [name for name in core.available_devices if name.startswith(("CPU", "GPU"))]
     if not any(device in (name, name.partition(".")[0]) for name in usable):
-        raise UserError(f"the openvino target cannot use device {device!r} here; choose from {', '.join(usable)}")
+        raise DeviceError(f"the openvino target cannot use device {device!r} here; choose from {', '.join(usable)}")
 
 
-def _cpu_config(options: ExecutorOptions) -> dict[str, object]:
+def cpu_config(options: ExecutorOptions) -> dict[str, object]:
     exact = options.kv == "f32"
     return {
         # The caller has confined the process to its cores: use them all, whatever their kind.

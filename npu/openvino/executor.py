@@ -13,11 +13,11 @@ from npu.embeddings import open_tables
 from npu.executor import ExecutorOptions
 from npu.openvino import ports
 from npu.openvino.compilation import compile_bundle
+from npu.openvino.runtime import ov
 from npu.openvino.storage.placement import InState, KvPlacement, OnHost
-from npu.openvino.storage.variables import VariableStorage
+from npu.openvino.storage.variables import KV_TYPES, VariableStorage
 from npu.rope import cos_and_sin
 
-KV_TYPES = {"f16": "float16", "f32": "float32"}
 SEEN, HIDDEN = np.float32(0), np.float32(-np.inf)
 
 
@@ -25,6 +25,7 @@ class OpenVinoExecutor:
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
         self.spec = bundle.manifest.spec
         self.device = (options.device or "CPU").upper()
+        self.driver = None if self.device == "CPU" else f"OpenVINO {ov.get_version()}"
         self._tables = open_tables(bundle)
         context, dtype = options.context or bundle.manifest.context, KV_TYPES[options.kv]
         is_on_host = (self.device, options.kv) == ("CPU", "f16")

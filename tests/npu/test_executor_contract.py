@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from npu.executor import feed
-from npu.targets import TARGETS
+from tests.support.bundles import CPU_TARGETS, NPU_DEVICES
 from tests.support.models import SHAPES, TOKENS
 from tests.support.reference import Reference, all_logits, mean_kl
 
@@ -14,11 +14,15 @@ CONTEXT, CHUNK = 150, 16
 # The design allows 5e-3 at f16. These small models stay far below it, and a tight bound catches more.
 TOLERANCE = {"f32": 1e-7, "f16": 1e-4, "q8_0": 2e-2, "q4_0": 1.0}
 CASES = [
-    *((target, shape, kv) for target in TARGETS for shape in SHAPES if shape != "experts" for kv in ("f32", "f16")),
+    *((target, shape, kv) for target in CPU_TARGETS for shape in SHAPES if shape != "experts" for kv in ("f32", "f16")),
     ("cpu", "experts", "f32"),
     ("cpu", "long-heads", "q8_0"),
     ("cpu", "long-heads", "q4_0"),
+    ("intel-npu", "shared-kv", "f16"),
+    ("intel-npu", "windows-only", "f32"),
+    ("rknn", "k-equals-v", "f16"),
 ]
+NPU_TOLERANCE = 1e-3  # they compute in fp16
 
 
 def random_tokens(count, seed=0):
@@ -28,10 +32,10 @@ def random_tokens(count, seed=0):
 class Pair:
     """An executor and the reference, which must agree at every token."""
 
-    def __init__(self, executor, path, kv):
+    def __init__(self, executor, path, tolerance):
         self.executor, self.cache = executor, executor.cache
         self.reference = Reference(path)
-        self.tolerance = TOLERANCE[kv]
+        self.tolerance = tolerance
 
     def extend(self, count, seed=0):
         tokens = random_tokens(count, seed)
@@ -53,7 +57,7 @@ def opened(tiny, executor_of):
 def pair(request, tiny, opened):
     target, shape, kv = request.param
     opened(target, shape, kv).cache.reset()
-    return Pair(opened(target, shape, kv), tiny(shape), kv)
+    return Pair(opened(target, shape, kv), tiny(shape), NPU_TOLERANCE if target in NPU_DEVICES else TOLERANCE[kv])
 
 
 def test_fills_the_context_and_no_more(pair):

@@ -1,5 +1,6 @@
 """Against transformers' logits, and against a float evaluation of a real model."""
 
+from itertools import product
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_vocabulary
 from edge.text.tokenizer import Tokenizer
-from npu.targets import TARGETS
+from tests.support.bundles import CPU_TARGETS, NPU_DEVICES
 from tests.support.outside import shared
 from tests.support.reference import Reference, all_logits, mean_kl
 
@@ -37,6 +38,16 @@ def test_the_defaults_are_close(executor_of, target, name):
     assert mean_kl(expected, all_logits(executor_of(path, target, chunk=40), tokens)) < 5e-3
 
 
+@pytest.mark.parametrize(("npu", "name"), [*product(NPU_DEVICES, DENSE), ("rknn", "gemma4_moe")])
+def test_the_npu_targets_are_close(executor_of, npu, name):
+    path, tokens, expected = oracle(name)
+    executor = executor_of(path, npu, context=len(tokens))
+    assert mean_kl(expected, all_logits(executor, tokens)) < 5e-3
+    executor.cache.reset()
+    wanted = [0, 1, 40, 90, 220, 255]  # so that the graphs for prompts run too
+    assert mean_kl(expected[wanted], executor.run(tokens[:256], wanted)) < 5e-3
+
+
 @pytest.mark.parametrize("chunk", [1, 13, WINDOW, 100])
 def test_experts_are_exact(executor_of, chunk):
     path, tokens, expected = oracle("gemma4_moe")
@@ -58,5 +69,5 @@ def test_smollm2_with_default_settings(smollm2, executor_of, quant):
     path = smollm2(quant)
     tokens = Tokenizer(read_vocabulary(open_model_file(path).metadata)).encode(topics["types"][:4000])[:512]
     expected = Reference(path).run(tokens)
-    for target in TARGETS:
+    for target in CPU_TARGETS:
         assert mean_kl(expected, all_logits(executor_of(path, target), tokens)) < 5e-3, target

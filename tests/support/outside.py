@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from npu.rknn import environment
+
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 
@@ -18,6 +20,11 @@ def shared(name):
 def missing(reason):
     """CI installs everything, so there a skip would hide a fault."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require_rknn_toolkit():
+    if not environment.is_installed():
+        missing("Rockchip's toolkit is not set up; run `edgellm setup rknn`")
 
 
 def program(name):

@@ -43,8 +43,7 @@ def _packed(words: NDArray[np.uint32], bits: int) -> NDArray[np.uint32]:
     if bits == 6:
         fours = words.reshape(-1, 4)
         tops = fours[:, 3:] << np.array([6, 4, 2], np.uint32) & np.uint32(0xC0C0C0C0)
-        sixes: NDArray[np.uint32] = fours[:, :3] | tops
-        return sixes.reshape(-1, 6)
+        return np.asarray(fours[:, :3] | tops, np.uint32).reshape(-1, 6)
     low = words & np.uint32(0x0F0F0F0F)
     nibbles = low[:, 0::2] | low[:, 1::2] << np.uint32(4)
     if bits == 4:

@@ -1,7 +1,6 @@
 """Writes the `cpu` target's files."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -10,6 +9,7 @@ from converters.reading.model_file import decode
 from converters.reading.weights import Matrix, Weights
 from converters.targets.cpu.spans import format_for, take_apart
 from converters.targets.cpu.tiles import float_tiles, quantised_tiles
+from converters.targets.writer import Job, Writer
 from npu.arrays import Bytes
 from npu.cpu.formats import FORMATS
 from npu.cpu.weights import ALIGNMENT, INDEX_FILE, WEIGHTS_FILE, StoredMatrix, StoredVector, WeightIndex
@@ -18,35 +18,38 @@ from npu.spec import ModelSpec
 BATCH_WEIGHTS = 1 << 20
 
 
-def stored_bytes(matrix: Matrix) -> int:
-    rows, columns = matrix.shape
-    return matrix.count * FORMATS[format_for(matrix.tensor.type)].matrix_bytes(rows // matrix.count, columns)
+class CpuWriter(Writer):
+    def __init__(self, stage: str = "Converting") -> None:
+        self._stage = stage
 
+    def stored_bytes(self, matrix: Matrix) -> int:
+        rows, columns = matrix.shape
+        return matrix.count * FORMATS[format_for(matrix.tensor.type)].matrix_bytes(rows // matrix.count, columns)
 
-def disk_bytes(weights: Weights) -> int:
-    return sum(map(stored_bytes, weights.matrices.values()))
+    def disk_bytes(self, spec: ModelSpec, weights: Weights) -> int:
+        return sum(map(self.stored_bytes, weights.matrices.values()))
 
-
-def write(spec: ModelSpec, weights: Weights, folder: Path, advance: Callable[[int], None]) -> None:
-    biases = {f"{name}.bias": matrix.bias for name, matrix in weights.matrices.items() if matrix.bias is not None}
-    index = WeightIndex(matrices={}, vectors={})
-    with (folder / WEIGHTS_FILE).open("wb") as file:
-        for name, vector in (weights.vectors | biases).items():
-            index.vectors[name] = StoredVector(offset=_align(file), size=len(vector))
-            file.write(np.asarray(vector, "<f4").tobytes())
-        for name, matrix in weights.matrices.items():
-            rows, columns = matrix.shape
-            index.matrices[name] = StoredMatrix(
-                offset=_align(file),
-                format=format_for(matrix.tensor.type),
-                rows=rows // matrix.count,
-                columns=columns,
-                count=matrix.count,
-            )
-            for batch in _batches(matrix):
-                file.write(_tiles(matrix, batch).data)
-                advance(batch.nbytes)
-    (folder / INDEX_FILE).write_bytes(index.model_dump_json().encode())
+    def write(self, job: Job) -> None:
+        matrices, advance = job.weights.matrices, job.stage(self._stage)
+        biases = {f"{name}.bias": matrix.bias for name, matrix in matrices.items() if matrix.bias is not None}
+        index = WeightIndex(matrices={}, vectors={})
+        with (job.folder / WEIGHTS_FILE).open("wb") as file:
+            for name, vector in (job.weights.vectors | biases).items():
+                index.vectors[name] = StoredVector(offset=_align(file), size=len(vector))
+                file.write(np.asarray(vector, "<f4").tobytes())
+            for name, matrix in matrices.items():
+                rows, columns = matrix.shape
+                index.matrices[name] = StoredMatrix(
+                    offset=_align(file),
+                    format=format_for(matrix.tensor.type),
+                    rows=rows // matrix.count,
+                    columns=columns,
+                    count=matrix.count,
+                )
+                for batch in _batches(matrix):
+                    file.write(_tiles(matrix, batch).data)
+                    advance(batch.nbytes)
+        (job.folder / INDEX_FILE).write_bytes(index.model_dump_json().encode())
 
 
 def _align(file: BinaryIO) -> int:
@@ -70,3 +73,6 @@ def _tiles(matrix: Matrix, rows: Bytes) -> Bytes:
         decode(matrix.tensor, rows)  # refuses NaN
         return float_tiles(form, rows)
     return quantised_tiles(form, take_apart(matrix.tensor, rows), len(rows))
+
+
+WRITER = CpuWriter()

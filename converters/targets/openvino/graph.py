@@ -1,20 +1,16 @@
-"""The forward pass's operations as OpenVINO nodes.
-
-Rows are [1, tokens, width], and split values [1, parts, tokens, size].
-"""
+"""The forward pass's operations as OpenVINO nodes, with the cache in the graph's state."""
 
 from itertools import groupby
 
 import numpy as np
 
 from converters.reading.weights import Weights
+from converters.targets.openvino.nodes import join_heads, named_input, regroup, rotate, scalar, split_heads, times
 from converters.targets.openvino.weights import WeightStore
 from npu.forward import forward
 from npu.openvino import ports
 from npu.openvino.runtime import opset, ov
 from npu.spec import Activation, Attention, ModelSpec
-
-SWAP_PARTS_AND_TOKENS = [0, 2, 1, 3]
 
 
 def build_model(spec: ModelSpec, weights: Weights, store: WeightStore) -> ov.Model:
@@ -60,17 +56,17 @@ class _Graph:
         raise NotImplementedError("the converter refuses experts for this target")
 
     def norm(self, x: ov.Node, weight: str | None) -> ov.Node:
-        mean = opset.reduce_mean(opset.power(x, _scalar(2)), [-1], True)
-        root = opset.sqrt(opset.add(mean, _scalar(self._spec.norm_epsilon)))
+        mean = opset.reduce_mean(opset.power(x, scalar(2)), [-1], True)
+        root = opset.sqrt(opset.add(mean, scalar(self._spec.norm_epsilon)))
         shape = x.get_output_partial_shape(0)
         gain = self._weights.vectors[weight] if weight else np.ones(shape[-1].get_length(), np.float32)
-        return opset.multiply(opset.multiply(x, opset.power(root, _scalar(-1))), opset.constant(gain))
+        return opset.multiply(opset.multiply(x, opset.power(root, scalar(-1))), opset.constant(gain))
 
     def add(self, a: ov.Node, b: ov.Node) -> ov.Node:
         return opset.add(a, b)
 
     def scale(self, x: ov.Node, factor: float) -> ov.Node:
-        return x if factor == 1 else opset.multiply(x, _scalar(factor))
+        return times(x, factor)
 
     def softcap(self, x: ov.Node, limit: float) -> ov.Node:
         return self.scale(opset.tanh(self.scale(x, 1 / limit)), limit)
@@ -79,18 +75,13 @@ class _Graph:
         return opset.multiply(opset.gelu(gate, "tanh") if activation == "gelu" else opset.swish(gate), x)
 
     def split(self, x: ov.Node, parts: int, size: int) -> ov.Node:
-        return opset.transpose(opset.reshape(x, [0, 0, parts, size], True), SWAP_PARTS_AND_TOKENS)
+        return split_heads(x, parts, size)
 
     def part(self, x: ov.Node, index: int) -> ov.Node:
         return opset.gather(x, index, 1)
 
     def rope(self, x: ov.Node, rope: int) -> ov.Node:
-        size, head_size = self._spec.ropes[rope].size, x.get_output_partial_shape(0)[-1].get_length()
-        turning = x if size == head_size else _columns(x, 0, size)
-        first, second = _columns(turning, 0, size // 2), _columns(turning, size // 2, None)
-        swapped = opset.concat([opset.multiply(second, _scalar(-1)), first], -1)
-        turned = opset.add(opset.multiply(turning, self._cos[rope]), opset.multiply(swapped, self._sin[rope]))
-        return turned if size == head_size else opset.concat([turned, _columns(x, size, None)], -1)
+        return rotate(x, self._spec.ropes[rope].size, self._cos[rope], self._sin[rope])
 
     def store(self, layer: int, keys: ov.Node, values: ov.Node) -> None:
         attention = self._spec.layers[layer].attention
@@ -98,19 +89,15 @@ class _Graph:
         self._caches[layer] = [self._write_state(name, attention, new) for name, new in entries]
 
     def attend(self, layer: int, queries: ov.Node) -> ov.Node:
-        """The heads that share a KV head become rows of one product, so that no cache is ever broadcast."""
         attention = self._spec.layers[layer].attention
         keys, values = self._caches[attention.kv_layer]
-        by_kv_head, by_head = [1, attention.kv_heads, -1, 0], [1, attention.heads, -1, 0]
-        grouped = opset.reshape(queries, by_kv_head, True)
+        grouped = regroup(queries, attention.kv_heads)
         scores = opset.matmul(self.scale(grouped, attention.scale), keys, False, True)
         if attention.softcap:
             scores = self.softcap(scores, attention.softcap)
-        shares = opset.softmax(opset.add(opset.reshape(scores, by_head, True), self._masks[attention.window]), 3)
-        mixed = opset.matmul(opset.reshape(shares, by_kv_head, True), values, False, False)
-        by_token = opset.transpose(opset.reshape(mixed, by_head, True), SWAP_PARTS_AND_TOKENS)
-        joined = [0, 0, attention.heads * attention.head_size]
-        attended = opset.reshape(by_token, joined, True)
+        shares = opset.softmax(opset.add(regroup(scores, attention.heads), self._masks[attention.window]), 3)
+        mixed = opset.matmul(regroup(shares, attention.kv_heads), values, False, False)
+        attended = join_heads(regroup(mixed, attention.heads), attention.heads * attention.head_size)
         grouped.set_friendly_name(ports.queries_node(layer))
         attended.set_friendly_name(ports.attended_node(layer))
         return attended
@@ -147,14 +134,5 @@ class _Graph:
 
     def _input(self, name: str, shape: list[int], element: ov.Type) -> ov.Node:
         if name not in self.inputs:
-            self.inputs[name] = opset.parameter(shape, element, name=name)
-            self.inputs[name].output(0).set_names({name})
+            self.inputs[name] = named_input(name, shape, element)
         return self.inputs[name]
-
-
-def _scalar(value: float) -> ov.Node:
-    return opset.constant(np.float32(value))
-
-
-def _columns(x: ov.Node, start: int, stop: int | None) -> ov.Node:
-    return opset.slice(x, [start], [np.iinfo(np.int64).max if stop is None else stop], [1], [3])

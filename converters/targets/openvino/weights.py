@@ -47,25 +47,24 @@ class WeightStore:
             for matrix, batch in self._batches(stack):
                 decode(matrix.tensor, batch)  # refuses NaN
                 self._scratch.write(batch.data)
-            return _product(x, self._constant(start, FLOAT_ELEMENTS[tensor.type], (rows, columns)))
+            return product(x, self._constant(start, FLOAT_ELEMENTS[tensor.type], (rows, columns)))
         layout = blocks.layout_of(tensor.type)
         groups = columns // layout.group
         scales, offsets = [], []
         for matrix, batch in self._batches(stack):
             unpacked = blocks.unpack(matrix.tensor, batch)
-            codes = unpacked.codes.view(np.uint8).ravel()
-            self._scratch.write((codes if layout.bits == 8 else codes[0::2] & 15 | codes[1::2] << 4).data)
-            scales.append(_halves(matrix, unpacked.scales))
+            self._write_codes(unpacked.codes, layout.bits)
+            scales.append(as_halves(matrix, unpacked.scales))
             if unpacked.offsets is not None:
-                offsets.append(_halves(matrix, unpacked.offsets))
+                offsets.append(as_halves(matrix, unpacked.offsets))
         packed = self._constant(start, ov.Type.i8 if layout.bits == 8 else ov.Type.i4, (rows, groups, layout.group))
         weights = opset.multiply(opset.convert(packed, ov.Type.f16), self._stored(scales, (rows, groups, 1)))
-        product = _product(x, opset.reshape(weights, [rows, columns], False))
+        main = product(x, opset.reshape(weights, [rows, columns], False))
         if not offsets:
-            return product
+            return main
         # As zero points the offsets would bar the int8 kernels, and fail where a scale is zero.
         sums = opset.reduce_sum(opset.reshape(x, [1, -1, groups, layout.group], False), [3], False)
-        return opset.add(product, _product(sums, self._stored(offsets, (rows, groups))))
+        return opset.add(main, product(sums, self._stored(offsets, (rows, groups))))
 
     def _batches(self, stack: list[Matrix]) -> Iterator[tuple[Matrix, Bytes]]:
         for matrix in stack:
@@ -75,6 +74,10 @@ class WeightStore:
                 batch = matrix.blocks(start, start + step)
                 yield matrix, batch
                 self._advance(batch.nbytes)
+
+    def _write_codes(self, signed: NDArray[np.int8], bits: int) -> None:
+        codes = signed.view(np.uint8).ravel()
+        self._scratch.write((codes if bits == 8 else codes[0::2] & 15 | codes[1::2] << 4).data)
 
     def _begin(self) -> int:
         self._scratch.write(bytes(-self._scratch.tell() % ALIGNMENT))
@@ -92,13 +95,13 @@ class WeightStore:
         return ov.op.Constant(ov.Tensor(written, ov.Shape(shape), element), shared_memory=True)
 
 
-def _product(x: ov.Node, weights: ov.Node) -> ov.Node:
+def product(x: ov.Node, weights: ov.Node) -> ov.Node:
     if weights.get_element_type() != ov.Type.f32:
         weights = opset.convert(weights, ov.Type.f32)
     return opset.matmul(x, weights, False, True)
 
 
-def _halves(matrix: Matrix, values: NDArray[Any]) -> NDArray[np.float16]:
+def as_halves(matrix: Matrix, values: NDArray[Any]) -> NDArray[np.float16]:
     with np.errstate(all="ignore"):
         halves = values.astype(np.float16)
     require_finite(matrix.tensor, halves)

@@ -2,27 +2,35 @@
 
 import errno
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
-from converters.reading.weights import Weights
+from converters.reading.weights import Matrix, Weights
 from converters.targets.openvino.graph import build_model
 from converters.targets.openvino.weights import WeightStore, stored_bytes
+from converters.targets.writer import Job, Writer
 from npu.openvino import ports
 from npu.openvino.runtime import ov
 from npu.spec import ModelSpec
 
 
-def disk_bytes(weights: Weights) -> int:
-    """The most that `write` holds on disk: its scratch file and the IR."""
-    return 2 * sum(stored_bytes(matrix) for matrix in weights.matrices.values())
+class OpenVinoWriter(Writer):
+    def stored_bytes(self, matrix: Matrix) -> int:
+        return stored_bytes(matrix)
+
+    def disk_bytes(self, spec: ModelSpec, weights: Weights) -> int:
+        return 2 * sum(map(stored_bytes, weights.matrices.values()))  # the scratch file and the IR
+
+    def write(self, job: Job) -> None:
+        with tempfile.TemporaryFile(dir=job.scratch) as scratch:
+            store = WeightStore(scratch, job.weights.matrices.values(), job.stage("Converting"))
+            save_model(build_model(job.spec, job.weights, store), job.folder / ports.MODEL_FILE)
 
 
-def write(spec: ModelSpec, weights: Weights, folder: Path, advance: Callable[[int], None]) -> None:
-    with tempfile.TemporaryFile(dir=folder) as scratch:
-        store = WeightStore(scratch, weights.matrices.values(), advance)
-        model = build_model(spec, weights, store)
-        try:
-            ov.save_model(model, folder / ports.MODEL_FILE, compress_to_fp16=False)
-        except RuntimeError as error:
-            raise OSError(errno.EIO, f"OpenVINO could not write {ports.WEIGHTS_FILE}") from error
+def save_model(model: ov.Model, path: Path) -> None:
+    try:
+        ov.save_model(model, path, compress_to_fp16=False)
+    except RuntimeError as error:
+        raise OSError(errno.EIO, f"OpenVINO could not write {path.stem}.bin") from error
+
+
+WRITER = OpenVinoWriter()

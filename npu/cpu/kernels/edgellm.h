@@ -87,6 +87,9 @@ EXPORT void edgellm_close(Runtime *runtime);
 /* Returns false if memory runs out. */
 EXPORT bool edgellm_run(Runtime *runtime, const Op *ops, int count, const Step *step);
 
+/* Rows `first` to `stop` of a matrix, as floats. */
+EXPORT void edgellm_dequantise(Runtime *runtime, const Matrix *matrix, int first, int stop, float *rows);
+
 /* Between `count` vectors of `size` floats and as many cache entries. */
 EXPORT void edgellm_encode(Runtime *runtime, int format, int size, int count, const float *vectors, uint8_t *entries);
 EXPORT void edgellm_decode(Runtime *runtime, int format, int size, int count, const uint8_t *entries, float *vectors);

@@ -40,6 +40,7 @@ typedef struct {
     const char *name;
     void (*quantise)(const float *x, int columns, Block *out, int stride);
     void (*multiply)(const Product *product);
+    void (*dequantise)(const Matrix *matrix, int first, int stop, float *rows);
     void (*attend)(const Heads *heads);
     void (*encode)(Format format, int size, const float *x, uint8_t *entry);
     void (*decode)(Format format, int size, const uint8_t *entry, float *x);

@@ -56,6 +56,10 @@ bool edgellm_run(Runtime *runtime, const Op *ops, int count, const Step *step) {
     return is_well;
 }
 
+void edgellm_dequantise(Runtime *runtime, const Matrix *matrix, int first, int stop, float *rows) {
+    runtime->isa->dequantise(matrix, first, stop, rows);
+}
+
 void edgellm_encode(Runtime *runtime, int format, int size, int count, const float *vectors, uint8_t *entries) {
     for (int i = 0; i < count; i++, vectors += size, entries += entry_bytes(format, size))
         runtime->isa->encode(format, size, vectors, entries);

@@ -12,6 +12,8 @@ from npu.openvino import ports
 from npu.rope import move_keys
 from npu.spec import ModelSpec
 
+KV_TYPES = {"f16": "float16", "f32": "float32"}
+
 
 class Backing(Protocol):
     """One layer's keys, or its values. Entries are [kv_heads, tokens, head_size]."""

@@ -43,7 +43,7 @@ def plan(*arguments):
 
 
 def test_rings_keep_gemma3_27b_small(gemma3_27b):
-    report = plan(gemma3_27b, "--board", "rk3588", "--context", 131072)
+    report = plan(gemma3_27b, "--board", "rk3588", "--target", "cpu", "--context", 131072)
     assert report["kv_bytes"] == (10 * 131072 + 52 * (1024 + 256)) * 16 * 128 * 2 * 2  # 10.5 GiB; full caches take 62
     assert report["weights_bytes"] == pytest.approx(27e9 * 4.5 / 8, rel=0.01)
     assert [machine["fits"] for machine in report["machines"]] == [False, False, False, True]
@@ -54,6 +54,19 @@ def test_the_largest_context_is_the_last_that_fits(gemma3_27b):
     largest = plan(gemma3_27b, "--memory", 20)["largest_context"]
     assert [plan(gemma3_27b, "--memory", 20, "--context", largest + extra)["fits"] for extra in (0, 1)] == [True, False]
     assert "4 GB: does not fit; largest context none" in output("plan", gemma3_27b, "--board", "rk3588")
+
+
+def test_the_npu_takes_what_reads_the_prompt_first_and_never_a_router(gemma3_27b, tiny):
+    def names(model):
+        report = plan(model, "--board", "rk3588")
+        assert report["accelerator_bytes"] == report["placement"][0]["npu_bytes"]
+        assert all(placed["npu_bytes"] < 4e9 for placed in report["placement"])
+        return [set(placed["npu_weights"]) for placed in report["placement"]]
+
+    fast, eco = names(tiny("shared-kv"))
+    assert "blk.3.attn_k" in fast and {"blk.3.ffn_up", "blk.5.attn_q", "output"} <= eco - fast
+    assert not any("ffn_gate_inp" in name or "exps" in name for name in names(tiny("experts"))[1])
+    assert "blk.3.ffn_down" in names(gemma3_27b)[0] and "blk.9.ffn_down" not in names(gemma3_27b)[1]
 
 
 def test_a_bundle_plans_like_its_gguf_and_runs_as_planned(tiny, bundle_of):

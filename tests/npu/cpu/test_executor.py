@@ -14,11 +14,11 @@ from gguf import GGMLQuantizationType as Quant
 from boards.errors import UserError
 from boards.profile import find_board
 from converters.convert import convert
-from npu.bundle.manifest import FileRecord
 from npu.bundle.reader import open_bundle
 from npu.cpu import library
 from npu.cpu.executor import CpuExecutor
 from npu.executor import ExecutorOptions, KvType
+from tests.support.bundles import rehash
 from tests.support.models import SHAPES, TinyModel
 from tests.support.reference import Reference, all_logits, mean_kl
 
@@ -104,6 +104,8 @@ def test_an_accelerator_takes_dense_layers_over(tiny, bundle):
     reference, taken = Reference(tiny("shared-kv")), set()
 
     class InNumpy:
+        least_tokens = 2
+
         def takes(self, weights):
             return "ffn" in weights[0] or weights[0] in ("blk.0.attn_q", "output")
 
@@ -151,15 +153,12 @@ def numbers_in(tree, path=()):
 
 
 def edited(folder, name, path, change):
-    """As if the converter had written it: the hashes agree."""
     tree = node = json.loads((folder / name).read_text())
     for key in path[:-1]:
         node = node[key]
     node[path[-1]] = change(node[path[-1]])
     (folder / name).write_text(json.dumps(tree))
-    manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["files"]["weights.json"] = FileRecord.of(folder / "weights.json").model_dump()
-    (folder / "manifest.json").write_text(json.dumps(manifest))
+    rehash(folder, "weights.json")
 
 
 def test_no_wrong_size_reaches_the_kernels(tmp_path, tiny, bundle_of):

@@ -45,6 +45,7 @@ def multiply(kernels, kind, data, x, bias=None):
     out = np.full((len(x), rows), np.nan, np.float32)
     bias_address = None if bias is None else bias.ctypes.data
     matrix = abi.Matrix(tiles.ctypes.data, bias_address, out.ctypes.data, form.number, rows, columns)
+    np.testing.assert_allclose(kernels.dequantise(matrix, 1, rows), gguf.dequantize(data, kind)[1:], 1e-6, 1e-7)
     return run(kernels, Kind.LINEAR, x[:, None], out=out, detail=matrix, number=1)
 
 

@@ -25,6 +25,7 @@ const Isa ISA = {
     .name = ISA_NAME,
     .quantise = quantise,
     .multiply = multiply,
+    .dequantise = dequantise,
     .attend = attend,
     .encode = encode,
     .decode = decode,

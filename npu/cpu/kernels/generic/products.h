@@ -41,17 +41,22 @@ INLINE void integer_tiles(Format format, const uint8_t *span, int streams, size_
     }
 }
 
-/* The weights become floats, so that the activations need no rounding. */
-TARGET void exact_tile(Format format, const uint8_t *span, int columns, const float *x, int tokens, Floats *sums) {
+/* One vector of 8 rows for each column of a tile's block. A product with a lone 1 picks the codes out. */
+TARGET void block_as_floats(Format format, const uint8_t *tile, int index, Floats weights[BLOCK]) {
+    static const int8_t PICKERS[19] = {0, 0, 0, 1};
     int blocks = LAYOUTS[format].span / BLOCK;
+    Weights w = unpack(format, tile + index / blocks * span_bytes(format), index % blocks);
+    UNROLLED for (int column = 0; column < BLOCK; column++) {
+        Floats codes = dot(w.codes + column / 4, PICKERS + 3 - column % 4, 1, 8);
+        weights[column] = fma8(codes, w.scales[column / 16], w.offsets[column / 16]);
+    }
+}
+
+/* The weights become floats, so that the activations need no rounding. */
+TARGET void exact_tile(Format format, const uint8_t *tile, int columns, const float *x, int tokens, Floats *sums) {
     for (int index = 0; index < columns / BLOCK; index++, x += BLOCK) {
-        Weights w = unpack(format, span + index / blocks * span_bytes(format), index % blocks);
         Floats weights[BLOCK];
-        UNROLLED for (int column = 0; column < BLOCK; column++) {
-            static const int8_t PICKERS[] = {0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
-            Floats codes = dot(w.codes + column / 4, PICKERS + 3 - column % 4, 1, 8);
-            weights[column] = fma8(codes, w.scales[column / 16], w.offsets[column / 16]);
-        }
+        block_as_floats(format, tile, index, weights);
         for (int token = 0; token < tokens; token++) {
             const float *row = x + (size_t)token * columns;
             Floats sum = splat(0);
@@ -150,5 +155,26 @@ TARGET void multiply(const Product *product) {
     case F16: float_product(F16, product); break;
     case BF16: float_product(BF16, product); break;
     case F32: float_product(F32, product); break;
+    }
+}
+
+TARGET void dequantise(const Matrix *matrix, int first, int stop, float *rows) {
+    Format format = matrix->format;
+    int step = is_float(format) ? 1 : BLOCK;
+    for (int top = first - first % LANES; top < stop; top += LANES) {
+        const uint8_t *tile = matrix->tiles + top / tile_rows(format) * tile_bytes(matrix);
+        for (int column = 0; column < matrix->columns; column += step) {
+            Floats weights[BLOCK];
+            if (is_float(format))
+                weights[0] = load_weights(format, tile + (2 * column + top / LANES % 2) * span_bytes(format) / 2);
+            else
+                block_as_floats(format, tile, column / BLOCK, weights);
+            for (int i = 0; i < step; i++) {
+                float lanes[LANES];
+                store(lanes, weights[i]);
+                for (int row = top < first ? first : top; row < least(stop, top + LANES); row++)
+                    rows[(size_t)(row - first) * matrix->columns + column + i] = lanes[row - top];
+            }
+        }
     }
 }

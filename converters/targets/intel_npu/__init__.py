@@ -1,0 +1,1 @@
+"""Lowers the forward pass to static graphs that are safe in fp16."""

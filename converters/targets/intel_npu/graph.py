@@ -1,0 +1,160 @@
+"""The forward pass as a graph without state. The cache is an input, and the new keys and values are outputs.
+
+No constant depends on the number of tokens or slots, so the graph can be given any static shape.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from converters.reading.header import Tensor
+from converters.reading.model_file import decode
+from converters.reading.weights import Weights
+from converters.targets.intel_npu.scaled import Scaled, nearest_power, root_mean_square, unit_for
+from converters.targets.intel_npu.weights import NpuWeightStore
+from converters.targets.openvino.nodes import join_heads, named_input, regroup, rotate, scalar, split_heads, times
+from npu.arrays import Indices
+from npu.forward import forward
+from npu.intel.shapes import new_entries
+from npu.openvino import ports
+from npu.openvino.runtime import opset, ov
+from npu.spec import Activation, ModelSpec
+
+SAMPLED_ROWS = 256
+SMALLEST_NORMAL, LARGEST = 2.0**-14, 65504.0
+SATURATION = 16.0  # past this, both activations are 0 or the identity
+SIGMOID_TERMS = {"silu": (1.0, 0.0), "gelu": (1.5957691216, 1.5957691216 * 0.044715)}  # of g and of g cubed
+
+
+def build_model(spec: ModelSpec, weights: Weights, store: NpuWeightStore) -> ov.Model:
+    graph = _Graph(spec, weights, store)
+    outputs = {ports.LOGITS: opset.reshape(forward(graph, spec).in_unit(1), [-1, spec.vocabulary_size], False)}
+    outputs |= graph.new_entries
+    for name, node in outputs.items():
+        node.output(0).set_names({name})
+    return ov.Model([opset.result(node) for node in outputs.values()], list(graph.inputs.values()), spec.architecture)
+
+
+class _Graph:
+    def __init__(self, spec: ModelSpec, weights: Weights, store: NpuWeightStore) -> None:
+        self.inputs: dict[str, ov.Node] = {}
+        self.new_entries: dict[str, ov.Node] = {}
+        self._spec = spec
+        self._weights = weights
+        self._store = store
+        self._caches: dict[int, list[Scaled]] = {}
+        # Inputs with a row for each token, which `narrow` replaces.
+        self._masks = {window: self._rows_input(ports.mask(window), -1) for window in spec.windows}
+        self._cos = [self._rows_input(ports.cos(index), rope.size) for index, rope in enumerate(spec.ropes)]
+        self._sin = [self._rows_input(ports.sin(index), rope.size) for index, rope in enumerate(spec.ropes)]
+
+    def embed(self, table: str, width: int) -> Scaled:
+        tensor = self._weights.tables[table]
+        rows = opset.unsqueeze(self._input(table, [-1, width], ov.Type.f32), 0)
+        return _centred(Scaled(rows, 1, _typical_weight(tensor, np.arange(len(tensor.data)))))
+
+    def linear(self, x: Scaled, weight: str) -> Scaled:
+        matrix = self._weights.matrices[weight]
+        gain = _typical_weight(matrix.tensor, matrix.rows) * math.sqrt(matrix.shape[1])
+        factor = nearest_power(gain)
+        y = Scaled(self._store.multiply_scaled(x.node, matrix, 1 / factor), x.unit * factor, x.typical * gain)
+        if matrix.bias is None:
+            return y
+        typical = root_mean_square(matrix.bias)
+        bias = opset.constant((matrix.bias / np.float32(unit_for(typical))).reshape(1, 1, -1))
+        return self.add(y, Scaled(bias, unit_for(typical), typical))
+
+    def linears(self, x: Scaled, weights: list[str]) -> list[Scaled]:
+        return [self.linear(x, weight) for weight in weights]
+
+    def experts(self, x: Scaled, scores: Scaled, layer: int) -> Scaled:
+        raise NotImplementedError("the converter refuses experts for this target")
+
+    def norm(self, x: Scaled, weight: str | None) -> Scaled:
+        """Each row is first divided by its largest element, so that no square overflows."""
+        floor = scalar(max(math.sqrt(self._spec.norm_epsilon) / abs(x.unit), SMALLEST_NORMAL))
+        peak = opset.maximum(opset.reduce_max(opset.absolute(x.node), [-1], True), floor)
+        shrunk, epsilon_root = opset.divide(x.node, peak), opset.divide(floor, peak)
+        mean = opset.reduce_mean(opset.multiply(shrunk, shrunk), [-1], True)
+        normed = opset.divide(shrunk, opset.sqrt(opset.add(mean, opset.multiply(epsilon_root, epsilon_root))))
+        gains = self._weights.vectors[weight] if weight else np.ones(1, np.float32)
+        typical = root_mean_square(gains)
+        unit = unit_for(typical)
+        return Scaled(opset.multiply(normed, gains * np.float32(math.copysign(1 / unit, x.unit))), unit, typical)
+
+    def add(self, a: Scaled, b: Scaled) -> Scaled:
+        typical = math.hypot(a.typical, b.typical)
+        unit = unit_for(typical)
+        return Scaled(opset.add(a.in_unit(unit), b.in_unit(unit)), unit, typical)
+
+    def scale(self, x: Scaled, factor: float) -> Scaled:
+        if factor == 0:
+            return x.holding(times(x.node, 0))
+        return replace(x, unit=x.unit * factor, typical=x.typical * abs(factor))
+
+    def softcap(self, x: Scaled, limit: float) -> Scaled:
+        return Scaled(opset.tanh(x.in_unit(limit)), limit, min(x.typical, limit))
+
+    def gate(self, gate: Scaled, x: Scaled, activation: Activation) -> Scaled:
+        """Both activations are g * sigmoid(a * g + b * g^3), and only the sigmoid needs g at its true size."""
+        linear, cubic = SIGMOID_TERMS[activation]
+        reach = min(SATURATION / abs(gate.unit), LARGEST)
+        g = gate.holding(opset.maximum(opset.minimum(gate.node, scalar(reach)), scalar(-reach))).in_unit(1)
+        inner = opset.multiply(g, opset.add(times(opset.multiply(g, g), cubic), scalar(linear))) if cubic else g
+        gated = opset.multiply(opset.multiply(gate.node, opset.sigmoid(inner)), x.node)
+        return _centred(Scaled(gated, gate.unit * x.unit, gate.typical * x.typical / 2))
+
+    def split(self, x: Scaled, parts: int, size: int) -> Scaled:
+        return x.holding(split_heads(x.node, parts, size))
+
+    def part(self, x: Scaled, index: int) -> Scaled:
+        return x.holding(opset.gather(x.node, index, 1))
+
+    def rope(self, x: Scaled, rope: int) -> Scaled:
+        return x.holding(rotate(x.node, self._spec.ropes[rope].size, self._cos[rope], self._sin[rope]))
+
+    def store(self, layer: int, keys: Scaled, values: Scaled) -> None:
+        attention = self._spec.layers[layer].attention
+        self._caches[layer] = []
+        for name, new in zip(ports.states(layer), (keys, values), strict=True):
+            past = self._input(name, [1, attention.kv_heads, -1, attention.head_size], ov.Type.f32)
+            self.new_entries[new_entries(name)] = new.node
+            self._caches[layer].append(new.holding(opset.concat([past, new.node], 2)))
+
+    def attend(self, layer: int, queries: Scaled) -> Scaled:
+        """A mask has a column for each slot of the cache, then one for each new token."""
+        attention = self._spec.layers[layer].attention
+        keys, values = self._caches[attention.kv_layer]
+        raw = opset.matmul(regroup(queries.node, attention.kv_heads), keys.node, False, True)
+        scores = Scaled(raw, queries.unit * keys.unit * attention.scale, 1)
+        if attention.softcap:
+            scores = self.softcap(scores, attention.softcap)
+        masked = opset.add(regroup(scores.in_unit(1), attention.heads), self._masks[attention.window])
+        mixed = opset.matmul(regroup(opset.softmax(masked, 3), attention.kv_heads), values.node, False, False)
+        return values.holding(join_heads(regroup(mixed, attention.heads), attention.heads * attention.head_size))
+
+    def narrow(self, values: list[Scaled]) -> list[Scaled]:
+        wanted = self._input(ports.WANTED_ROWS, [1], ov.Type.i32)
+
+        def keep(x: ov.Node) -> ov.Node:
+            return opset.gather(x, wanted, -2)
+
+        self._masks = {window: keep(mask) for window, mask in self._masks.items()}
+        self._cos, self._sin = [keep(cos) for cos in self._cos], [keep(sin) for sin in self._sin]
+        return [x.holding(keep(x.node)) for x in values]
+
+    def _rows_input(self, name: str, width: int) -> ov.Node:
+        return opset.unsqueeze(self._input(name, [-1, width], ov.Type.f32), [0, 1])
+
+    def _input(self, name: str, shape: list[int], element: ov.Type) -> ov.Node:
+        self.inputs[name] = named_input(name, shape, element)
+        return self.inputs[name]
+
+
+def _centred(x: Scaled) -> Scaled:
+    return Scaled(x.in_unit(unit_for(x.typical)), unit_for(x.typical), x.typical)
+
+
+def _typical_weight(tensor: Tensor, rows: Indices) -> float:
+    return root_mean_square(decode(tensor, tensor.data[rows[:: max(1, len(rows) // SAMPLED_ROWS)]]))

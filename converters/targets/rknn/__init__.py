@@ -1,0 +1,1 @@
+"""Compiles dense layers for a Rockchip NPU."""

@@ -1,0 +1,84 @@
+"""`edgellm check`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from pydantic import TypeAdapter
+
+from boards.errors import UserError
+from edge.cli import options
+from edge.engine.loading import load_executor
+from edge.settings import Settings, load_settings
+from edge.text.decoding import decode_text
+from edge.text.tokenizer import Tokenizer
+from npu import golden
+from npu.bundle.reader import Bundle, open_bundle
+from npu.golden import Station, Verdict
+
+COMPARED_TOKENS = 64  # at a time
+MAX_TEXT_BYTES = 16 << 20
+DEFAULT_MAX_KL = 0.05
+
+
+def check(
+    bundle: options.BundlePath,
+    against: Annotated[Path | None, typer.Option(metavar="OTHER_BUNDLE", help="Compare with it, on the CPU.")] = None,
+    text: Annotated[Path | None, typer.Option(metavar="FILE", help="The text to compare on.")] = None,
+    max_kl: Annotated[float, typer.Option(min=0, help="The mean KL that a comparison allows.")] = DEFAULT_MAX_KL,
+    threads: options.Threads = None,
+    context: options.Context = None,
+    device: options.Device = None,
+    kv: options.Kv = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Check a bundle's files, and that its device computes what the CPU did. Exit status 1 if it does not."""
+    if (against is None) != (text is None):
+        raise UserError("--against and --text go together; give both, or neither")
+    settings = load_settings(threads=threads, context=context, device=device, kv=kv)
+    settings = settings.model_copy(update={"fallback_device": None})  # a pass must be this device's
+    opened = open_bundle(bundle)
+    opened.verify()
+    if against and text:
+        verdict = Verdict.of(_compare(opened, open_bundle(against), text, settings), max_kl)
+    else:
+        verdict = golden.replay(opened, load_executor(opened, settings), settings.kv)
+    print(TypeAdapter(Verdict).dump_json(verdict).decode() if as_json else _as_text(verdict))
+    raise typer.Exit(0 if verdict.passed else 1)
+
+
+def _compare(bundle: Bundle, other: Bundle, path: Path, settings: Settings) -> list[Station]:
+    other.verify()
+    vocabulary, size = bundle.vocabulary(), bundle.manifest.spec.vocabulary_size
+    if (other.vocabulary().tokens, other.manifest.spec.vocabulary_size) != (vocabulary.tokens, size):
+        raise UserError("the bundles have different vocabularies; compare two conversions of one model")
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+        if len(data) > MAX_TEXT_BYTES:
+            raise UserError(f"{path} is over {MAX_TEXT_BYTES} bytes; only a context's worth is used, so shorten it")
+        tokens = Tokenizer(vocabulary).encode_plain(decode_text(data).replace("\r\n", "\n"))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    if not tokens:
+        raise UserError(f"{path} is empty; give a file with some text")
+    executors = [load_executor(other, settings.model_copy(update={"device": "CPU"})), load_executor(bundle, settings)]
+    start = [vocabulary.bos_id] if vocabulary.add_bos and vocabulary.bos_id is not None else []
+    tokens = [*start, *tokens][: min(executor.cache.context for executor in executors)]
+    stations = []
+    for piece in np.array_split(tokens, -(-len(tokens) // COMPARED_TOKENS)):
+        expected, actual = (executor.run(piece.tolist(), range(len(piece))) for executor in executors)
+        stations.append(Station.compare(executors[0].cache.length, expected, actual))
+    return stations
+
+
+def _as_text(verdict: Verdict) -> str:
+    lines = [f"{'Position':>8}  {'Mean KL':>8}  {'Top-1':>5}"]
+    lines += [f"{each.position:8}  {each.mean_kl:8.1e}  {each.top1_agreement:5.0%}" for each in verdict.positions]
+    outcome = "Passed" if verdict.passed else "FAILED"
+    summary = (
+        f"{outcome}: mean KL {verdict.mean_kl:.1e}, top-1 {verdict.top1_agreement:.0%}. "
+        f"Allowed: {verdict.tolerance:.1e}, and {golden.STATION_ALLOWANCE} times that at one position."
+    )
+    return "\n".join([*lines, summary])

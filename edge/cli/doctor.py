@@ -1,0 +1,96 @@
+"""`edgellm doctor` and `edgellm setup`"""
+
+import importlib
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import BaseModel
+
+from boards.errors import UserError
+from boards.findings import Finding
+from boards.memory import usable_memory
+from boards.profile import Board, find_board
+from boards.topology import choose_cores
+from edge.cli import options
+from edge.settings import load_settings
+from npu.cpu.library import REMEDY, instruction_sets
+from npu.rknn import environment
+from npu.targets import TARGETS
+from power.meters.discovery import find_meter
+from power.thermal import read_temperatures
+
+PACKAGES = ("edgellm", "openvino", "rknn-toolkit-lite2")
+
+
+class Report(BaseModel):
+    """It has no host name, address or password, so that it can be sent to others."""
+
+    board: str
+    healthy: bool
+    findings: list[Finding]
+
+
+def doctor(
+    config: options.Config = None,
+    board: Annotated[str | None, typer.Option(help="Default: this machine.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List the board, its drivers and its sensors, and each fault with its remedy. Exit status 1 if there is one."""
+    settings = load_settings(config, board=board)
+    profile, root = find_board(settings.board, settings.sysfs_root), settings.sysfs_root
+    found = [*_machine(profile, root), *_software()]
+    if module := TARGETS[profile.target].system:
+        found += importlib.import_module(module).findings(root)
+    found += _sensors(root)
+    report = Report(board=profile.name, healthy=not any(finding.remedy for finding in found), findings=found)
+    lines = (
+        f"{each.name:20}{each.value}" + (f"\n{'':20}FAULT: {each.remedy}" if each.remedy else "") for each in found
+    )
+    print(report.model_dump_json() if as_json else "\n".join(lines))
+    raise typer.Exit(0 if report.healthy else 1)
+
+
+def setup(tool: Annotated[str, typer.Argument(metavar="rknn")]) -> None:
+    """Install Rockchip's toolkit in an environment of its own: 1.3 GB, under Rockchip's licence."""
+    if tool != "rknn":
+        raise UserError(f"there is nothing called {tool!r} to set up; run `edgellm setup rknn`")
+    print(f"Installing rknn-toolkit2 {environment.TOOLKIT_VERSION} in {environment.toolkit_folder()}", flush=True)
+    environment.install()
+    print("Done")
+
+
+def _machine(board: Board, root: Path) -> Iterator[Finding]:
+    memory = usable_memory(root)
+    yield Finding("Board", f"{board.name} ({board.description})")
+    yield Finding("System", f"{platform.machine()}, Linux {platform.release()}, Python {platform.python_version()}")
+    yield Finding("Cores for the model", ", ".join(map(str, choose_cores(board, root=root))))
+    yield Finding("Usable memory", "unknown" if memory is None else f"{memory / 2**30:.1f} GiB")
+
+
+def _software() -> Iterator[Finding]:
+    for package in PACKAGES:
+        versions = [found.version for found in metadata.distributions(name=package)]
+        if versions:
+            yield Finding(package, versions[0])
+    try:
+        yield Finding("CPU kernels", ", ".join(instruction_sets()))
+    except UserError:
+        yield Finding("CPU kernels", "missing, or from another version", REMEDY)
+    if environment.is_installed():
+        yield Finding("rknn-toolkit2", environment.TOOLKIT_VERSION)
+
+
+def _sensors(root: Path) -> Iterator[Finding]:
+    meter = find_meter(root)
+    if meter is None:
+        yield Finding("Power meter", "none")
+    elif meter.read() is None:
+        yield Finding("Power meter", f"{meter.source} cannot be read", "let this user read its files under /sys")
+    else:
+        yield Finding("Power meter", f"{meter.source}, measuring the {meter.scope}")
+    zones = (f"{name} {celsius:.0f} °C" for name, celsius in read_temperatures(root).items())
+    yield Finding("Temperatures", ", ".join(zones) or "none")

@@ -1,0 +1,104 @@
+"""Golden vectors: logits that the CPU gave at conversion, for a device to repeat."""
+
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boards.errors import UserError
+from npu.arrays import Floats
+from npu.bundle.reader import Bundle
+from npu.executor import Executor, KvType, feed
+from npu.spec import ModelSpec
+
+FILE = "golden.npz"
+LEAST_DEPTH = 3072  # some accelerators go wrong only after thousands of tokens
+STATIONS = 12
+PROBES = 4  # at each station: the end of a run of tokens, then single ones
+STATION_ALLOWANCE = 5  # a station has few probes, so its mean strays further than the whole's
+
+
+@dataclass(frozen=True)
+class Station:
+    position: int  # tokens in the cache
+    mean_kl: float
+    top1_agreement: float
+
+    @classmethod
+    def compare(cls, position: int, expected: Floats, actual: Floats) -> "Station":
+        agreement = np.mean(expected.argmax(-1) == actual.argmax(-1))
+        return cls(position, float(kl_by_row(expected, actual).mean()), float(agreement))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    mean_kl: float
+    top1_agreement: float
+    tolerance: float
+    positions: list[Station]
+
+    @classmethod
+    def of(cls, stations: list[Station], tolerance: float) -> "Verdict":
+        kls = np.array([station.mean_kl for station in stations])
+        passed = kls.mean() <= tolerance and kls.max() <= STATION_ALLOWANCE * tolerance  # NaN fails
+        agreement = np.mean([station.top1_agreement for station in stations])
+        return cls(bool(passed), float(kls.mean()), float(agreement), tolerance, stations)
+
+
+def kl_by_row(expected: Floats, actual: Floats) -> NDArray[np.float64]:
+    def log_softmax(logits: Floats) -> NDArray[np.float64]:
+        shifted: NDArray[np.float64] = logits.astype(np.float64) - logits.max()
+        return shifted - float(np.log(np.exp(shifted).sum()))
+
+    with np.errstate(all="ignore"):
+        rows = zip(map(log_softmax, expected), map(log_softmax, actual), strict=True)
+        return np.array([np.maximum(0, np.exp(p) @ (p - q)) for p, q in rows])
+
+
+def golden_depth(spec: ModelSpec, context: int) -> int:
+    return min(context, max(LEAST_DEPTH, *(2 * LEAST_DEPTH // STATIONS + (window or 0) for window in spec.windows)))
+
+
+def record(path: Path, executor: Executor, tokens: Sequence[int]) -> bool:
+    """False, with nothing written, if the model's output is not finite."""
+    # The first station is early, so that any context reaches one.
+    stops = sorted({min(len(tokens), 2 * PROBES), *(len(tokens) * i // STATIONS for i in range(1, STATIONS + 1))} - {0})
+    logits = np.concatenate([rows for _, rows in _probe(executor, tokens, stops)])
+    if not np.isfinite(logits).all():
+        return False
+    gaps = np.maximum(logits - logits.max(-1, keepdims=True), np.finfo(np.float16).min).astype(np.float16)
+    np.savez(path, tokens=np.array(tokens, np.int32), stops=np.array(stops, np.int32), logits=gaps)
+    return True
+
+
+def replay(bundle: Bundle, executor: Executor, kv: KvType) -> Verdict:
+    """As deep as the executor's context allows."""
+    if kv not in bundle.manifest.golden_tolerances:
+        raise UserError(f"{bundle.folder} has no golden vectors; convert it again where edgellm has its kernels")
+    try:
+        with np.load(bundle.file(FILE)) as arrays:
+            tokens, stops, logits = arrays["tokens"].tolist(), arrays["stops"].tolist(), arrays["logits"]
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise bundle.damaged(f"{FILE} cannot be read") from error
+    reached = [stop for stop in stops if stop <= executor.cache.context]
+    if not reached:
+        raise UserError(f"a context of {executor.cache.context} is too short to check; raise --context")
+    stations = []
+    for stop, rows in _probe(executor, tokens, reached):
+        expected, logits = logits[: len(rows)].astype(np.float32), logits[len(rows) :]
+        stations.append(Station.compare(stop, expected, rows))
+    return Verdict.of(stations, bundle.manifest.golden_tolerances[kv])
+
+
+def _probe(executor: Executor, tokens: Sequence[int], stops: list[int]) -> Iterator[tuple[int, Floats]]:
+    executor.cache.reset()
+    for start, stop in pairwise([0, *stops]):
+        singles = max(start + 1, stop - PROBES + 1)
+        rows = [*feed(executor, tokens[start:singles]), *(executor.run([token], [0]) for token in tokens[singles:stop])]
+        yield stop, np.concatenate(rows)
+    executor.cache.reset()

@@ -1,0 +1,1 @@
+"""The `intel-npu` target: static graphs, with the KV cache on the host."""

@@ -1,0 +1,1 @@
+"""The `rknn` target: the `cpu` target, with dense layers on a Rockchip NPU."""

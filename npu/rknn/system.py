@@ -1,0 +1,66 @@
+"""What a board needs for its NPU, found out before anything is loaded."""
+
+import contextlib
+import importlib.util
+import re
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+from boards import sysfs
+from boards.findings import Finding, device_access, version_at_least
+from boards.profile import find_board
+from npu.rknn.environment import TOOLKIT_VERSION
+
+LEAST_DRIVER = "0.9.7"
+LEAST_DESCRIPTORS = 8192  # each graph holds several
+LIBRARY_FOLDERS = ("usr/lib", "usr/lib64", "usr/lib/aarch64-linux-gnu")
+DRIVER_FILES = ("sys/module/rknpu/version", "proc/rknpu/version", "sys/kernel/debug/rknpu/version")
+VENDOR_KERNEL = "boot Rockchip's vendor kernel (in Armbian, the `vendor` branch)"
+
+
+def findings(root: Path, chip: str | None = None, toolkit_version: str = TOOLKIT_VERSION) -> Iterator[Finding]:
+    board = find_board(None, root).name
+    if chip and chip != board:
+        remedy = "convert it again with this board's --board, or use --device CPU or --device simulator"
+        yield Finding("NPU", f"the bundle is for {chip}, and this board is {board}", remedy)
+    yield _device(root)
+    for name in DRIVER_FILES:
+        if version := re.search(r"\d+\.\d+\.\d+", sysfs.read_text(root / name) or ""):
+            yield check_driver(version[0])
+            break
+    yield _runtime(root, toolkit_version)
+    if importlib.util.find_spec("rknnlite"):
+        yield Finding("rknn-toolkit-lite2", "installed")
+    else:
+        yield Finding("rknn-toolkit-lite2", "not installed", 'run `pip install ".[rknn]"` in the edgellm folder')
+    yield _descriptors()
+
+
+def check_driver(version: str) -> Finding:
+    return version_at_least("NPU driver", version, LEAST_DRIVER, "update the board's vendor kernel")
+
+
+def _device(root: Path) -> Finding:
+    if nodes := [*root.glob("dev/dri/by-path/platform-*.npu-render"), *root.glob("dev/rknpu")]:
+        return device_access("NPU device", nodes[0], "groups render and video")
+    if any(root.glob("dev/accel/accel*")):
+        return Finding("NPU device", "the mainline kernel's rocket driver cannot run RKNN files", VENDOR_KERNEL)
+    return Finding("NPU device", "no rknpu driver is loaded", VENDOR_KERNEL)
+
+
+def _runtime(root: Path, least: str) -> Finding:
+    remedy = f"copy librknnrt.so {least} or later from Rockchip's rknn-toolkit2 repository to /usr/lib"
+    for folder in LIBRARY_FOLDERS:
+        with contextlib.suppress(OSError):
+            version = re.search(rb"librknnrt version: (\d+\.\d+\.\d+)", (root / folder / "librknnrt.so").read_bytes())
+            if not version:
+                return Finding("librknnrt.so", "of unknown version")
+            return version_at_least("librknnrt.so", version[1].decode(), least, remedy)
+    return Finding("librknnrt.so", "not found", remedy)
+
+
+def _descriptors() -> Finding:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    remedy = f"raise it to {LEAST_DESCRIPTORS} or more (`ulimit -Hn`, or LimitNOFILE in systemd)"
+    return Finding("Open-file limit", str(limit), remedy if 0 <= limit < LEAST_DESCRIPTORS else None)
