@@ -14,6 +14,7 @@ from boards.errors import UserError
 from edge.engine.engine import DEFAULT_MAX_TOKENS
 from edge.engine.request import MAX_ANSWER_TOKENS
 from edge.text.decoding import decode_text
+from edge.text.volatile import HOME_ASSISTANT_LINES
 from npu.executor import MAX_CONTEXT, KvType, Mode
 from npu.validation import describe_faults
 
@@ -49,6 +50,14 @@ class Settings(BaseModel):
     kv: KvType = "f16"
     max_tokens: int = Field(DEFAULT_MAX_TOKENS, ge=1, le=MAX_ANSWER_TOKENS)
 
+    prefix_cache_mb: float = Field(512, ge=0, le=1 << 20)
+    reuse: Literal["exact", "shift"] = "exact"
+    shift_min_tokens: int = Field(64, ge=4, le=4096)
+    volatile_lines: tuple[str, ...] = HOME_ASSISTANT_LINES
+    warm: tuple[Path, ...] = ()
+    save_conversations: bool = False
+    draft: bool = True
+
     node: str = Field(default_factory=_default_node)
     state_dir: Path = Field(default_factory=_default_state_dir)
     sysfs_root: Path = Path("/")
@@ -79,15 +88,36 @@ class Settings(BaseModel):
     def _unquoted_number(cls, value: Any) -> Any:
         return str(value) if isinstance(value, int) else value
 
-    @field_validator("reply_prefixes", mode="before")
+    @field_validator("reply_prefixes", "warm", mode="before")
     @classmethod
     def _comma_separated(cls, value: Any) -> Any:
-        return [prefix.strip() for prefix in value.split(",") if prefix.strip()] if isinstance(value, str) else value
+        return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+    @field_validator("volatile_lines", mode="before")
+    @classmethod
+    def _one_to_a_line(cls, value: Any) -> Any:
+        """A pattern may hold commas. An empty variable counts as unset, so `[]` turns the rule off."""
+        if value is False or (isinstance(value, str) and value.strip() == "[]"):
+            return []
+        return value.splitlines() if isinstance(value, str) else value
+
+    @field_validator("volatile_lines")
+    @classmethod
+    def _are_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            try:
+                if re.match(pattern, ""):
+                    raise ValueError(f"{pattern!r} matches every line; give the words that the line begins with")
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is no regular expression: {error}") from None
+        return patterns
 
     @field_validator("*")
     @classmethod
     def _expand_home(cls, value: Any) -> Any:
         try:
+            if isinstance(value, tuple):
+                return tuple(item.expanduser() if isinstance(item, Path) else item for item in value)
             return value.expanduser() if isinstance(value, Path) else value
         except RuntimeError:
             raise ValueError("cannot find that home folder; give the full path") from None
@@ -120,8 +150,14 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UserError(f'{path} is not valid TOML: {error}; write lines such as node = "kitchen"') from error
-    for name, value in values.items():
-        field = Settings.model_fields.get(name)
-        if field and field.annotation in (Path, Path | None) and isinstance(value, str) and not value.startswith("~"):
-            values[name] = path.parent / value
+
+    def beside(value: Any) -> Any:
+        return path.parent / value if isinstance(value, str) and not value.startswith("~") else value
+
+    for name in values.keys() & Settings.model_fields.keys():
+        annotation, value = Settings.model_fields[name].annotation, values[name]
+        if annotation in (Path, Path | None):
+            values[name] = beside(value)
+        elif annotation == tuple[Path, ...]:
+            values[name] = [beside(item) for item in (value if isinstance(value, list) else [value])]
     return values

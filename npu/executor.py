@@ -33,6 +33,7 @@ class Executor(Protocol):
     cache: KvCache
     device: str
     driver: str | None  # all that decides an accelerator's results; None for the CPU
+    extra_token_cost: float  # what one more token adds to a step, as a share of a step of one
 
     def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
         """Appends at most `cache.chunk` tokens, and returns [wanted, vocabulary] logits for those rows."""

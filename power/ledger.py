@@ -1,11 +1,12 @@
 """Lifetime energy. Only what is safely on disk is reported, so the total never dips."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
+
+from boards.files import write_private
 
 log = logging.getLogger(__name__)
 JOULES_PER_KWH = 3.6e6
@@ -37,18 +38,9 @@ class Ledger:
     def save(self, joules_since_opened: float) -> None:
         if self._opening is None or self._opening + joules_since_opened == self._saved:
             return
-        record, partial = Record(joules=self._opening + joules_since_opened), self._path.with_suffix(".partial")
+        record = Record(joules=self._opening + joules_since_opened)
         try:
-            with partial.open("w") as file:
-                file.write(record.model_dump_json())
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self._path)
-            folder = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            write_private(self._path, [record.model_dump_json().encode()])
         except OSError as error:
             log.warning("cannot save the energy ledger %s: %s", self._path, error.strerror)
         else:

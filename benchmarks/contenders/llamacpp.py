@@ -1,5 +1,6 @@
 """llama.cpp through llama-cpp-python, which pip compiles for this machine. Its low-level calls add no Python work."""
 
+import os.path
 import time
 
 import llama_cpp
@@ -21,13 +22,14 @@ class Runtime:
             n_threads=setup.threads,
             n_threads_batch=setup.threads,
             flash_attn=True,
-            swa_full=False,
+            swa_full=setup.state_dir is not None,
             type_k=KV_TYPES[setup.kv],
             type_v=KV_TYPES[setup.kv],
             verbose=False,
         )
         self._batch = llama_cpp.llama_batch_init(BATCH, 0, 1)
         self._length = 0
+        self._last_prompt: list[int] = []
 
     def prompt(self, count: int) -> float:
         self._cut(0)
@@ -45,6 +47,14 @@ class Runtime:
         speed = count / (time.perf_counter() - started)
         self._cut(depth)
         return speed
+
+    def first_token(self, tokens: list[int]) -> tuple[int, float]:
+        """Tokens evaluated and seconds, keeping all that the last prompt shares with this one."""
+        started = time.perf_counter()
+        self._cut(kept := len(os.path.commonprefix([self._last_prompt, tokens[:-1]])))
+        self._feed(tokens[kept:]).argmax()
+        self._last_prompt = tokens
+        return len(tokens) - kept, time.perf_counter() - started
 
     def logits(self, tokens: list[int]) -> np.ndarray:
         """For up to a batch of tokens."""

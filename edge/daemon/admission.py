@@ -12,18 +12,23 @@ from npu.footprint import ModelSize
 log = logging.getLogger(__name__)
 
 
-def check_fits(bundle: Bundle, settings: Settings) -> None:
+def fitted(bundle: Bundle, settings: Settings) -> Settings:
+    """The settings, with a prefix store no larger than the memory that the model leaves."""
     memory, size = usable_memory(settings.sysfs_root), ModelSize.of(bundle, settings.mode or "fast")
     if (settings.device or "").upper() == "CPU":
         size = replace(size, offloads=())
     context = settings.context or bundle.manifest.context
     size.target.check_kv(settings.kv, size.spec)
     footprint = size.footprint(context, settings.kv)
-    if memory is None or footprint.total <= memory:
-        return
+    if memory is None:
+        return settings
     if footprint.least <= memory:
-        log.warning("the experts do not all fit in memory, so answers will wait for the disk")
-        return
+        if footprint.total > memory:
+            log.warning("the experts do not all fit in memory, so answers will wait for the disk")
+        spare_mb = (memory - footprint.least) // 10**6
+        if spare_mb < settings.prefix_cache_mb:
+            log.warning("the model leaves only %d MB for the prefix store", spare_mb)
+        return settings.model_copy(update={"prefix_cache_mb": min(spare_mb, settings.prefix_cache_mb)})
     largest = size.largest_context(memory, settings.kv)
     remedy = f"use --context {largest} or less, or a smaller --kv" if largest > 1 else "use a smaller model"
     raise UserError(

@@ -7,11 +7,12 @@ import threading
 import time
 
 from boards.errors import UserError
-from edge.daemon.admission import check_fits
+from edge.daemon.admission import fitted
 from edge.daemon.integrity import verify_once
 from edge.daemon.jobs import JobQueue
 from edge.daemon.proving import prove_once
 from edge.daemon.telemetry import TelemetrySource
+from edge.daemon.warmth import Warmth, read_warm_prompt
 from edge.daemon.worker import work
 from edge.engine.engine import Engine
 from edge.engine.loading import load_engine
@@ -37,17 +38,22 @@ class Daemon:
     def run(self) -> None:
         """Serves until SIGTERM or SIGINT."""
         with recording(self._settings.sysfs_root) as monitor:
+            prompts = [read_warm_prompt(path) for path in self._settings.warm]
             bundle = self._open()
             engine = self._load(bundle)
+            warmth = Warmth(self._settings, bundle, engine)
+            warmth.restore(prompts)
+            warmth.save_if_due()
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: self._jobs.close())
-            telemetry = TelemetrySource(self._settings, bundle, engine.executor, self._jobs, monitor)
+            telemetry = TelemetrySource(self._settings, bundle, engine, self._jobs, monitor)
             reporter = threading.Thread(target=self._report, args=(telemetry,), name="telemetry", daemon=True)
             reporter.start()
 
             def on_answer(answer: Answer) -> None:
                 telemetry.note(answer)
                 self._telemetry_due.set()
+                warmth.save_if_due()
 
             try:
                 self._connect()
@@ -58,13 +64,14 @@ class Daemon:
                 reporter.join()
                 telemetry.save_energy()
                 self._frontend.close()
+                warmth.save_all()
 
     def _open(self) -> Bundle:
         settings = self._settings
         if settings.bundle is None:
             raise UserError("no model to serve; name a bundle, or set `bundle` in the settings")
         bundle = open_bundle(settings.bundle)
-        check_fits(bundle, settings)
+        self._settings = fitted(bundle, settings)
         settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         verify_once(bundle, settings.state_dir)
         return bundle
@@ -74,6 +81,7 @@ class Daemon:
         engine = load_engine(bundle, settings, vet=functools.partial(prove_once, bundle, settings))
         engine.answer(PROOF)  # nothing says "online" before a real token
         engine.context.reset()
+        engine.context.store.clear()
         return engine
 
     def _connect(self) -> None:

@@ -5,10 +5,10 @@ import time
 from pydantic import BaseModel
 
 from edge.daemon.jobs import JobQueue
+from edge.engine.engine import Engine
 from edge.engine.request import Answer, Timing
 from edge.settings import Settings
 from npu.bundle.reader import Bundle
-from npu.executor import Executor
 from npu.targets import target_of
 from power.ledger import Ledger
 from power.meters.meter import Scope
@@ -37,14 +37,16 @@ class Telemetry(BaseModel):
     cache_tokens: int
     context: int
     kv_bytes: int
+    prefix_cache_bytes: int
 
 
 class TelemetrySource:
     def __init__(
-        self, settings: Settings, bundle: Bundle, executor: Executor, jobs: JobQueue, monitor: PowerMonitor | None
+        self, settings: Settings, bundle: Bundle, engine: Engine, jobs: JobQueue, monitor: PowerMonitor | None
     ) -> None:
         self._settings = settings
-        self._executor = executor
+        self._executor = executor = engine.executor
+        self._store = engine.context.store
         self._is_fallback = executor.device.upper() != (settings.device or target_of(bundle).device).upper()
         self._is_fallback &= settings.fallback_device is not None
         self._jobs = jobs
@@ -85,4 +87,5 @@ class TelemetrySource:
             cache_tokens=cache.length,
             context=cache.context,
             kv_bytes=cache.nbytes,
+            prefix_cache_bytes=self._store.nbytes,
         )

@@ -1,10 +1,17 @@
 """The histories of named conversations."""
 
+import logging
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
+from pydantic import BaseModel, ValidationError
+
+from boards.files import write_private
 from edge.engine.request import Request
 from edge.text.messages import Message, Tool
 
+log = logging.getLogger(__name__)
 MAX_CONVERSATIONS = 256
 
 
@@ -26,18 +33,45 @@ class Conversation:
         return Conversation((*system, *turns), self.tools if request.tools is None else request.tools, self.is_rolled)
 
 
+class _Saved(BaseModel):
+    format_version: Literal[1] = 1
+    conversations: dict[str, Conversation]
+
+
 class Conversations:
     """Forgets the least recently used."""
 
     def __init__(self, limit: int = MAX_CONVERSATIONS) -> None:
         self._limit = limit
         self._by_name: dict[str, Conversation] = {}
+        self._has_changed = False
 
     def get(self, name: str | None) -> Conversation:
         return self._by_name.get(name or "", Conversation())
 
     def put(self, name: str, conversation: Conversation) -> None:
+        self._has_changed = True
         self._by_name.pop(name, None)
         self._by_name[name] = conversation
         if len(self._by_name) > self._limit:
             del self._by_name[next(iter(self._by_name))]
+
+    def save(self, path: Path) -> bool:
+        """Returns whether there was anything to write."""
+        if not self._has_changed:
+            return False
+        try:
+            write_private(path, [_Saved(conversations=self._by_name).model_dump_json().encode()])
+            self._has_changed = False
+        except OSError as error:
+            log.warning("cannot save the conversations in %s: %s", path, error.strerror)
+        return True
+
+    def load(self, path: Path) -> None:
+        try:
+            self._by_name = _Saved.model_validate_json(path.read_bytes()).conversations
+        except FileNotFoundError:
+            pass
+        except ValidationError:
+            kept = path.rename(path.with_suffix(".unreadable"))
+            log.warning("the saved conversations are damaged, or from a later version; they are now %s", kept)

@@ -8,7 +8,7 @@ from boards.affinity import confine_process
 from boards.errors import DeviceError
 from boards.profile import find_board
 from boards.topology import choose_cores
-from edge.engine.engine import Engine
+from edge.engine.engine import Engine, EngineOptions
 from edge.settings import Settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import Bundle
@@ -54,7 +54,14 @@ def load_engine(bundle: Bundle, settings: Settings, is_for_one_answer: bool = Fa
     tokenizer = Tokenizer(bundle.vocabulary())
     if not is_for_one_answer:
         tokenizer.prepare()  # its peak of memory comes before the weights'
-    return Engine(load_executor(bundle, settings, vet=vet), tokenizer, bundle.chat_template(), settings.max_tokens)
+    options = EngineOptions(
+        max_tokens=settings.max_tokens,
+        store_bytes=0 if is_for_one_answer else int(settings.prefix_cache_mb * 1e6),
+        least_shifted=settings.shift_min_tokens if settings.reuse == "shift" else None,
+        volatile_lines=settings.volatile_lines,
+        drafts=settings.draft,
+    )
+    return Engine(load_executor(bundle, settings, vet=vet), tokenizer, bundle.chat_template(), options)
 
 
 def _open_or_fall_back(bundle: Bundle, options: ExecutorOptions, fallback: str | None, vet: Vet) -> Executor:

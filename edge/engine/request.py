@@ -57,6 +57,10 @@ class Usage:
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
+    shifted_tokens: int = 0  # those of the cached ones that were moved, and so are approximate
+    diverged_at: int | None = None  # the first token in which the prompt differs from what was cached
+    cache_miss: str | None = None  # why any more than the last token had to be read
+    drafted_tokens: int = 0  # those of the completion that needed no step of their own
 
 
 @dataclass(frozen=True)

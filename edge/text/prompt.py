@@ -11,6 +11,7 @@ from edge.text.dialects.selection import dialect_of
 from edge.text.messages import Message, Tool
 from edge.text.template import ChatTemplate
 from edge.text.tokenizer import Tokenizer
+from edge.text.volatile import split_volatile
 
 PRIVATE_CHARACTERS = range(0x10FFFD, 0xF0000, -1)
 STAND_IN_TURN = (Message(role="user", content="Hello"), Message(role="assistant", content="Hello"))
@@ -26,11 +27,13 @@ class Prompt:
     tokens: list[int]
     turn_starts: list[int]
     turn_messages: list[int]  # the index of each turn's first message
+    shared_length: int  # the tokens before the volatile lines, which stand just before the first turn
     in_reasoning: bool = False  # the template has opened the reasoning for the model
 
 
 class PromptBuilder:
-    def __init__(self, tokenizer: Tokenizer, template: str) -> None:
+    def __init__(self, tokenizer: Tokenizer, template: str, volatile_lines: Sequence[str] = ()) -> None:
+        self._volatile_lines = volatile_lines
         self.dialect = dialect_of(template)
         self._tokenizer = tokenizer
         self._template = ChatTemplate(template)
@@ -39,17 +42,23 @@ class PromptBuilder:
     def build(self, messages: Sequence[Message], tools: Sequence[Tool] = (), think: bool = False) -> Prompt:
         shaped, offered = _template_messages(messages), [tool.model_dump() for tool in tools]
         guard, turn_mark = _unused_characters(json.dumps([shaped, offered], ensure_ascii=False))
-        shaped, offered = self._shielded([shaped, offered], guard)
+        volatile = self._take_volatile_lines(shaped)
+        shaped, offered, volatile = self._shielded([shaped, offered, volatile], guard)
         turn_messages = _turn_messages(shaped)
         for index in turn_messages:  # after any white space, which the template may trim
             content = shaped[index]["content"]
             shaped[index]["content"] = content.removesuffix(content.lstrip()) + turn_mark + content.lstrip()
+        first = shaped[turn_messages[0]]
+        if volatile:
+            first["content"] = f"{turn_mark}{volatile}\n\n{first['content'].lstrip()}"
+            shaped = [message for message in shaped if message["content"] or message["role"] != "system"]
         shaped, offered = self.dialect.reshape(shaped, offered)
         text = self._render(shaped if self._has_system_role else _system_in_first_turn(shaped), offered, think)
         tokens, starts = self._encode(text, guard, turn_mark)
-        if len(starts) != len(turn_messages):
+        if len(starts) != len(turn_messages) + bool(volatile):
             raise RequestError("template", "the model's chat template leaves out or repeats a user message")
-        return Prompt(tokens, starts, turn_messages, text.rstrip().endswith(self.dialect.reasoning.opening))
+        in_reasoning = text.rstrip().endswith(self.dialect.reasoning.opening)
+        return Prompt(tokens, starts[bool(volatile) :], turn_messages, starts[0], in_reasoning)
 
     def build_rolled(self, messages: Sequence[Message], tools: Sequence[Tool] = (), think: bool = False) -> Prompt:
         """For a history that has lost its first turns: the tokens that the roll left in the cache.
@@ -63,8 +72,17 @@ class PromptBuilder:
             whole.tokens[:start] + whole.tokens[stop:],
             [turn_start - (stop - start) for turn_start in whole.turn_starts[1:]],
             [index - len(STAND_IN_TURN) for index in whole.turn_messages[1:]],
+            whole.shared_length,
             whole.in_reasoning,
         )
+
+    def _take_volatile_lines(self, shaped: list[TemplateMessage]) -> str:
+        """Removes them from the system text."""
+        taken: list[str] = []
+        for message in (message for message in shaped if message["role"] == "system"):
+            message["content"], lines = split_volatile(message["content"], self._volatile_lines)
+            taken += lines
+        return "\n".join(taken)
 
     def _render(self, messages: list[TemplateMessage], tools: list[dict[str, Any]], think: bool) -> str:
         vocabulary = self._tokenizer.vocabulary

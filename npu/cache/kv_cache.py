@@ -1,11 +1,12 @@
 """The KV cache of one sequence: it extends, rewinds, is saved and restored, and rolls."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from npu.arrays import Indices
+from npu.cache.blocks import CacheState, KvBlock
 from npu.cache.slots import Placement, SlotTable
 from npu.cache.storage import KvStorage, Rows
 from npu.spec import ModelSpec
@@ -14,14 +15,6 @@ from npu.spec import ModelSpec
 class Step(NamedTuple):
     positions: Indices
     placements: dict[int | None, Placement]  # by window
-
-
-@dataclass(frozen=True)
-class KvBlock:
-    """A copy of some layers' entries. Each layer's are the last positions before `stop`."""
-
-    stop: int
-    layers: dict[int, Rows]
 
 
 def slot_limit(window: int | None, context: int, chunk: int) -> int:
@@ -61,6 +54,10 @@ class KvCache:
     @property
     def pinned_length(self) -> int | None:
         return self._pinned[0].stop if self._pinned else None
+
+    @property
+    def has_rings(self) -> bool:
+        return bool(self._rings)
 
     @property
     def nbytes(self) -> int:
@@ -104,8 +101,37 @@ class KvCache:
         self._import(self._global, block)
         self.end = block.stop
 
-    def snapshot_rings(self) -> KvBlock:
-        return self._export(self._rings, self.start, self.end)
+    def snapshot_rings(self, stop: int | None = None, spare: int | None = None) -> KvBlock:
+        """As they were at `stop`, a position that `can_rewind`. With `spare`, only that many rows beyond the window."""
+        stop = self.end if stop is None else stop
+        layers: dict[int, Rows] = {}
+        for table in self._rings:
+            first = self.start if spare is None else max(self.start, stop - (table.window or 0) - spare)
+            layers |= self._export([table], first, stop).layers
+        return KvBlock(stop, layers)
+
+    def earliest_position(self, snapshot: KvBlock) -> int:
+        """How far back the rings of an unrolled cache can be restored from the snapshot."""
+        firsts = ((table, snapshot.stop - snapshot.layers[table.layers[0]].keys.shape[1]) for table in self._rings)
+        return max((first + (table.window or 0) - 1 for table, first in firsts if first), default=0)
+
+    def append_moved(self, global_layers: Iterable[KvBlock], rings: KvBlock, distance: int) -> None:
+        """Appends entries that were computed `distance` positions earlier. `rings` has the last of them."""
+        for block in global_layers:
+            self._import(self._global, block, distance=distance)
+        self._import(self._rings, rings, first=self.end, distance=distance)
+        self.end = rings.stop + distance
+
+    def export_state(self) -> CacheState:
+        pinned = self._require_pinned()
+        return CacheState(self.start, pinned, self.export_global(self.start, self.end), self.snapshot_rings())
+
+    def import_state(self, state: CacheState) -> None:
+        self._clear()
+        self._pinned = state.pinned
+        self.start = self.end = state.start
+        self.import_global(state.global_layers)
+        self._import(self._rings, state.rings)
 
     def restore_rings(self, snapshot: KvBlock) -> None:
         """Goes back to where the snapshot was taken, however far. What was rolled away since stays away."""

@@ -25,6 +25,9 @@ class CpuExecutor:
         self.spec = spec = bundle.manifest.spec
         self.device = "CPU"
         self.driver: str | None = None
+        is_decoded_elsewhere = accelerator and accelerator.least_tokens == 1
+        # Tokens share the reading of the weights, but seldom that of their experts.
+        self.extra_token_cost = 1.0 if is_decoded_elsewhere else 0.6 if spec.has_experts else 0.35
         cores = options.cores or sorted(os.sched_getaffinity(0))
         self._kernels = Kernels(_instruction_set(options.device), cores, is_exact=options.kv == "f32")
         context = options.context or bundle.manifest.context

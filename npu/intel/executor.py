@@ -46,6 +46,8 @@ class FixedBacking:
 
 
 class IntelNpuExecutor:
+    extra_token_cost = 1.0  # each wanted row is a step
+
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
         self.spec = spec = bundle.manifest.spec
         device, context = Device(bundle, options), options.context or bundle.manifest.context

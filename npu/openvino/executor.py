@@ -22,6 +22,8 @@ SEEN, HIDDEN = np.float32(0), np.float32(-np.inf)
 
 
 class OpenVinoExecutor:
+    extra_token_cost = 0.5
+
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
         self.spec = bundle.manifest.spec
         self.device = (options.device or "CPU").upper()

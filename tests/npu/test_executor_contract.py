@@ -12,12 +12,12 @@ from tests.support.reference import Reference, all_logits, mean_kl
 
 CONTEXT, CHUNK = 150, 16
 # The design allows 5e-3 at f16. These small models stay far below it, and a tight bound catches more.
-TOLERANCE = {"f32": 1e-7, "f16": 1e-4, "q8_0": 2e-2, "q4_0": 1.0}
+TOLERANCE = {"f32": 1e-7, "f16": 1e-4, "q8_0": 2e-3, "q4_0": 0.2}
 CASES = [
     *((target, shape, kv) for target in CPU_TARGETS for shape in SHAPES if shape != "experts" for kv in ("f32", "f16")),
     ("cpu", "experts", "f32"),
-    ("cpu", "long-heads", "q8_0"),
-    ("cpu", "long-heads", "q4_0"),
+    ("cpu", "quantisable", "q8_0"),
+    ("cpu", "quantisable", "q4_0"),
     ("intel-npu", "shared-kv", "f16"),
     ("intel-npu", "windows-only", "f32"),
     ("rknn", "k-equals-v", "f16"),

@@ -31,15 +31,15 @@ class Reference:
 
     def __init__(self, path):
         self.spec, self._weights = read_model(open_model_file(path))
-        self._cache = {}
+        self.cache = {}
 
     def run(self, tokens):
         self._tokens = list(tokens)
         return forward(self, self.spec)
 
     def delete(self, start, stop=None):
-        for layer, arrays in self._cache.items():
-            self._cache[layer] = [np.delete(array, slice(start, stop), axis=0) for array in arrays]
+        for layer, arrays in self.cache.items():
+            self.cache[layer] = [np.delete(array, slice(start, stop), axis=0) for array in arrays]
 
     def embed(self, table, width):
         tensor = self._weights.tables[table]
@@ -89,13 +89,13 @@ class Reference:
         return x  # `attend` does it
 
     def store(self, layer, keys, values):
-        past = self._cache.get(layer, [keys[:0], values[:0]])
-        self._cache[layer] = [np.concatenate(pair) for pair in zip(past, (keys, values), strict=True)]
+        past = self.cache.get(layer, [keys[:0], values[:0]])
+        self.cache[layer] = [np.concatenate(pair) for pair in zip(past, (keys, values), strict=True)]
 
     def attend(self, layer, queries):
         attention = self.spec.layers[layer].attention
         keys, values = (
-            array.repeat(attention.heads // attention.kv_heads, 1) for array in self._cache[attention.kv_layer]
+            array.repeat(attention.heads // attention.kv_heads, 1) for array in self.cache[attention.kv_layer]
         )
         positions = np.arange(len(keys))
         new = positions[-len(queries) :]

@@ -47,6 +47,6 @@ def _packed(words: NDArray[np.uint32], bits: int) -> NDArray[np.uint32]:
     low = words & np.uint32(0x0F0F0F0F)
     nibbles = low[:, 0::2] | low[:, 1::2] << np.uint32(4)
     if bits == 4:
-        return nibbles
+        return np.asarray(nibbles, np.uint32)
     fifths = (words >> np.uint32(4) & np.uint32(0x01010101)) << np.arange(VECTORS, dtype=np.uint32)
     return np.column_stack([nibbles, np.bitwise_or.reduce(fifths, axis=1)])

@@ -1,73 +1,11 @@
-import itertools
-
 import numpy as np
 import pytest
 
-from converters.reading.model_file import open_model_file
-from converters.vocabulary import read_vocabulary
 from edge.engine.conversations import Conversation, Conversations
-from edge.engine.engine import Engine
-from edge.engine.request import Request
 from edge.errors import RequestError
 from edge.text.messages import Message
-from edge.text.tokenizer import Tokenizer
-from tests.support.models import CHATML, END
-from tests.support.reference import Reference, mean_kl
-from tests.support.text import spelt
-
-SYSTEM = "you run a house and keep its secrets"  # longer than the windows
-# Like Gemma's and Qwen's templates, it does not repeat an answer as the model wrote it.
-REWRITING = CHATML.replace("assistant\n{% endif %}", "assistant\n<think></think>{% endif %}")
-TOOLS = [{"function": {"name": "lamp"}}]
-TOLERANCE = {"f32": 1e-7, "f16": 5e-3}  # for every single row
-
-
-class Watched:
-    """Passes calls to a real executor. Checks its logits against the reference, or replaces them by a script."""
-
-    def __init__(self, executor, reference, tolerance):
-        self._tolerance = tolerance
-        self.spec, self.cache, self.device = executor.spec, executor.cache, executor.device
-        self.evaluated, self.rolls, self.script = 0, 0, None
-        self._executor, self._reference, self._roll = executor, reference, executor.cache.roll
-        self.cache.roll = self._follow_roll
-
-    def _follow_roll(self, count):
-        self._roll(count)
-        self._reference.delete(self.cache.pinned_length, self.cache.pinned_length + count)
-        self.rolls += 1
-
-    def run(self, tokens, wanted):
-        self._reference.delete(self.cache.length)
-        expected = self._reference.run(tokens)[list(wanted)]
-        logits = self._executor.run(tokens, wanted)
-        self.evaluated += len(tokens)
-        if wanted:
-            assert mean_kl(expected, logits) < self._tolerance
-            if self.script:
-                logits[0, next(self.script)] = 1e9
-        return logits
-
-
-@pytest.fixture
-def make(tiny, executor_of):
-    def make_engine(shape="shared-kv", template=CHATML, context=256, script=None, kv="f32"):
-        vocabulary = read_vocabulary(open_model_file(tiny(shape)).metadata)
-        tokenizer = Tokenizer(vocabulary.model_copy(update={"suppressed_ids": ()}) if script else vocabulary)
-        real = executor_of(tiny(shape), context=context, chunk=16, kv=kv)
-        executor = Watched(real, Reference(tiny(shape)), TOLERANCE[kv])
-        executor.script = script and itertools.chain(tokenizer.encode(script), itertools.repeat(END))
-        engine = Engine(executor, tokenizer, template)
-        engine.held_text = lambda: spelt(tokenizer, engine.context.tokens)
-        return engine
-
-    return make_engine
-
-
-def ask(engine, prompt, cancel_after=None, **fields):
-    checks = itertools.count(1)
-    request = Request(**{"prompt": prompt, "system": SYSTEM, "max_tokens": 20, "seed": 1} | fields)
-    return engine.answer(request, is_cancelled=lambda: next(checks) == cancel_after)
+from tests.support.engine import REWRITING, SYSTEM, TOLERANCE, TOOLS, ask
+from tests.support.models import CHATML
 
 
 def test_warm_agrees_with_cold(make):

@@ -1,0 +1,30 @@
+"""edgellm's whole engine, with the state that the daemon keeps across restarts."""
+
+import time
+
+from benchmarks.contenders.contender import Setup
+from edge.daemon.warmth import Warmth
+from edge.engine.loading import load_engine
+from edge.engine.request import Request
+from edge.settings import load_settings
+from npu.bundle.reader import open_bundle
+
+
+class Runtime:
+    def __init__(self, setup: Setup) -> None:
+        bundle = open_bundle(setup.bundle)
+        settings = load_settings(
+            environment={}, threads=setup.threads, context=setup.context, state_dir=setup.state_dir
+        )
+        self._engine = load_engine(bundle, settings)
+        self._warmth = Warmth(settings, bundle, self._engine)
+        self._warmth.restore([])
+
+    def first_token(self, request: Request) -> tuple[int, float]:
+        """Tokens evaluated and seconds, from the messages on."""
+        started = time.perf_counter()
+        usage = self._engine.answer(request).usage
+        return usage.prompt_tokens - usage.cached_tokens, time.perf_counter() - started
+
+    def stop(self) -> None:
+        self._warmth.save_all()

@@ -1,0 +1,53 @@
+"""How the prefix store's look-up time and memory grow with the prompt."""
+
+import argparse
+import timeit
+from pathlib import Path
+
+import numpy as np
+
+from edge.engine.context import RollingContext
+from edge.text.prompt import Prompt
+from npu.bundle.reader import open_bundle
+from npu.executor import ExecutorOptions
+from npu.targets import open_executor
+
+USUAL_TOKENS, TURN_TOKENS = 2800, 280
+
+
+class Unread:
+    """Moves the real cache's positions and computes nothing, since only the store is timed."""
+
+    def __init__(self, bundle: Path, context: int) -> None:
+        self.cache = open_executor(open_bundle(bundle), ExecutorOptions(context=context)).cache
+
+    def run(self, tokens: list[int], wanted: list[int]) -> None:
+        self.cache.extend(len(tokens))
+
+
+def measure(bundle: Path, length: int) -> tuple[float, int]:
+    """A long conversation, fetched from the store into an empty cache."""
+    context = RollingContext(Unread(bundle, length + 1), store_bytes=10**10)
+    starts = list(range(TURN_TOKENS, length, TURN_TOKENS))
+    prompt = Prompt(np.random.default_rng(0).integers(0, 1000, length).tolist(), starts, [], starts[0])
+    context.begin(prompt, None)
+    list(context.read())
+
+    def look_up() -> None:
+        context.reset()
+        if context.begin(prompt, None).cached != length - 1:
+            raise RuntimeError("the prompt was not reused")
+
+    return min(timeit.repeat(look_up, number=1, repeat=9)), context.store.nbytes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bundle", type=Path)
+    usual, tenfold = (measure(parser.parse_args().bundle, factor * USUAL_TOKENS) for factor in (1, 10))
+    print(f"look-up and restore: {1e3 * usual[0]:.0f} and {1e3 * tenfold[0]:.0f} ms, {tenfold[0] / usual[0]:.1f}x")
+    print(f"memory: {usual[1] / 1e6:.0f} and {tenfold[1] / 1e6:.0f} MB, {tenfold[1] / usual[1]:.1f}x")
+
+
+if __name__ == "__main__":
+    main()

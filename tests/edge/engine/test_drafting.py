@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from edge.engine.drafting import MAX_DRAFT, Drafter
+from tests.support.engine import ask
+
+
+@pytest.mark.parametrize("shape", ["shared-kv", "llama"])
+@pytest.mark.parametrize(
+    "fields",
+    [{"temperature": 0}, {"temperature": 0.3, "seed": 5}, {"temperature": 0.2, "repeat_penalty": 1.05}],
+    ids=["greedy", "sampled", "penalised"],
+)
+def test_drafting_saves_steps_and_changes_no_answer(make, shape, fields):
+    """The second answer is drafted from the first, and both roll."""
+    plain, drafting = make(shape, context=120), make(shape, context=120, drafts=True)
+    for limit in (150, 97):
+        expected, answer = (ask(engine, "go", max_tokens=limit, **fields) for engine in (plain, drafting))
+        assert (answer.text, answer.usage.completion_tokens, answer.rolled) == (expected.text, limit, True)
+        assert drafting.context.tokens == plain.context.tokens
+    assert answer.usage.drafted_tokens > 60 and drafting.executor.steps < plain.executor.steps - 60
+
+
+def test_a_stop_inside_a_draft_leaves_no_later_token(make):
+    plain, drafting = make(), make(drafts=True)
+    text = ask(drafting, "go", max_tokens=60).text
+    for engine in (plain, drafting):
+        assert ask(engine, "go", max_tokens=60, stop=text[30:38]).text == text[: text.index(text[30:38])]
+    assert drafting.context.tokens == plain.context.tokens
+
+
+def drafts_along(drafter, tokens):
+    return [(drafter.add(token), drafter.draft(most=99))[1] for token in tokens]
+
+
+def test_it_copies_from_the_prompt():
+    drafter = Drafter(0.35)
+    drafter.begin(range(100, 200))
+    drafts = drafts_along(drafter, range(120, 140))
+    assert drafts[:2] == [[], []] and drafts[-1] == list(range(140, 140 + MAX_DRAFT))
+
+
+def test_it_backs_off_when_its_guesses_fail_and_where_steps_are_dear():
+    rng, drafter = np.random.default_rng(0), Drafter(0.35)
+    drafter.begin(rng.integers(0, 6, 3000).tolist())  # short matches abound, and foretell nothing
+    assert sum(map(len, drafts_along(drafter, rng.integers(0, 6, 500).tolist()))) < 100
+    dear = Drafter(1)
+    assert not any(drafts_along(dear, [1, 2, 3] * 50))

@@ -1,0 +1,211 @@
+import json
+import logging
+
+import numpy as np
+import pytest
+
+from edge.engine.prefixes import file_format
+from edge.engine.prefixes.saved import SavedPrefixes
+from edge.engine.prefixes.store import ENTRY_BYTES
+from edge.text.messages import Message, Tool
+from edge.text.prompt import PromptBuilder
+from edge.text.volatile import HOME_ASSISTANT_LINES
+from tests.support.engine import REWRITING, SYSTEM, TOOLS, ask, words
+from tests.support.models import CHATML
+from tests.support.outside import shared
+from tests.support.reference import mean_kl
+from tests.support.text import published_metadata, published_tokenizer, spelt
+
+HOUSE, OFFICE = words(30, seed=1), words(30, seed=2)
+EXECUTORS = [
+    *(("cpu", "long-heads", kv) for kv in ("f32", "f16", "q8_0", "q4_0")),
+    *(("cpu", "llama", "f32"), ("cpu", "windows-only", "f32"), ("openvino", "shared-kv", "f16")),
+    *(("openvino", "llama", "f16"), ("openvino", "shared-kv", "f32"), ("intel-npu", "k-equals-v", "f16")),
+    ("rknn", "k-equals-v", "f16"),
+]
+
+
+def evaluated(answer):
+    return answer.usage.prompt_tokens - answer.usage.cached_tokens
+
+
+def saved_in(folder, engine, bundle="bundle", kv="kv"):
+    return SavedPrefixes(folder, engine.context.store, engine.executor.cache, bundle, kv)
+
+
+@pytest.mark.parametrize(("target", "shape", "kv"), EXECUTORS, ids=lambda value: value)
+def test_several_prefixes_stay_warm_and_outlive_a_restart(tmp_path, make, target, shape, kv):
+    engine = make(shape, kv=kv, target=target)
+    cold = [ask(engine, "what is a", system=system, max_tokens=4) for system in (HOUSE, OFFICE)]
+    warm = [ask(engine, "what is a", system=system, max_tokens=4) for system in (HOUSE, OFFICE)]
+    assert [evaluated(answer) for answer in warm] == [1, 1] and warm[0].usage.cache_miss is None
+    assert saved_in(tmp_path, engine).save_shared()
+    engine.context.reset()
+    engine.context.store.clear()
+    saved_in(tmp_path, engine).load(with_conversations=False)
+    restarted = [ask(engine, "what is a", system=system, max_tokens=4) for system in (HOUSE, OFFICE)]
+    assert all(10 < evaluated(answer) < 30 for answer in restarted)
+    if target == "cpu":  # its results are the same to the bit
+        assert [a.text for a in cold] == [a.text for a in warm] == [a.text for a in restarted]
+
+
+def test_a_branch_is_read_once_more_and_explains_itself(make):
+    engine = make(context=600)
+    first, second, third = (ask(engine, "hi", system=f"{HOUSE} {end} {OFFICE}").usage for end in "xyz")
+    assert (first.cache_miss, first.diverged_at) == ("nothing is cached", None)
+    assert (second.diverged_at, second.cached_tokens) == (159, 0)
+    assert "at token 159, in the system text or tools; the window layers' last snapshot" in second.cache_miss
+    assert (third.diverged_at, third.cached_tokens) == (159, 159) and "window" not in third.cache_miss
+    assert "in turn 1" in ask(engine, "ho", system=f"{HOUSE} x {OFFICE}").usage.cache_miss
+    assert "store is off" in ask(make(store_bytes=0), "hi").usage.cache_miss
+
+
+def test_global_kv_is_held_once_and_rings_are_never_full_size(make):
+    engine = make(context=2000)
+    for question in "abc":
+        ask(engine, question, system=words(300), max_tokens=1)
+    nodes = engine.context.store.nodes()
+    assert sum(len(node.tokens) for node in nodes) < len(engine.context.tokens) + 40
+    assert max(rows.keys.shape[1] for n in nodes if n.snapshot for rows in n.snapshot.layers.values()) <= 12 + 16
+
+
+def test_the_least_recently_used_goes_first(make):
+    engine, systems = make(), [words(30, seed) for seed in range(3)]
+    ask(engine, "hi", system=systems[0])
+    store = engine.context.store
+    store.budget = int(2.4 * store.nbytes)
+    for index in (1, 0, 2):
+        ask(engine, "hi", system=systems[index])
+    assert store.nbytes <= store.budget
+    assert [evaluated(ask(engine, "hi", system=systems[index])) < 30 for index in (0, 1)] == [True, False]
+
+
+def test_rolled_conversations_take_turns_without_being_read_again(make):
+    engine = make(context=200)
+    for turn in range(12):
+        for name in "ab":
+            answer = ask(engine, f"{name} asks {turn}", conversation=name)
+            assert turn == 0 or evaluated(answer) < 50
+    assert engine.executor.rolls > 6
+
+
+def test_a_new_room_costs_only_its_line_which_survives_rolling(make):
+    engine, system = make(context=600), HOUSE + "\nYou are in area {} now.\r\n" + OFFICE
+    ask(engine, "hi", system=system.format("Kitchen"), tools=TOOLS, max_tokens=1)
+    ask(engine, "unrelated", system="other")
+    assert evaluated(ask(engine, "hi", system=system.format("Hall"), tools=TOOLS, conversation="a")) < 45
+    for _ in range(4):
+        assert evaluated(ask(engine, "more", system=None, conversation="a")) < 50
+    assert engine.executor.rolls and "<|im_start|>user\nYou are in area Hall now.\n\nmore" in engine.held_text()
+    unmoved = make(context=600, volatile_lines=())
+    ask(unmoved, "hi", system=system.format("Hall"))
+    assert system.format("Hall") in unmoved.held_text()
+
+
+@pytest.mark.parametrize("name", ["gemma-4", "qwen2"])
+def test_home_assistants_rooms_and_times_come_last(name):
+    template = published_metadata(name).get("tokenizer.chat_template", str)
+    builder, prompts = PromptBuilder(published_tokenizer(name), template, HOME_ASSISTANT_LINES), []
+    for file in ("satellite_kitchen", "satellite_bedroom", "ai_task"):
+        request = json.loads(shared(f"home-assistant/request_{file}.json").read_text())
+        prompts.append(
+            builder.build([Message(**m) for m in request["messages"]], [Tool(**t) for t in request["tools"]])
+        )
+    kitchen, bedroom, task = prompts
+    assert kitchen.tokens[: kitchen.shared_length] == bedroom.tokens[: bedroom.shared_length]
+    assert len(bedroom.tokens) - bedroom.shared_length < 50
+    assert spelt(published_tokenizer(name), task.tokens[task.shared_length :]).startswith("Current time is 05:18:04.")
+
+
+@pytest.mark.parametrize("shape", ["shared-kv", "k-equals-v", "windows-only", "llama"])
+@pytest.mark.parametrize("seed", range(2))
+def test_random_traffic_matches_a_cold_run_or_the_rolling_rule(tmp_path, make, shape, seed):
+    """The engine's executor checks each row of logits. Small budgets evict."""
+    rng, reused, rolls = np.random.default_rng(seed), 0, 0
+    systems = [SYSTEM, SYSTEM + " well", SYSTEM + "\nYou are in area a", SYSTEM + "\nYou are in area b", "you", ""]
+    for _ in range(3):
+        budget = int(rng.choice([10 * ENTRY_BYTES, 60 * ENTRY_BYTES, 10**8]))
+        engine = make(shape, (CHATML, REWRITING)[seed], context=150, store_bytes=budget, drafts=True)
+        saved, store = saved_in(tmp_path, engine), engine.context.store
+        saved.load(with_conversations=True)
+        for _ in range(30):
+            prompt = str(rng.choice(["ab ab ab ab ab ab", "ab ab ab c", "c"])) + "?" * rng.integers(1, 3)
+            system = systems[rng.choice(6, p=[0.5, 0.1, 0.1, 0.1, 0.1, 0.1])]
+            fields = {"conversation": rng.choice(["a", "a", "b", None]), "temperature": rng.choice([0, 0.7])}
+            answer = ask(engine, prompt, rng.integers(1, 80), system=system, max_tokens=rng.integers(1, 45), **fields)
+            reused += answer.usage.cached_tokens
+            assert sum(node.nbytes for node in store.nodes()) <= store.nbytes <= budget
+        saved.save_shared()
+        saved.save_conversations()
+        rolls += engine.executor.rolls
+    assert reused > 2000 and rolls > 3
+
+
+@pytest.fixture
+def saved_file(tmp_path, make):
+    engine = make()
+    ask(engine, "my pin is 4711")
+    assert not saved_in(tmp_path, engine).save_shared()
+    ask(engine, "my pin is 4711")
+    assert saved_in(tmp_path, engine).save_shared() and not saved_in(tmp_path, engine).save_shared()
+    (path,) = tmp_path.iterdir()
+    return path
+
+
+def test_a_saved_prefix_is_private_and_holds_no_question(make, saved_file):
+    engine = make()
+    tokens = file_format.decode(saved_file.read_bytes(), "bundle", "kv", engine.executor.cache).tokens
+    assert spelt(engine._tokenizer, tokens).endswith(f"{SYSTEM}<|im_end|>\n<|im_start|>user\n")
+    assert saved_file.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "identity", "shape", "cause"),
+    [
+        (lambda data: data[:-1], {}, "shared-kv", "checksum"),
+        (lambda data: data[:900] + bytes([data[900] ^ 1]) + data[901:], {}, "shared-kv", "checksum"),
+        (lambda data: b"", {}, "shared-kv", "format"),
+        (lambda data: data.replace(b"prefix 1", b"prefix 2", 1), {}, "shared-kv", "format"),
+        (bytes, {"bundle": "other"}, "shared-kv", "another bundle"),
+        (bytes, {"kv": "q4_0"}, "shared-kv", "KV type"),
+        (bytes, {}, "k-equals-v", "do not fit"),
+    ],
+)
+def test_a_damaged_or_foreign_file_is_dropped(make, saved_file, caplog, change, identity, shape, cause):
+    saved_file.write_bytes(change(saved_file.read_bytes()))
+    engine = make(shape)
+    with caplog.at_level(logging.WARNING):
+        saved_in(saved_file.parent, engine, **identity).load(with_conversations=False)
+    assert cause in caplog.text and not saved_file.exists()
+    assert ask(engine, "hi").usage.cached_tokens == 0
+
+
+@pytest.mark.parametrize("shape", ["shared-kv", "windows-only", "llama"])
+def test_shifting_moves_what_follows_an_edit(make, shape):
+    before, after = (f"{words(70)} {name} {words(150, seed=3)}" for name in ("lamp", "the big light"))
+    shifting, exact = make(shape, context=1300, least_shifted=32), make(shape, context=1300)
+    for engine in (shifting, exact):
+        ask(engine, "hi", system=before, max_tokens=1)
+    answer = ask(shifting, "hi", system=after, max_tokens=1)
+    assert answer.usage.shifted_tokens > 700 and evaluated(answer) < 150
+    assert ask(exact, "hi", system=after, max_tokens=1).usage.shifted_tokens == 0
+    # A first layer's entries depend on the token and its position alone, so moving them must be exact.
+    entries = [
+        (cache.export_global(0, cache.end).layers | cache.snapshot_rings(spare=0).layers)[0]
+        for cache in (shifting.executor.cache, exact.executor.cache)
+    ]
+    np.testing.assert_allclose(*(np.stack(rows).view(np.float32) for rows in entries), atol=1e-4)
+    assert mean_kl(*(engine.context.append(20, []) for engine in (exact, shifting))) < 0.05
+    stored = max(node.stop for node in shifting.context.store.nodes())
+    assert stored < len(shifting.context.tokens) - 5  # nothing approximate was kept
+
+
+def test_shifting_takes_nothing_from_another_conversation(make):
+    def dropped_turn(first, second):
+        engine, turns = make(context=900, least_shifted=32), [words(4, 5), words(4, 6), words(60, 7), "ok", "and?"]
+        messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
+        ask(engine, None, messages=messages, conversation=first, max_tokens=1)
+        return ask(engine, None, messages=messages[2:], conversation=second, max_tokens=1).usage.shifted_tokens
+
+    assert dropped_turn(None, None) > 250
+    assert dropped_turn("a", "b") == dropped_turn("a", None) == 0

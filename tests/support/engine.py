@@ -1,0 +1,112 @@
+"""An engine whose every step is checked."""
+
+import itertools
+
+import numpy as np
+
+from converters.reading.model_file import open_model_file
+from converters.vocabulary import read_vocabulary
+from edge.engine.engine import Engine, EngineOptions
+from edge.engine.request import Request
+from edge.text.tokenizer import Tokenizer
+from edge.text.volatile import HOME_ASSISTANT_LINES
+from tests.support.models import CHATML, END
+from tests.support.reference import Reference, mean_kl
+from tests.support.text import spelt
+
+SYSTEM = "you run a house and keep its secrets"  # longer than the windows
+# Like Gemma's and Qwen's templates, it does not repeat an answer as the model wrote it.
+REWRITING = CHATML.replace("assistant\n{% endif %}", "assistant\n<think></think>{% endif %}")
+TOOLS = [{"function": {"name": "lamp"}}]
+TOLERANCE = {"f32": 1e-7, "f16": 5e-3}  # for every single row
+
+
+class Watched:
+    """Passes calls to a real executor. Checks its logits against the reference, or replaces them by a script.
+
+    The reference follows rolls by the rule. Anything else that the cache claims to hold, it computes cold.
+    """
+
+    def __init__(self, executor, reference, tolerance):
+        self.spec, self.cache, self.extra_token_cost = executor.spec, executor.cache, executor.extra_token_cost
+        self.evaluated, self.steps, self.rolls, self.script = 0, 0, 0, None
+        self.held_tokens = None  # the engine's account of the cache
+        self._executor, self._reference, self._tolerance = executor, reference, tolerance
+        self._known, self._is_rolled, self._parked = [], False, {}
+        self._follow("roll", self._before_roll)
+        self._follow("export_state", after=lambda state: self._parked.update({id(state): self._copy_reference()}))
+        self._follow("import_state", lambda state: self._restore_reference(*self._parked[id(state)]))
+
+    def run(self, tokens, wanted):
+        self._catch_up()
+        expected = self._reference.run(tokens)[list(wanted)]
+        self._known += tokens
+        logits = self._executor.run(tokens, wanted)
+        self.evaluated += len(tokens)
+        self.steps += 1
+        if self._tolerance:
+            assert all(mean_kl(a, b) < self._tolerance for a, b in zip(expected, logits, strict=True))
+        if wanted and self.script:
+            logits[0, next(self.script)] = 1e9
+        return logits
+
+    def _catch_up(self):
+        held = self.held_tokens()
+        assert len(held) == self.cache.length
+        if self.cache.start:
+            assert self._known[: len(held)] == held
+            kept = len(held)
+        else:
+            pairs = zip(self._known, held, strict=False)
+            kept = 0 if self._is_rolled else len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+            self._is_rolled = False
+        self._reference.delete(kept)
+        if kept < len(held):
+            self._reference.run(held[kept:])
+        self._known = list(held)
+
+    def _before_roll(self, count):
+        self._catch_up()
+        pinned = self.cache.pinned_length
+        self._reference.delete(pinned, pinned + count)
+        del self._known[pinned : pinned + count]
+        self._is_rolled, self.rolls = True, self.rolls + 1
+
+    def _copy_reference(self):
+        return dict(self._reference.cache), list(self._known)
+
+    def _restore_reference(self, cache, known):
+        self._reference.cache, self._known, self._is_rolled = dict(cache), list(known), True
+
+    def _follow(self, name, before=lambda *arguments: None, after=lambda result: None):
+        method = getattr(self.cache, name)
+
+        def followed(*arguments):
+            before(*arguments)
+            after(result := method(*arguments))
+            return result
+
+        setattr(self.cache, name, followed)
+
+
+def watched_engine(path, real, template, script, tolerance, **options):
+    vocabulary = read_vocabulary(open_model_file(path).metadata)
+    tokenizer = Tokenizer(vocabulary.model_copy(update={"suppressed_ids": ()}) if script else vocabulary)
+    executor = Watched(real, Reference(path), tolerance)
+    executor.script = script and itertools.chain(tokenizer.encode(script), itertools.repeat(END))
+    defaults = {"store_bytes": 10**8, "volatile_lines": HOME_ASSISTANT_LINES, "drafts": False}
+    engine = Engine(executor, tokenizer, template, EngineOptions(**defaults | options))
+    executor.held_tokens = lambda: engine.context.tokens
+    engine.held_text = lambda: spelt(tokenizer, engine.context.tokens)
+    return engine
+
+
+def ask(engine, prompt, cancel_after=None, **fields):
+    checks = itertools.count(1)
+    request = Request(**{"prompt": prompt, "system": SYSTEM, "max_tokens": 20, "seed": 1} | fields)
+    return engine.answer(request, is_cancelled=lambda: next(checks) == cancel_after)
+
+
+def words(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return " ".join("".join(rng.choice(list("abcdefgijklmnopqrs"), 4)) for _ in range(count))
