@@ -1,6 +1,5 @@
 """llama.cpp through llama-cpp-python, which pip compiles for this machine. Its low-level calls add no Python work."""
 
-import os.path
 import time
 
 import llama_cpp
@@ -8,6 +7,7 @@ import numpy as np
 from llama_cpp import GGML_TYPE_F16, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0
 
 from benchmarks.contenders.contender import Setup, random_tokens
+from edge.engine.prefixes.store import common_length
 
 KV_TYPES = {"f16": GGML_TYPE_F16, "q8_0": GGML_TYPE_Q8_0, "q4_0": GGML_TYPE_Q4_0}
 BATCH = 512
@@ -51,7 +51,7 @@ class Runtime:
     def first_token(self, tokens: list[int]) -> tuple[int, float]:
         """Tokens evaluated and seconds, keeping all that the last prompt shares with this one."""
         started = time.perf_counter()
-        self._cut(kept := len(os.path.commonprefix([self._last_prompt, tokens[:-1]])))
+        self._cut(kept := common_length(np.array(self._last_prompt), np.array(tokens[:-1])))
         self._feed(tokens[kept:]).argmax()
         self._last_prompt = tokens
         return len(tokens) - kept, time.perf_counter() - started

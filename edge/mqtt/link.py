@@ -92,6 +92,7 @@ class Link:
             with contextlib.suppress(RuntimeError):
                 self._last_sent.wait_for_publish(FLUSH_SECONDS)
         self._client = None
+        client.disable_logger()  # its thread may still try to send, and would call that an error
         client.disconnect()
         client.loop_stop()
 

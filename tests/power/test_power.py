@@ -89,7 +89,7 @@ def test_the_ledger_reports_only_what_a_restart_would_find(tmp_path):
     assert ledger.kwh == 3.7
     ledger.save(360_000)
     assert ledger.kwh == Ledger(path).kwh == 3.8
-    path.with_name("energy.json.partial").symlink_to("/dev/full")
+    (tmp_path / "energy.json.partial").mkdir()  # so that the write fails
     ledger.save(720_000)
     assert ledger.kwh == Ledger(path).kwh == 3.8
 

@@ -28,10 +28,11 @@ def is_float(matrix: Matrix) -> bool:
 
 
 def npu_type(matrix: Matrix) -> Quant:
-    """The head keeps 8 bits, and so does a file that has them."""
+    """The head gets 8 bits, and so does a tensor that the file gave 5 or more: those are the sensitive ones."""
     if is_float(matrix):
         return Quant.F16
-    return Quant.Q8_0 if matrix.is_head or matrix.tensor.type == Quant.Q8_0 else Quant.Q4_0
+    size, block_bytes = gguf.GGML_QUANT_SIZES[matrix.tensor.type]
+    return Quant.Q8_0 if matrix.is_head or 8 * block_bytes >= 5 * size else Quant.Q4_0
 
 
 def group_size(kind: Quant, columns: int) -> int:

@@ -9,7 +9,7 @@ from edge.engine.prefixes.store import Match, PrefixStore
 from npu.cache.kv_cache import KvCache
 
 SPARE_ROWS = 48  # a snapshot also serves a prompt that differs this much earlier
-TURN_SPACING = 256  # of the snapshots at older turns
+TURN_SPACING, MOST_TURNS = 256, 8  # of the snapshots at a prompt's older turns
 
 
 def restore(store: PrefixStore, cache: KvCache, match: Match, pinned: int, better_than: int) -> bool:
@@ -38,8 +38,8 @@ def record(store: PrefixStore, cache: KvCache, tokens: list[int], stop: int, con
 
 def snapshot_stops(turn_starts: list[int], length: int, is_shifting: bool) -> set[int]:
     """Where a later prompt is likely to part from this one."""
-    stops = {turn_starts[0], length}
-    stops |= {start for before, start in pairwise(turn_starts) if start // TURN_SPACING > before // TURN_SPACING}
+    spaced = [start for before, start in pairwise(turn_starts) if start // TURN_SPACING > before // TURN_SPACING]
+    stops = {turn_starts[0], *spaced[-MOST_TURNS:], length}
     if length - turn_starts[-1] > SPARE_ROWS:
         stops.add(turn_starts[-1])
     return stops | set(range(0, length, SNAPSHOT_STRIDE) if is_shifting else ())
