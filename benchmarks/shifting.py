@@ -52,7 +52,7 @@ def main() -> None:
             length = len(context.tokens)
             for index in range(ANSWER_TOKENS):
                 answer += [int(logits[-1].argmax())] if len(answer) == index else []
-                logits.append(context.append(answer[index], []))
+                logits.append(np.array(context.append(answer[index], [])[1]))
             rows.append(np.concatenate(logits))
         agreement = np.mean(rows[0].argmax(1) == rows[1].argmax(1))
         print(

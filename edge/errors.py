@@ -1,11 +1,14 @@
 """A request that cannot be answered."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from boards.errors import UserError
 
+if TYPE_CHECKING:
+    from edge.engine.request import Answer
+
 ErrorCode = Literal[
-    "invalid_request", "too_large", "unsupported", "context_exceeded", "template", "tool_call",
+    "invalid_request", "too_large", "unsupported", "context_exceeded", "template", "tool_call", "schema",
     "busy", "expired", "shutting_down", "internal",
 ]  # fmt: skip
 
@@ -14,3 +17,10 @@ class RequestError(UserError):
     def __init__(self, code: ErrorCode, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class UnfinishedCall(RequestError):
+    def __init__(self, answer: "Answer") -> None:
+        """`answer` is all that came before the call."""
+        super().__init__("tool_call", "the length limit cut a tool call short; raise max_tokens")
+        self.answer = answer

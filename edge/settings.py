@@ -75,15 +75,26 @@ class Settings(BaseModel):
     mqtt_protocol: Literal["auto", "5", "3.1.1"] = "auto"
     mqtt_keepalive: int = Field(30, ge=1, le=65_535)
     reply_prefixes: tuple[str, ...] = ("edgellm/",)
+    group: str | None = None
+    discovery: bool = True
+    discovery_prefix: str = Field("homeassistant", pattern=r"^[\w.-]+(/[\w.-]+)*$", max_length=256)
 
-    @field_validator("node")
+    http: str | None = None
+    http_token: SecretStr | None = None
+    http_token_file: Path | None = None
+
+    @property
+    def uses_mqtt(self) -> bool:
+        return self.mqtt.get_secret_value().strip().lower() != "off"
+
+    @field_validator("node", "group")
     @classmethod
-    def _fits_a_topic(cls, node: str) -> str:
-        if not NODE_NAME.fullmatch(node) or node == "group":
+    def _fits_a_topic(cls, node: str | None) -> str | None:
+        if node is not None and (not NODE_NAME.fullmatch(node) or node == "group"):
             raise ValueError("use up to 64 letters, digits, - and _, other than the word 'group'")
         return node
 
-    @field_validator("mqtt_protocol", "mqtt_password", mode="before")
+    @field_validator("mqtt_protocol", "mqtt_password", "http_token", mode="before")
     @classmethod
     def _unquoted_number(cls, value: Any) -> Any:
         return str(value) if isinstance(value, int) else value

@@ -1,6 +1,7 @@
-"""`edgellm serve` and `edgellm ask`"""
+"""`edgellm serve`, `edgellm ask` and `edgellm forget`"""
 
 import logging
+import uuid
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,10 @@ from boards.errors import UserError
 from edge.cli import options
 from edge.cli.terminal import question, request_from, show
 from edge.daemon.service import Daemon
+from edge.mqtt import discovery
 from edge.mqtt.asker import Asker
+from edge.mqtt.broker import Broker
+from edge.mqtt.link import Link
 from edge.settings import load_settings
 
 
@@ -18,6 +22,7 @@ def serve(
     bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]", help="Default: the `bundle` setting.")] = None,
     config: options.Config = None,
     mqtt: options.Mqtt = None,
+    http: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help="Also serve HTTP there.")] = None,
     node: options.Node = None,
     state_dir: Annotated[Path | None, typer.Option(help="Where the daemon keeps its files.")] = None,
     threads: options.Threads = None,
@@ -25,10 +30,12 @@ def serve(
     device: options.Device = None,
     kv: options.Kv = None,
 ) -> None:
-    """Answer prompts over MQTT until stopped."""
+    """Answer prompts over MQTT and HTTP until stopped."""
     logging.getLogger("edge").setLevel(logging.INFO)
     model_flags: dict[str, Any] = {"threads": threads, "context": context, "device": device, "kv": kv}
-    Daemon(load_settings(config, bundle=bundle, mqtt=mqtt, node=node, state_dir=state_dir, **model_flags)).run()
+    Daemon(
+        load_settings(config, bundle=bundle, mqtt=mqtt, http=http, node=node, state_dir=state_dir, **model_flags)
+    ).run()
 
 
 def ask(
@@ -56,3 +63,14 @@ def ask(
         raise UserError(f"{reply.error.message} ({reply.error.code})")
     if not as_json:
         print()
+
+
+def forget(config: options.Config = None, mqtt: options.Mqtt = None, node: options.Node = None) -> None:
+    """Remove a node's device from Home Assistant. It comes back if the daemon connects again with discovery on."""
+    settings = load_settings(config, mqtt=mqtt, node=node)
+    topic = discovery.config_topic(settings.discovery_prefix, settings.node)
+    link = Link(Broker.from_settings(settings), f"edgellm-forget-{uuid.uuid4().hex[:8]}", [topic], lambda message: None)
+    link.connect()
+    link.publish(topic, "", retain=True)
+    link.close()
+    print(f"Cleared {topic}")

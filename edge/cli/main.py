@@ -15,7 +15,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 for command in (
     *(convert.convert, inspect.inspect, plan.plan),
     *(talk.run, talk.chat),
-    *(daemon.serve, daemon.ask, demo.demo),
+    *(daemon.serve, daemon.ask, daemon.forget, demo.demo),
     *(probe.logits, probe.tokenize, bench.bench),
     *(check.check, doctor.doctor, doctor.setup),
 ):

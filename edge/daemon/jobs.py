@@ -8,6 +8,7 @@ from typing import Protocol
 
 from edge.engine.request import Answer, Request, Timing, Usage
 from edge.errors import RequestError
+from edge.text.answer import Channel
 from power.monitor import Energy
 
 REMEMBERED_IDS = 256
@@ -16,7 +17,7 @@ NEVER_STARTED = Answer("", "", (), "cancelled", False, Usage(0, 0, 0), Timing(0,
 
 
 class Responder(Protocol):
-    def stream(self, text: str) -> None: ...
+    def stream(self, channel: Channel, text: str) -> None: ...
 
     def finish(self, answer: Answer, energy: Energy | None) -> None: ...
 
@@ -67,14 +68,21 @@ class JobQueue:
             self.running = self._waiting.popleft() if self._waiting else None
             return self.running
 
-    def cancel(self, identity: str) -> None:
-        """What is not an id cancels the running job. The id of a job that has ended cancels nothing."""
+    def withdraw(self, job: Job) -> None:
+        """For an asker who has gone, and so needs no result."""
+        with self._changed:
+            job.is_cancelled = True
+            if job in self._waiting:
+                self._waiting.remove(job)
+
+    def cancel(self, identity: str, is_exact: bool = False) -> None:
+        """Unless exact, what is not an id cancels the running job. The id of a job that has ended cancels nothing."""
         with self._changed:
             removed = [job for job in self._waiting if job.id == identity]
             for job in removed:
                 self._waiting.remove(job)
             running = self.running
-            if running and (running.id == identity or not (removed or identity in self._known_ids)):
+            if running and (running.id == identity or not (is_exact or removed or identity in self._known_ids)):
                 running.is_cancelled = True
         for job in removed:
             job.responder.finish(NEVER_STARTED, None)

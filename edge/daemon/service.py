@@ -5,6 +5,8 @@ import logging
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 from boards.errors import UserError
 from edge.daemon.admission import fitted
@@ -23,6 +25,9 @@ from edge.settings import Settings
 from npu.bundle.reader import Bundle, open_bundle
 from power.recorder import recording
 
+if TYPE_CHECKING:
+    from edge.http.server import HttpServer
+
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 2
 PROOF = Request(prompt="Hello", max_tokens=2, temperature=0)
@@ -33,7 +38,14 @@ class Daemon:
         self._settings = settings
         self._jobs = JobQueue(settings.queue_size)
         self._telemetry_due = threading.Event()
-        self._frontend = MqttFrontend(settings, self._jobs, on_online=self._telemetry_due.set)
+        if not (settings.uses_mqtt or settings.http):
+            raise UserError("with MQTT off, nobody could ask; give --http, or a broker")
+        self._mqtt = MqttFrontend(settings, self._jobs, self._telemetry_due.set) if settings.uses_mqtt else None
+        self._http: HttpServer | None = None
+        if settings.http:
+            from edge.http import server  # aiohttp is slow to import, and most commands never need it
+
+            self._http = server.HttpServer(settings, self._jobs)
 
     def run(self) -> None:
         """Serves until SIGTERM or SIGINT."""
@@ -55,15 +67,22 @@ class Daemon:
                 self._telemetry_due.set()
                 warmth.save_if_due()
 
+            connector = ThreadPoolExecutor(1, "mqtt")  # HTTP is served while the broker is away
+            connected = connector.submit(self._connect, bundle.manifest.source.name)
             try:
-                self._connect()
+                if self._http:
+                    self._http.start(bundle.manifest, telemetry)
                 work(engine, self._jobs, monitor, on_answer)
+                connected.result()
             finally:
                 self._jobs.close()
                 self._telemetry_due.set()
                 reporter.join()
                 telemetry.save_energy()
-                self._frontend.close()
+                connector.shutdown()
+                for interface in (self._mqtt, self._http):
+                    if interface:
+                        interface.close()
                 warmth.save_all()
 
     def _open(self) -> Bundle:
@@ -84,17 +103,20 @@ class Daemon:
         engine.context.store.clear()
         return engine
 
-    def _connect(self) -> None:
+    def _connect(self, model: str) -> None:
         """At boot the broker may come up after us."""
         complaint = ""
-        while not self._jobs.is_closed:
+        while self._mqtt and not self._jobs.is_closed:
             try:
-                self._frontend.connect()
+                self._mqtt.connect(model)
             except Unreachable as error:
                 if str(error) != complaint:
                     log.warning("%s (still trying)", error)
                 complaint = str(error)
                 time.sleep(RETRY_SECONDS)
+            except Exception:
+                self._jobs.close()
+                raise
             else:
                 return
 
@@ -102,4 +124,6 @@ class Daemon:
         while not self._jobs.is_closed:
             self._telemetry_due.wait(self._settings.telemetry_interval)
             self._telemetry_due.clear()
-            self._frontend.publish_telemetry(telemetry.read().model_dump_json())
+            telemetry.save_energy_if_due()
+            if self._mqtt:
+                self._mqtt.publish_telemetry(telemetry.read().model_dump_json())

@@ -1,6 +1,7 @@
 """Gathers the telemetry message. What no sensor tells is null."""
 
 import time
+from collections import Counter
 
 from pydantic import BaseModel
 
@@ -54,18 +55,25 @@ class TelemetrySource:
         self._ledger = Ledger(settings.state_dir / LEDGER_FILE)
         self._saved_at = time.monotonic()
         self._timing = Timing(0, 0, None, None)
+        self.answers: Counter[str] = Counter()  # by finish reason
+        self.tokens: Counter[str] = Counter(prompt=0, cached=0, completion=0)
 
     def note(self, answer: Answer) -> None:
         self._timing = answer.timing
+        usage = answer.usage
+        self.answers[answer.finish_reason] += 1
+        self.tokens.update(prompt=usage.prompt_tokens, cached=usage.cached_tokens, completion=usage.completion_tokens)
 
     def save_energy(self) -> None:
         self._saved_at = time.monotonic()
         if self._monitor:
             self._ledger.save(self._monitor.joules)
 
-    def read(self) -> Telemetry:
+    def save_energy_if_due(self) -> None:
         if time.monotonic() - self._saved_at >= LEDGER_SECONDS:
             self.save_energy()
+
+    def read(self) -> Telemetry:
         watts = self._monitor.watts() if self._monitor else None
         meter = self._monitor.meter if self._monitor and watts is not None else None
         temperatures, cache = read_temperatures(self._settings.sysfs_root), self._executor.cache

@@ -38,8 +38,8 @@ def work(engine: Engine, jobs: JobQueue, monitor: PowerMonitor | None, on_answer
 
 def _answer(engine: Engine, jobs: JobQueue, job: Job) -> Answer:
     def listen(channel: Channel, text: str) -> None:
-        if job.request.stream and channel == "text":
-            job.responder.stream(text)
+        if job.request.stream:
+            job.responder.stream(channel, text)
 
     if jobs.is_closed:
         raise shutting_down()

@@ -84,14 +84,17 @@ class RollingContext:
         yield from self._read_to(len(self._prompt))
         self._checkpoint = self._cache.snapshot_rings(spare=reuse.SPARE_ROWS)
 
-    def append(self, token: int, draft: list[int]) -> Floats:
-        """Adds a token of the answer and as much of the draft as fits, and returns logits for each."""
+    def append(self, token: int, draft: list[int], is_certain: bool = False) -> tuple[int, list[Floats]]:
+        """Adds a token of the answer and as much of the draft as fits.
+
+        Returns how much that was, and logits for each token, or only for the last if the draft is certain.
+        """
         if len(self.tokens) == self._cache.context:
             self._roll(self._drop_turns(len(self.tokens)) or self._freed_tokens)
         tokens = [token, *draft][: min(self._cache.chunk, self._cache.context - len(self.tokens))]
-        logits = self._executor.run(tokens, range(len(tokens)))
+        logits = self._executor.run(tokens, range(len(tokens) - 1 if is_certain else 0, len(tokens)))
         self.tokens += tokens
-        return logits
+        return len(tokens) - 1, list(logits)
 
     def take_back(self, count: int) -> None:
         """Of the last step's tokens."""

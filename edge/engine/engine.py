@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 from edge.engine.context import RollingContext
 from edge.engine.conversations import Conversation, Conversations
 from edge.engine.drafting import Drafter
-from edge.engine.request import Answer, FinishReason, Request, Timing, Usage
-from edge.engine.sampler import PENALISED_TOKENS, Sampler
-from edge.errors import RequestError
+from edge.engine.generation import Generation, Outcome
+from edge.engine.guide import Guide
+from edge.engine.request import Answer, Request, Timing, Usage
+from edge.engine.sampler import Sampler
+from edge.errors import RequestError, UnfinishedCall
 from edge.text.answer import AnswerParser, Listener
+from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.messages import Message
 from edge.text.prompt import Prompt, PromptBuilder
 from edge.text.tokenizer import Tokenizer
@@ -36,6 +39,7 @@ class Engine:
         self.conversations = Conversations()
         self._tokenizer = tokenizer
         self._prompts = PromptBuilder(tokenizer, template, options.volatile_lines)
+        self.grammars = GrammarCompiler(tokenizer, self._prompts.dialect)
         self._max_tokens = options.max_tokens
         self._drafter = Drafter(executor.extra_token_cost if options.drafts else 1)
 
@@ -46,19 +50,25 @@ class Engine:
         is_cancelled: Callable[[], bool] = lambda: False,
     ) -> Answer:
         """`listener` hears the text as it comes. `is_cancelled` is asked between chunks and between tokens."""
-        _refuse_constraints(request)
         started = time.perf_counter()
         conversation = self.conversations.get(request.conversation).continued(request)
         tools = () if request.tool_choice == "none" else conversation.tools
+        guide = Guide(request, tools, self._tokenizer, self.grammars)
         build = self._prompts.build_rolled if conversation.is_rolled else self._prompts.build
-        prompt = build(conversation.messages, tools, request.think)
-        tool_names = {tool.function.name for tool in tools}
-        parser = AnswerParser(self._prompts.dialect, listener, request.stop, tool_names, prompt.in_reasoning)
+        may_think = request.think and not request.forces_call and request.output_schema is None
+        prompt = build(conversation.messages, tools, may_think)
+        parser = AnswerParser(self._prompts.dialect, listener, request.stop, bool(tools), prompt.in_reasoning)
+        guide.begin(parser)
+        vocabulary = self._tokenizer.vocabulary
+        sampler = Sampler(request, vocabulary.suppressed_ids, len(vocabulary.tokens))
+        generation = Generation(self.context, sampler, guide, self._drafter, request.max_tokens or self._max_tokens)
         try:
             reuse = self.context.begin(prompt, request.conversation)
             logits = self._read_prompt(is_cancelled)
             prompt_tokens, read = len(self.context.tokens), time.perf_counter()
-            reason, count, drafted = self._generate(request, logits, parser, is_cancelled)
+            reason, count, drafted = (
+                Outcome("cancelled", 0, 0) if logits is None else generation.run(logits, is_cancelled)
+            )
             self.context.finish()
         except BaseException as error:
             if not isinstance(error, RequestError) or error.code == "internal":
@@ -66,6 +76,8 @@ class Engine:
             raise
         if reason != "cancelled":
             parser.finish()
+        if reason == "stop":
+            guide.check_finished()
         cached = min(reuse.cached, prompt_tokens)  # a cancelled prompt may not have reached its moved tokens
         finished = time.perf_counter()
         answer = Answer(
@@ -82,6 +94,8 @@ class Engine:
                 decode_tokens_per_s=_rate(count - 1, finished - read),  # the first token comes with the prompt
             ),
         )
+        if reason == "length" and parser.section == "call":
+            raise UnfinishedCall(answer)
         if request.conversation:
             self._remember(request.conversation, conversation, prompt, answer)
         return answer
@@ -93,42 +107,6 @@ class Engine:
                 return None
         return logits
 
-    def _generate(
-        self, request: Request, logits: Floats | None, parser: AnswerParser, is_cancelled: Callable[[], bool]
-    ) -> tuple[FinishReason, int, int]:
-        """Why it ended, its tokens, and how many of them were drafted."""
-        if logits is None:
-            return "cancelled", 0, 0
-        vocabulary, context, limit = self._tokenizer.vocabulary, self.context, request.max_tokens or self._max_tokens
-        sampler = Sampler(request, vocabulary.suppressed_ids)
-        self._drafter.begin(context.tokens)
-        count = drafted = 0
-        while True:
-            unverified = len(logits) - 1  # they are the cache's last tokens
-            verified = len(context.tokens) - unverified
-            history = context.tokens[max(0, verified - PENALISED_TOKENS) : verified]
-            token = sampler.sample(logits[0, : len(vocabulary.tokens)], history)
-            count += 1
-            reason = self._emit(token, parser) or ("length" if count == limit else None)
-            if reason or is_cancelled():
-                context.take_back(unverified)
-                self._drafter.finish()
-                return reason or "cancelled", count, drafted
-            self._drafter.add(token)
-            if unverified and token == context.tokens[verified]:
-                logits, drafted = logits[1:], drafted + 1
-            else:
-                context.take_back(unverified)
-                logits = context.append(token, self._drafter.draft(most=limit - count - 1))
-
-    def _emit(self, token: int, parser: AnswerParser) -> FinishReason | None:
-        vocabulary = self._tokenizer.vocabulary
-        if token in vocabulary.stop_ids:
-            return "stop"
-        if token not in self._tokenizer.control_ids or parser.reads_markup(vocabulary.tokens[token]):
-            parser.feed(self._tokenizer.piece(token))
-        return "stop" if parser.stopped else None
-
     def _remember(self, name: str, conversation: Conversation, prompt: Prompt, answer: Answer) -> None:
         """The history loses the turns that the cache lost, so that the two go on matching."""
         first, kept = prompt.turn_messages[0], prompt.turn_messages[self.context.dropped_turns]
@@ -136,13 +114,6 @@ class Engine:
         messages = (*conversation.messages[:first], *conversation.messages[kept:], said)
         is_rolled = conversation.is_rolled or kept > first
         self.conversations.put(name, replace(conversation, messages=messages, is_rolled=is_rolled))
-
-
-def _refuse_constraints(request: Request) -> None:
-    if request.output_schema is not None:
-        raise RequestError("unsupported", "answers cannot be held to a `schema`; describe the form in the prompt")
-    if request.tool_choice not in ("auto", "none"):
-        raise RequestError("unsupported", 'a call cannot be forced; set `tool_choice` to "auto" or "none"')
 
 
 def _rate(tokens: int, seconds: float) -> float | None:

@@ -17,6 +17,15 @@ RequestId = StrictInt | Name
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 
 
+class ChosenFunction(Payload):
+    name: str
+
+
+class ToolChoice(Payload):
+    type: Literal["function"] = "function"
+    function: ChosenFunction
+
+
 class Request(Payload):
     prompt: str | None = None
     messages: tuple[Message, ...] = Field((), max_length=MAX_MESSAGES)
@@ -35,8 +44,16 @@ class Request(Payload):
     think: bool = False
     output_schema: dict[str, Any] | None = Field(None, alias="schema")
     tools: tuple[Tool, ...] | None = Field(None, max_length=MAX_TOOLS)
-    tool_choice: str | dict[str, Any] = "auto"
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
     reply_to: str | None = None
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    @property
+    def chosen_tool(self) -> str | None:
+        return self.tool_choice.function.name if isinstance(self.tool_choice, ToolChoice) else None
 
     @field_validator("stop", mode="before")
     @classmethod

@@ -6,7 +6,7 @@ import numpy as np
 
 from edge.engine.request import Request
 from edge.errors import RequestError
-from npu.arrays import Floats
+from npu.arrays import Flags, Floats
 
 PENALISED_TOKENS = 64
 
@@ -14,15 +14,19 @@ PENALISED_TOKENS = 64
 class Sampler:
     """In llama.cpp's order: repeat penalty, top-k, top-p, min-p, temperature."""
 
-    def __init__(self, request: Request, suppressed: Sequence[int] = ()) -> None:
+    def __init__(self, request: Request, suppressed: Sequence[int] = (), vocabulary_size: int | None = None) -> None:
+        self._vocabulary_size = vocabulary_size  # a model may have more logits than tokens
         self._request = request
         self._suppressed = list(suppressed)
         self._random = np.random.default_rng(None if request.seed is None else request.seed % 2**64)
 
-    def sample(self, logits: Floats, history: Sequence[int]) -> int:
-        """Changes `logits`."""
-        request = self._request
-        logits[self._suppressed] = -np.inf
+    def sample(self, logits: Floats, history: Sequence[int], allowed: Flags | None = None) -> int:
+        """Changes `logits`. A grammar's mask goes before the model's own list of tokens to avoid."""
+        request, logits = self._request, logits[: self._vocabulary_size]
+        if allowed is None:
+            logits[self._suppressed] = -np.inf
+        else:
+            logits = np.where(allowed, logits, np.float32(-np.inf))
         if request.repeat_penalty != 1:
             recent = list(set(history[-PENALISED_TOKENS:]))
             logits[recent] *= np.where(logits[recent] > 0, 1 / request.repeat_penalty, request.repeat_penalty)
@@ -31,8 +35,10 @@ class Sampler:
             raise RequestError("internal", "the model's output is not finite; try --kv f32, or convert the model again")
         if request.temperature == 0:
             return best
-        is_limited = 0 < request.top_k < len(logits)
-        candidates = np.argpartition(logits, -request.top_k)[-request.top_k :] if is_limited else np.arange(len(logits))
+        candidates = np.arange(len(logits)) if allowed is None else np.flatnonzero(allowed)
+        if 0 < request.top_k < len(candidates):
+            values = logits if allowed is None else logits[candidates]
+            candidates = candidates[np.argpartition(values, -request.top_k)[-request.top_k :]]
         candidates = candidates[np.argsort(-logits[candidates])]
         gaps = logits[candidates].astype(np.float64) - logits[best]
         weights = np.exp(gaps)

@@ -12,6 +12,7 @@ from paho.mqtt.client import MQTTMessage
 from edge.daemon.jobs import Job, JobQueue
 from edge.engine.request import Answer, RequestId
 from edge.errors import RequestError
+from edge.mqtt import discovery
 from edge.mqtt.broker import Broker
 from edge.mqtt.duplicates import SeenRequests, fingerprint
 from edge.mqtt.events import Fault, Reply, StreamChunk
@@ -19,6 +20,7 @@ from edge.mqtt.link import Link
 from edge.mqtt.payload import decode_payload, parse_request, request_id
 from edge.mqtt.topics import OFFLINE, ONLINE, Topics, check_reply_topic
 from edge.settings import Settings
+from edge.text.answer import Channel
 from power.monitor import Energy
 
 log = logging.getLogger(__name__)
@@ -27,17 +29,20 @@ log = logging.getLogger(__name__)
 class MqttResponder:
     """The way back to one asker."""
 
-    def __init__(self, link: Link, topics: Topics, correlation: bytes | None) -> None:
+    def __init__(self, link: Link, node: str, topics: Topics, correlation: bytes | None) -> None:
         self.id: RequestId = uuid.uuid4().hex[:12]
         self.topic = topics("reply")
         self.on_answered: Callable[[], None] = lambda: None
         self.on_failed: Callable[[], None] = lambda: None
         self._link = link
+        self._node = node
         self._topics = topics
         self._correlation = correlation
         self._sequence = itertools.count()
 
-    def stream(self, text: str) -> None:
+    def stream(self, channel: Channel, text: str) -> None:
+        if channel != "text":
+            return
         chunk = StreamChunk(id=self.id, seq=next(self._sequence), text=text)
         self._link.publish(self._topics("stream"), chunk.model_dump_json(), qos=0, correlation=self._correlation)
 
@@ -51,7 +56,7 @@ class MqttResponder:
         self._send(event_type="error", error=Fault(code=error.code, message=str(error)))
 
     def _send(self, **fields: Any) -> None:
-        reply = Reply(id=self.id, node=self._topics.node, **fields)
+        reply = Reply(id=self.id, node=self._node, **fields)
         self._link.publish(self.topic, reply.model_dump_json(), correlation=self._correlation)
 
 
@@ -62,16 +67,23 @@ class MqttFrontend:
         self._on_online = on_online
         self._topics = topics = Topics(settings.node)
         self._seen = SeenRequests()
+        self._group = Topics.of_group(settings.group) if settings.group else None
+        self._birth_topic = discovery.birth_topic(settings.discovery_prefix) if settings.discovery else None
+        self._model = ""
+        heard = [topics("prompt"), topics("cancel"), *filter(None, [self._birth_topic])]
+        if self._group:
+            heard += [f"$share/{settings.group}/{self._group('prompt')}", self._group("cancel")]
         self._link = Link(
             Broker.from_settings(settings),
             f"edgellm-{settings.node}",
-            [topics("prompt"), topics("cancel")],
+            heard,
             self._receive,
             self._announce,
             will=(topics("status"), OFFLINE),
         )
 
-    def connect(self) -> None:
+    def connect(self, model: str) -> None:
+        self._model = model
         self._link.connect()
 
     def close(self) -> None:
@@ -84,28 +96,38 @@ class MqttFrontend:
     def _announce(self) -> None:
         self._link.publish(self._topics("status"), ONLINE, retain=True)
         log.info("online; prompts go to %s", self._topics("prompt"))
+        self._describe()
+
+    def _describe(self) -> None:
+        if self._birth_topic:
+            topic = discovery.config_topic(self._settings.discovery_prefix, self._settings.node)
+            self._link.publish(topic, discovery.device_config(self._settings.node, self._model), retain=True)
         self._on_online()
 
     def _receive(self, message: MQTTMessage) -> None:
-        if message.retain:
+        topics = self._group if self._group and message.topic.startswith(self._group("")) else self._topics
+        if message.topic == self._birth_topic:
+            if message.payload == ONLINE.encode():
+                self._describe()
+        elif message.retain:
             if message.payload:
                 log.warning("ignored a retained message on %s; publish without the retain flag", message.topic)
-        elif message.topic == self._topics("cancel"):
-            self._cancel(bytes(message.payload))
+        elif message.topic == topics("cancel"):
+            self._cancel(bytes(message.payload), is_exact=topics is self._group)  # every member hears the group's
         elif message.payload:  # an empty one only clears a retained message
-            self._accept(message)
+            self._accept(message, topics)
 
-    def _cancel(self, payload: bytes) -> None:
+    def _cancel(self, payload: bytes, is_exact: bool) -> None:
         try:
             fields = decode_payload(payload)
         except RequestError:
             fields = {}
-        self._jobs.cancel(str(fields.get("id", fields.get("prompt"))))
+        self._jobs.cancel(str(fields.get("id", fields.get("prompt"))), is_exact)
 
-    def _accept(self, message: MQTTMessage) -> None:
+    def _accept(self, message: MQTTMessage, topics: Topics) -> None:
         correlation = getattr(message.properties, "CorrelationData", None)
         response_topic = getattr(message.properties, "ResponseTopic", None)
-        responder = MqttResponder(self._link, self._topics, correlation)
+        responder = MqttResponder(self._link, self._settings.node, topics, correlation)
         try:
             try:
                 fields = decode_payload(bytes(message.payload))

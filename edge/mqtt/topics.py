@@ -18,6 +18,10 @@ RESERVED = re.compile(rf"{ROOT}/(group/)?[^/]*/(prompt|cancel|mode/set|mode|stat
 class Topics:
     node: str
 
+    @classmethod
+    def of_group(cls, group: str) -> "Topics":
+        return cls(f"group/{group}")
+
     def __call__(self, name: str) -> str:
         return f"{ROOT}/{self.node}/{name}"
 

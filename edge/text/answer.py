@@ -6,7 +6,7 @@ from typing import Literal
 
 from edge.errors import RequestError
 from edge.text.dialects.dialect import Dialect
-from edge.text.messages import ToolCall
+from edge.text.messages import FunctionCall, ToolCall
 
 Channel = Literal["text", "reasoning"]
 Listener = Callable[[Channel, str], None]
@@ -21,7 +21,7 @@ class AnswerParser:
         dialect: Dialect,
         listener: Listener,
         stops: Sequence[str],
-        tool_names: Collection[str],
+        has_tools: bool,
         in_reasoning: bool,
     ) -> None:
         self.output: dict[Channel, str] = {"text": "", "reasoning": ""}
@@ -29,11 +29,10 @@ class AnswerParser:
         self.stopped = False
         self._dialect = dialect
         self._listener = listener
-        self._tool_names = tool_names
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._section: Section = "reasoning" if in_reasoning else "text"
-        self._held = ""
-        call: dict[str, Section | None] = {dialect.call.opening: "call"} if tool_names else {}
+        self.section: Section = "reasoning" if in_reasoning else "text"
+        self.held = ""
+        call: dict[str, Section | None] = {dialect.call.opening: "call"} if has_tools else {}
         # What ends each section, and which follows; None ends the answer.
         self._exits: dict[Section, dict[str, Section | None]] = {
             "text": {
@@ -43,54 +42,56 @@ class AnswerParser:
                 **call,
             },
             "reasoning": {dialect.reasoning.closing: "text", **call},
-            "call": {dialect.call.closing: "text"},
+            "call": {},  # its grammar ends it: a string in it may spell any marker
         }
 
     def reads_markup(self, markup: str) -> bool:
         """Whether a special token means something here. Any other must not be fed, or it would be read aloud."""
         markers = (*self._dialect.reasoning, self._dialect.call.opening)
-        return self._section == "call" or any(m.startswith(markup) and m in self._exits[self._section] for m in markers)
+        return any(m.startswith(markup) and m in self._exits[self.section] for m in markers)
 
     def feed(self, data: bytes) -> None:
-        self._held += self._decoder.decode(data)
+        self.held += self._decoder.decode(data)
         while not self.stopped:
-            exits = self._exits[self._section]
-            found = [(at, marker) for marker in exits if (at := self._held.find(marker)) >= 0]
+            exits = self._exits[self.section]
+            found = [(at, marker) for marker in exits if (at := self.held.find(marker)) >= 0]
             if not found:
-                if self._section != "call":
-                    self._release(len(self._held) - _unfinished_marker(self._held, exits))
+                if self.section != "call":
+                    self._release(len(self.held) - _unfinished_marker(self.held, exits))
                 return
             at, marker = min(found)
             self._release(at)
-            self._held = self._held[len(marker) :]
+            self.held = self.held[len(marker) :]
             self.stopped = exits[marker] is None
-            self._section = exits[marker] or "text"
+            self.section = exits[marker] or "text"
 
-    def finish(self) -> None:
-        """Half a character is dropped; half a call is an error."""
-        if self._section == "call":
-            raise RequestError("tool_call", "the answer ended inside a tool call; raise max_tokens or ask again")
-        if not self.stopped:
-            self._release(len(self._held))
+    def feed_guided(self, data: bytes, is_call: bool) -> None:
+        """What a grammar has chosen has no markers to look for, and no stop strings."""
+        self.section = "call" if is_call else "text"
+        self.held += self._decoder.decode(data)
+        if not is_call:
+            self._release(len(self.held))
 
-    def _release(self, count: int) -> None:
-        text, self._held = self._held[:count], self._held[count:]
-        if self._section == "call":
-            self._add_call(text)
-        elif text := text if self.output[self._section] else text.lstrip():
-            self.output[self._section] += text
-            self._listener(self._section, text)
-
-    def _add_call(self, text: str) -> None:
+    def end_call(self) -> FunctionCall:
+        opening, closing = self._dialect.call
+        text, self.held, self.section = self.held.removeprefix(opening).removesuffix(closing), "", "text"
         try:
             function = self._dialect.parse_call(text)
         except (ValueError, RecursionError) as error:
-            raise RequestError(
-                "tool_call", f"the model wrote a malformed tool call, {text!r:.200}; ask again"
-            ) from error
-        if function.name not in self._tool_names:
-            raise RequestError("tool_call", f"the model called {function.name!r:.80}, which was not offered; ask again")
+            raise RequestError("tool_call", f"the model's tool call cannot be read: {text!r:.200}") from error
         self.calls.append(ToolCall(id=f"call_{len(self.calls)}", function=function))
+        return function
+
+    def finish(self) -> None:
+        """Half a character is dropped, and so is half a call."""
+        if not self.stopped:
+            self._release(len(self.held))
+
+    def _release(self, count: int) -> None:
+        text, self.held = self.held[:count], self.held[count:]
+        if self.section != "call" and (text := text if self.output[self.section] else text.lstrip()):
+            self.output[self.section] += text
+            self._listener(self.section, text)
 
 
 def _unfinished_marker(text: str, markers: Collection[str]) -> int:

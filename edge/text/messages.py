@@ -19,10 +19,15 @@ class Payload(BaseModel):
         return {key: value for key, value in fields.items() if value is not None or key not in cls.model_fields}
 
 
-class FunctionCall(Payload):
+class Echo(Payload):
+    """Clients send our earlier calls back with fields of their own."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class FunctionCall(Echo):
     name: str
     arguments: dict[str, Any] = Field(default_factory=dict)
-    index: int | None = Field(None, exclude=True)
 
     @field_validator("arguments", mode="before")
     @classmethod
@@ -30,7 +35,7 @@ class FunctionCall(Payload):
         return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
 
 
-class ToolCall(Payload):
+class ToolCall(Echo):
     id: str | None = None
     type: Literal["function"] = "function"
     function: FunctionCall

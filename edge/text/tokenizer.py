@@ -45,16 +45,21 @@ class Tokenizer:
             ids += self.encode_plain(piece.replace(guard, "") if guard else piece)
         return ids
 
-    def encode_plain(self, text: str) -> list[int]:
+    def encode_plain(self, text: str, is_continuation: bool = False) -> list[int]:
+        """A continuation gets no space before it."""
+        prefix = " " if self.vocabulary.space_prefix and not is_continuation else ""
         ids: list[int] = []
         for index, piece in enumerate(self._literal_pattern.split(text)):
             if index % 2:
                 ids.append(self._literals[piece])
             elif piece:
                 if not self.vocabulary.byte_level:
-                    piece = (" " * self.vocabulary.space_prefix + piece).replace(" ", SPACE_MARK)
+                    piece = (prefix + piece).replace(" ", SPACE_MARK)
                 ids += self._bpe.encode(piece)
         return ids
+
+    def markup_id(self, markup: str) -> int | None:
+        return self._controls.get(markup)
 
     def split_markup(self, text: str) -> list[str]:
         """Cuts `text` before each piece of markup. The parts encode to the same tokens as the whole."""

@@ -47,7 +47,7 @@ class Watched:
         if self._tolerance:
             assert all(mean_kl(a, b) < self._tolerance for a, b in zip(expected, logits, strict=True))
         if wanted and self.script:
-            logits[0, next(self.script)] = 1e9
+            logits[-1, next(self.script)] = 1e9
         return logits
 
     def _catch_up(self):

@@ -5,10 +5,11 @@ import re
 from typing import Any
 
 from edge.text.dialects.dialect import Markers, TemplateMessage
+from edge.text.grammar.gemma4 import QUOTE, Gemma4Values
+from edge.text.grammar.lark import Lark, Schema
 from edge.text.messages import FunctionCall
 
-QUOTE = '<|"|>'
-CALL = re.compile(r"\s*call:(?P<name>[^{\s]+)\s*(?P<arguments>\{.*\})\s*", re.DOTALL)
+CALL = re.compile(r"\s*call:(?P<name>[^{]+?)\s*(?P<arguments>\{.*\})\s*", re.DOTALL)
 BARE_KEY = re.compile(r"(?<=[{,])\s*([^\s{}\[\],:][^{}\[\],:]*?)\s*:")
 
 
@@ -32,6 +33,9 @@ class Gemma4Dialect:
             else:
                 shaped.append(message)
         return shaped, tools
+
+    def call_grammar(self, lark: Lark, name: str, parameters: Schema) -> str:
+        return f"{lark.text(f'call:{name}')} {Gemma4Values(lark, parameters).value(parameters)}"
 
     def parse_call(self, text: str) -> FunctionCall:
         call = CALL.fullmatch(text)

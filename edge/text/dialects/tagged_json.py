@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from edge.text.dialects.dialect import Markers, TemplateMessage
+from edge.text.grammar.lark import Lark, Schema
 from edge.text.messages import FunctionCall
 
 INSTRUCTIONS = (
@@ -35,6 +36,11 @@ class TaggedJsonDialect:
             else:
                 shaped.append(message)
         return shaped, []
+
+    def call_grammar(self, lark: Lark, name: str, parameters: Schema) -> str:
+        line_end = "\n" if self._is_native else ""
+        head = f'{line_end}{{"name": {_json(name)}, "arguments": '
+        return f"{lark.text(head)} {lark.json(parameters)} {lark.text('}' + line_end)}"
 
     def parse_call(self, text: str) -> FunctionCall:
         return FunctionCall.model_validate(json.loads(text))

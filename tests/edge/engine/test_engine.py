@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -102,18 +104,30 @@ def test_reasoning_markup_and_stop_strings(make):
 
 
 def test_a_tool_call_and_its_result(make):
-    engine = make(context=600, script='<tool_call>{"name": "lamp"}</tool_call>')
+    engine = make(context=600, script="<tool_call>")
     answer = ask(engine, "light", tools=TOOLS, conversation="a", max_tokens=99)
     assert (answer.text, answer.finish_reason, answer.tool_calls[0].function.name) == ("", "tool_calls", "lamp")
     ask(engine, None, messages=[{"role": "tool", "content": "it is on"}], conversation="a")
     assert "<tool_response>it is on" in engine.held_text()
 
 
-@pytest.mark.parametrize("fields", [{"schema": {"type": "object"}}, {"tool_choice": "required"}])
-def test_a_constraint_is_refused_rather_than_ignored(make, fields):
-    with pytest.raises(RequestError) as refused:
-        ask(make(), "hi", **fields)
-    assert refused.value.code == "unsupported"
+@pytest.mark.parametrize("context", [256, 200])
+def test_forced_tokens_are_fed_in_one_batch(make, context):
+    """In the smaller context, the answer rolls inside a forced run."""
+    engine = make(context=context, drafts=True)
+    schema = {"enum": [f"{first} and a long tail that leaves the model no choice at all" * 2 for first in "ab"]}
+    answer = ask(engine, "x" * 40, schema=schema, max_tokens=200)
+    assert json.loads(answer.text) in schema["enum"] and answer.finish_reason == "stop"
+    assert answer.usage.completion_tokens - answer.usage.drafted_tokens < 15 and answer.rolled == (context == 200)
+    assert ask(engine, "hi", schema=schema, max_tokens=9).finish_reason == "length"
+
+
+def test_tool_choice_is_honoured_and_a_cut_call_is_an_error(make):
+    engine = make(context=600)
+    assert ask(engine, "hi", tools=TOOLS, tool_choice="required", max_tokens=99).tool_calls[0].function.name == "lamp"
+    assert not ask(engine, "hi", tools=TOOLS, tool_choice="none").tool_calls and "lamp" not in engine.held_text()
+    with pytest.raises(RequestError, match="cut a tool call short"):
+        ask(engine, "hi", tools=TOOLS, tool_choice="required", max_tokens=9)
 
 
 def test_the_engine_recovers_from_a_failed_step(make, monkeypatch):

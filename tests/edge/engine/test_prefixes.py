@@ -195,7 +195,7 @@ def test_shifting_moves_what_follows_an_edit(make, shape):
         for cache in (shifting.executor.cache, exact.executor.cache)
     ]
     np.testing.assert_allclose(*(np.stack(rows).view(np.float32) for rows in entries), atol=1e-4)
-    assert mean_kl(*(engine.context.append(20, []) for engine in (exact, shifting))) < 0.05
+    assert mean_kl(*(engine.context.append(20, [])[1][0] for engine in (exact, shifting))) < 0.05
     stored = max(node.stop for node in shifting.context.store.nodes())
     assert stored < len(shifting.context.tokens) - 5  # nothing approximate was kept
 

@@ -1,6 +1,5 @@
 import pytest
 
-from edge.errors import RequestError
 from edge.text.answer import AnswerParser
 from edge.text.dialects.gemma4 import Gemma4Dialect
 from edge.text.dialects.tagged_json import TaggedJsonDialect
@@ -11,7 +10,7 @@ GEMMA, QWEN = Gemma4Dialect(), TaggedJsonDialect(is_native=True)
 def parse(text, dialect=QWEN, stops=(), in_reasoning=False, cut=None):
     """Feeds a byte at a time, and checks that the stream is the whole."""
     heard = {"text": [], "reasoning": []}
-    parser = AnswerParser(dialect, lambda channel, piece: heard[channel].append(piece), stops, {"lamp"}, in_reasoning)
+    parser = AnswerParser(dialect, lambda channel, piece: heard[channel].append(piece), stops, True, in_reasoning)
     for byte in text.encode()[:cut]:
         parser.feed(bytes([byte]))
     parser.finish()
@@ -49,30 +48,7 @@ def test_reasoning_is_kept_apart(text, options):
     assert parse(text, stops=["END"], **options).output == {"text": "Yes", "reasoning": "hm. END"}
 
 
-@pytest.mark.parametrize(
-    ("text", "dialect"),
-    [
-        ('<think>so<tool_call>\n{"name": "lamp", "arguments": {"area": "a:{b,\\"", "at": [1, {"on": true}]}}'
-         "</tool_call>", QWEN),
-        ('<|tool_call>call:lamp{area:<|"|>a:{b,"<|"|>,at:[1,{on:true}]}<tool_call|>', GEMMA),
-    ],
-)  # fmt: skip
-def test_calls_are_reported_and_not_read_aloud(text, dialect):
+@pytest.mark.parametrize(("text", "dialect"), [("Yes<tool_call>{", QWEN), ("Yes<|tool_call>call:", GEMMA)])
+def test_an_unfinished_call_is_not_read_aloud(text, dialect):
     parser = parse(text, dialect)
-    assert parser.output["text"] == ""
-    assert [call.function.model_dump() for call in parser.calls] == [
-        {"name": "lamp", "arguments": {"area": 'a:{b,"', "at": [1, {"on": True}]}}
-    ]
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ('<tool_call>{"name": "la', "ended inside"),
-        ("<tool_call>lamp on</tool_call>", "malformed"),
-        ('<tool_call>{"name": "lock"}</tool_call>', "'lock', which was not offered"),
-    ],
-)
-def test_a_bad_call_is_an_error(text, cause):
-    with pytest.raises(RequestError, match=cause):
-        parse(text)
+    assert (parser.output["text"], parser.section, parser.calls) == ("Yes", "call", [])

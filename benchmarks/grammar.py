@@ -1,0 +1,61 @@
+"""What a grammar adds to a decode step, in forced calls of Home Assistant's tools."""
+
+import argparse
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from benchmarks.reuse import read_request
+from edge.engine.guide import Guide
+from edge.engine.loading import load_engine
+from edge.engine.request import Request
+from edge.engine.sampler import Sampler
+from edge.errors import UnfinishedCall
+from edge.settings import load_settings
+from npu.bundle.reader import open_bundle
+
+seconds, calls = Counter(), Counter()
+
+
+def timed(owner: object, name: str) -> None:
+    method = getattr(owner, name)
+
+    def wrapper(*arguments: object) -> object:
+        started = time.perf_counter()
+        result = method(*arguments)
+        seconds[name] += time.perf_counter() - started
+        calls[name] += 1
+        return result
+
+    setattr(owner, name, wrapper)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bundle", type=Path)
+    parser.add_argument("requests", type=Path, help="the folder of Home Assistant's requests")
+    options = parser.parse_args()
+    engine = load_engine(open_bundle(options.bundle), load_settings(threads=2, draft=False))
+    house = read_request(options.requests, "1")
+    for owner, name in [(Guide, "allowed"), (Guide, "forced"), (Guide, "take"), (Sampler, "sample")]:
+        timed(owner, name)
+    choosing = {}
+    for choice in ("auto", "required"):
+        seconds.clear()
+        calls.clear()
+        decoding = 0.0
+        for seed in range(6):
+            request = Request(messages=house.messages, tools=house.tools, tool_choice=choice, max_tokens=30, seed=seed)
+            with suppress(UnfinishedCall):
+                decoding += engine.answer(request).timing.decode_s
+        choosing[choice] = seconds.total() / calls["sample"]
+        if choice == "auto":
+            step = decoding / calls["sample"]
+    added = choosing["required"] - choosing["auto"]
+    print(f"choosing a token: {1e3 * choosing['required']:.2f} ms with a grammar, {1e3 * choosing['auto']:.2f} without")
+    print(f"that adds {added / step:.1%} to a step of {1e3 * step:.0f} ms")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""From a prompt's logits to the end of the answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from edge.engine.context import RollingContext
+from edge.engine.drafting import Drafter
+from edge.engine.guide import Guide
+from edge.engine.request import FinishReason
+from edge.engine.sampler import PENALISED_TOKENS, Sampler
+from npu.arrays import Floats
+
+
+class Outcome(NamedTuple):
+    reason: FinishReason
+    tokens: int
+    drafted: int  # or forced: they needed no step of their own
+
+
+@dataclass(frozen=True)
+class Generation:
+    """A step runs one token and those that are likely to follow, or that the grammar forces."""
+
+    context: RollingContext
+    sampler: Sampler
+    guide: Guide
+    drafter: Drafter
+    limit: int
+
+    def run(self, logits: Floats, is_cancelled: Callable[[], bool]) -> Outcome:
+        context, guide = self.context, self.guide
+        self.drafter.begin(context.tokens)
+        rows, forced = list(logits), guide.forced()
+        count = drafted = ahead = 0  # the cache's last `ahead` tokens are not yet part of the answer
+        while True:
+            verified = len(context.tokens) - ahead
+            history = context.tokens[max(0, verified - PENALISED_TOKENS) : verified]
+            token = forced.pop(0) if forced else self.sampler.sample(rows[-1 - ahead], history, guide.allowed())
+            count += 1
+            reason: FinishReason | None = "stop" if guide.take(token) else "length" if count == self.limit else None
+            if reason or is_cancelled():
+                context.take_back(ahead)
+                self.drafter.finish()
+                return Outcome(reason or "cancelled", count, drafted)
+            self.drafter.add(token)
+            forced = forced or guide.forced()
+            if ahead and token == context.tokens[verified]:
+                ahead, drafted = ahead - 1, drafted + 1
+                continue
+            context.take_back(ahead)
+            room = self.limit - count - 1
+            ahead, rows = context.append(token, forced[:room] or self.drafter.draft(room), is_certain=bool(forced))

@@ -1,0 +1,1 @@
+"""Ollama's and OpenAI's HTTP interfaces, over the same queue as MQTT."""

@@ -1,0 +1,64 @@
+"""Where the HTTP server listens, and who may use it."""
+
+import hmac
+import ipaddress
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from boards.errors import UserError
+from edge.settings import Settings
+
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 11434
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    token: str | None = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> "Address":
+        text = (settings.http or "").strip().removeprefix("http://").rstrip("/")
+        try:
+            url = urlsplit(f"//:{text}" if text.isdigit() else f"//{text}")
+            host, port = url.hostname or DEFAULT_HOST, url.port
+            if url.path or url.query or url.username or port == 0:
+                raise ValueError(text)
+        except ValueError:
+            raise UserError("bad HTTP address; write PORT, HOST:PORT or [IPV6]:PORT") from None
+        token = settings.http_token.get_secret_value() if settings.http_token else None
+        if not token and settings.http_token_file:
+            token = settings.http_token_file.read_text("utf-8-sig", errors="replace")
+        if token is not None and not token.strip():
+            raise UserError("the HTTP token is empty; give it a long random value")
+        if not (token or is_loopback(host)):
+            raise UserError(f"others can reach {host}, so HTTP there needs a token; set http_token or http_token_file")
+        return cls(host, port or DEFAULT_PORT, token and token.strip())
+
+    def accepts(self, authorization: str) -> bool:
+        scheme, _, given = authorization.partition(" ")
+        expected = (self.token or "").encode()
+        is_right = hmac.compare_digest(given.strip().encode(errors="replace"), expected)
+        return self.token is None or (scheme.lower() == "bearer" and is_right)
+
+    def forbids(self, host: str, origin: str | None) -> str | None:
+        """A web page can reach loopback, from its own origin or through a name that it has pointed there."""
+        try:
+            if self.token is None and not is_loopback(urlsplit(f"//{host}").hostname or ""):
+                return "without a token, only localhost is served; set http_token to use another name"
+            if origin is not None and urlsplit(origin).netloc.lower() != host.lower():
+                return "requests from other web pages are refused"
+        except ValueError:
+            return "the Host or Origin header is malformed"
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,148 @@
+"""One HTTP request's way through the queue, in terms that both interfaces share."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from aiohttp import web
+
+from edge.daemon.jobs import Job, JobQueue
+from edge.engine.request import Answer, Request
+from edge.errors import RequestError
+from edge.mqtt.payload import MAX_PAYLOAD_BYTES, decode_payload
+from edge.text.answer import Channel
+from npu.bundle.manifest import Manifest
+from power.monitor import Energy
+
+READ_SECONDS = 30.0
+MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name")
+Fields = dict[str, Any]
+
+
+class Piece(NamedTuple):
+    channel: Channel
+    text: str
+
+
+Event = Piece | Answer
+
+
+@dataclass(frozen=True)
+class Service:
+    jobs: JobQueue
+    queue_timeout: float
+    manifest: Manifest
+    model: str  # the name that clients see
+
+    @contextlib.asynccontextmanager
+    async def ask(self, request: Request) -> AsyncIterator[AsyncIterator[Event]]:
+        """Leaving early, as when the client hangs up, cancels the answer."""
+        responder = _Responder()
+        job = Job(f"http-{uuid.uuid4().hex[:12]}", request, responder, time.monotonic() + self.queue_timeout)
+        self.jobs.submit(job)
+        try:
+            yield responder.events()
+        finally:
+            self.jobs.withdraw(job)
+
+    async def answer(self, request: Request) -> Answer:
+        async with self.ask(request) as events:
+            (answer,) = [event async for event in events if isinstance(event, Answer)]
+        return answer
+
+    async def stream(
+        self,
+        http: web.Request,
+        request: Request,
+        content_type: str,
+        encode: Callable[[Event | RequestError], str],
+    ) -> web.StreamResponse:
+        """The headers wait for the first event, so that an early error still gets its status."""
+        response = web.StreamResponse(headers={"Content-Type": content_type, "Cache-Control": "no-store"})
+        with contextlib.suppress(ConnectionError):
+            try:
+                async with self.ask(request) as events:
+                    async for event in events:
+                        await response.prepare(http)
+                        await response.write(encode(event).encode())
+            except RequestError as error:
+                if not response.prepared:
+                    raise
+                await response.write(encode(error).encode())
+        return response
+
+
+class _Responder:
+    """The worker's thread calls it."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._queue: asyncio.Queue[Event | RequestError] = asyncio.Queue()
+
+    def stream(self, channel: Channel, text: str) -> None:
+        self._put(Piece(channel, text))
+
+    def finish(self, answer: Answer, energy: Energy | None) -> None:
+        self._put(answer)
+
+    def fail(self, error: RequestError) -> None:
+        self._put(error)
+
+    async def events(self) -> AsyncIterator[Event]:
+        while isinstance(event := await self._queue.get(), Piece):
+            yield event
+        if isinstance(event, RequestError):
+            raise event
+        yield event
+
+    def _put(self, event: Event | RequestError) -> None:
+        with contextlib.suppress(RuntimeError):  # the server has stopped
+            self._loop.call_soon_threadsafe(self._queue.put_nowait, event)
+
+
+async def read_fields(http: web.Request) -> Fields:
+    """Without the nulls."""
+    try:
+        if (http.content_length or 0) > MAX_PAYLOAD_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_PAYLOAD_BYTES, 0)
+        async with asyncio.timeout(READ_SECONDS):
+            body = await http.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise RequestError(
+            "too_large", f"the body is over {MAX_PAYLOAD_BYTES} bytes; images are not supported"
+        ) from None
+    except (TimeoutError, web.RequestPayloadError):
+        raise RequestError("invalid_request", f"the body was broken, or took over {READ_SECONDS:g} s") from None
+    if not body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        raise RequestError("invalid_request", "the body is not a JSON object; send one, in UTF-8")
+    return {name: value for name, value in decode_payload(body).items() if value is not None}
+
+
+def picked(fields: Any, names: Collection[str]) -> Any:
+    """Clients send much that is meant for other servers. What is no object is left for the request to refuse."""
+    return {name: fields[name] for name in names if name in fields} if isinstance(fields, dict) else fields
+
+
+def as_object(fields: Fields, name: str) -> Fields:
+    value = fields.get(name) or {}
+    if not isinstance(value, dict):
+        raise RequestError("invalid_request", f"`{name}` must be an object")
+    return value
+
+
+def text_messages(messages: Any) -> Any:
+    if not isinstance(messages, list):
+        return messages
+    for message in (message for message in messages if isinstance(message, dict)):
+        parts = message["content"] if isinstance(message.get("content"), list) else []
+        refuse_images(message.get("images") or any(isinstance(part, dict) and "text" not in part for part in parts))
+    return [picked(message, MESSAGE_FIELDS) for message in messages]
+
+
+def refuse_images(are_present: object) -> None:
+    if are_present:
+        raise RequestError("unsupported", "this model reads only text; send the request without images or files")

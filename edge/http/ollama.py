@@ -1,0 +1,143 @@
+"""Ollama's interface."""
+
+import json
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from edge.engine.request import Answer
+from edge.errors import RequestError
+from edge.http.exchange import (
+    Event,
+    Fields,
+    Piece,
+    Service,
+    as_object,
+    picked,
+    read_fields,
+    refuse_images,
+    text_messages,
+)
+from edge.mqtt.payload import parse_request
+
+API_VERSION = "0.9.0"  # the release whose chat fields, `thinking` among them, we follow; clients compare it
+SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "seed", "stop")
+REFUSED = ("raw", "suffix", "template", "context")
+
+Shape = Callable[[str, str, list[Fields]], Fields]  # from text, reasoning and calls
+
+
+def error_body(error: RequestError) -> Fields:
+    return {"error": str(error)}
+
+
+class Ollama:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._started = _now()
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            *(web.get("/api/tags", self._tags), web.post("/api/show", self._show), web.get("/api/version", _version)),
+            *(web.post("/api/chat", self._chat), web.post("/api/generate", self._generate)),
+        ]
+
+    async def _tags(self, http: web.Request) -> web.Response:
+        manifest, name = self._service.manifest, self._service.model
+        size = sum(record.size for record in manifest.files.values())
+        model = {"name": name, "model": name, "size": size, "digest": manifest.source.sha256}
+        return web.json_response({"models": [model | self._description()]})
+
+    async def _show(self, http: web.Request) -> web.Response:
+        manifest, family = self._service.manifest, self._service.manifest.spec.architecture
+        facts = {"general.architecture": family, f"{family}.context_length": manifest.context}
+        return web.json_response({"model_info": facts, "capabilities": ["completion", "tools"]} | self._description())
+
+    def _description(self) -> Fields:
+        manifest, family = self._service.manifest, self._service.manifest.spec.architecture
+        types = [name for name in manifest.source.tensor_types if name != "F32"] or ["F32"]
+        details = {"format": "gguf", "family": family, "families": [family], "quantization_level": types[0]}
+        return {"modified_at": self._started, "details": details}
+
+    async def _chat(self, http: web.Request) -> web.StreamResponse:
+        def shape(text: str, reasoning: str, calls: list[Fields]) -> Fields:
+            extras = {name: value for name, value in (("thinking", reasoning), ("tool_calls", calls)) if value}
+            return {"message": {"role": "assistant", "content": text, **extras}}
+
+        fields = await read_fields(http)
+        question = {"messages": text_messages(fields.get("messages")), **picked(fields, ["tools", "tool_choice"])}
+        return await self._respond(http, fields, question if fields.get("messages") else None, shape)
+
+    async def _generate(self, http: web.Request) -> web.StreamResponse:
+        def shape(text: str, reasoning: str, calls: list[Fields]) -> Fields:
+            return {"response": text, **({"thinking": reasoning} if reasoning else {})}
+
+        fields = await read_fields(http)
+        refuse_images(fields.get("images"))
+        if refused := [name for name in REFUSED if fields.get(name)]:
+            raise RequestError("unsupported", f"`{refused[0]}` is not supported; use /api/chat with messages")
+        return await self._respond(
+            http, fields, picked(fields, ["prompt", "system"]) if fields.get("prompt") else None, shape
+        )
+
+    async def _respond(
+        self, http: web.Request, fields: Fields, question: Fields | None, shape: Shape
+    ) -> web.StreamResponse:
+        started = time.perf_counter()
+
+        def body(event: Event, with_text: bool = False) -> Fields:
+            if isinstance(event, Piece):
+                said = shape(event.text, "", []) if event.channel == "text" else shape("", event.text, [])
+                return self._head() | said | {"done": False}
+            calls = [{"function": call.function.model_dump()} for call in event.tool_calls]
+            said = shape(event.text, event.reasoning, calls) if with_text else shape("", "", calls)
+            return self._head() | said | _ending(event, time.perf_counter() - started)
+
+        def line(event: Event | RequestError) -> str:
+            return json.dumps(error_body(event) if isinstance(event, RequestError) else body(event)) + "\n"
+
+        if question is None:  # Ollama's way to load a model
+            return web.json_response(self._head() | shape("", "", []) | {"done": True, "done_reason": "load"})
+        request = parse_request(question | _request_fields(fields))
+        if request.stream:
+            return await self._service.stream(http, request, "application/x-ndjson", line)
+        return web.json_response(body(await self._service.answer(request), with_text=True))
+
+    def _head(self) -> Fields:
+        return {"model": self._service.model, "created_at": _now()}
+
+
+def _request_fields(fields: Fields) -> Fields:
+    options, form = as_object(fields, "options"), fields.get("format")
+    limit = options.get("num_predict")
+    return {
+        **picked(options, SAMPLING),
+        "seed": None if options.get("seed") == -1 else options.get("seed"),
+        "max_tokens": None if isinstance(limit, int | float) and limit <= 0 else limit,
+        "schema": {"type": "object"} if form == "json" else form or None,
+        "stream": fields.get("stream", True),
+        "think": fields.get("think") in (True, "low", "medium", "high"),
+    }
+
+
+def _ending(answer: Answer, seconds: float) -> Fields:
+    return {
+        "done": True,
+        "done_reason": "stop" if answer.finish_reason == "tool_calls" else answer.finish_reason,
+        "total_duration": int(seconds * 1e9),
+        "load_duration": 0,
+        "prompt_eval_count": answer.usage.prompt_tokens,
+        "prompt_eval_duration": int(answer.timing.prompt_s * 1e9),
+        "eval_count": answer.usage.completion_tokens,
+        "eval_duration": int(answer.timing.decode_s * 1e9),
+    }
+
+
+async def _version(http: web.Request) -> web.Response:
+    return web.json_response({"version": API_VERSION})
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat()

@@ -1,0 +1,1 @@
+"""Grammars that hold tool calls and structured answers to their schemas."""
