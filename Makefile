@@ -22,7 +22,7 @@ $(VENV)/.runtime: pyproject.toml setup.py $(shell find npu/cpu/kernels -name '*.
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "error: edgellm needs Python 3.11 or later; name one with make PYTHON=..." >&2; exit 2; }
 	@$(PYTHON) -m venv $(VENV) || { echo "error: on Debian, run apt-get install python3-venv" >&2; exit 2; }
-	$(BIN)/pip install --quiet --editable ".[demo,openvino]"
+	$(BIN)/pip install --quiet --editable ".[openvino]"
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml | $(VENV)/.runtime

@@ -5,8 +5,8 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 KERNELS = Path("npu/cpu/kernels")
-# No contraction, so that a loop's vector body and its scalar tail round alike.
-FLAGS = "-std=c11 -O3 -g0 -pthread -fvisibility=hidden -ffp-contract=off -fno-math-errno -fno-trapping-math".split()  # noqa: SIM905
+# `provision` reads them too. They forbid contraction, so that a loop's vector body and its scalar tail round alike.
+FLAGS = (Path(__file__).parent / KERNELS / "flags.txt").read_text().split()
 
 if __name__ == "__main__":
     kernels = Extension(

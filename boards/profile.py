@@ -16,6 +16,7 @@ class Board(BaseModel):
 
     name: str
     description: str
+    machine: str | None = None  # as uname has it
     compatible: tuple[str, ...] = ()  # device-tree names
     x86_id: str | None = None  # vendor-family-model
     big_cores: tuple[int, ...] = ()  # used where the kernel does not rank the cores

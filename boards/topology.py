@@ -1,21 +1,22 @@
 """Ranks the cores and chooses those that run the model."""
 
-import os
 from collections.abc import Collection
 from pathlib import Path
 
 from boards import sysfs
+from boards.affinity import granted_cpus
 from boards.profile import Board
 
 # Cores of one design differ a little by cluster or by turbo limit; a little core is far below this share.
 SAME_TIER = 0.8
+SWEPT_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 
 
 def choose_cores(
     board: Board, threads: int | None = None, allowed: Collection[int] | None = None, root: Path = sysfs.ROOT
 ) -> list[int]:
     """One CPU per physical core of the fastest allowed tier or, given `threads`, that many of the best."""
-    cpus = set(os.sched_getaffinity(0) if allowed is None else allowed)
+    cpus = set(granted_cpus() if allowed is None else allowed)
     leaders: list[list[int]] = []
     siblings: list[int] = []
     for tier in core_tiers(board, cpus, root):
@@ -24,6 +25,17 @@ def choose_cores(
     if threads is None:
         return leaders[0]
     return ([cpu for tier in leaders for cpu in tier] + siblings)[:threads]
+
+
+def core_choices(board: Board, root: Path = sysfs.ROOT) -> list[tuple[int, ...]]:
+    """Those worth trying: the first cores of each tier, and each tier together with all the faster ones."""
+    choices: list[tuple[int, ...]] = []
+    faster: tuple[int, ...] = ()
+    for tier in core_tiers(board, set(granted_cpus()), root):
+        cores = tuple(choose_cores(board, None, tier, root))
+        faster += cores
+        choices += [*(cores[:count] for count in SWEPT_COUNTS if count < len(cores)), cores, faster]
+    return list(dict.fromkeys(choices))
 
 
 def core_tiers(board: Board, cpus: set[int], root: Path = sysfs.ROOT) -> list[list[int]]:

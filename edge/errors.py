@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 ErrorCode = Literal[
     "invalid_request", "too_large", "unsupported", "context_exceeded", "template", "tool_call", "schema",
-    "busy", "expired", "shutting_down", "internal",
+    "busy", "expired", "shutting_down", "stalled", "internal",
 ]  # fmt: skip
 
 

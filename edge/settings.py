@@ -6,10 +6,20 @@ import socket
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
+from boards import sysfs
 from boards.errors import UserError
 from edge.engine.engine import DEFAULT_MAX_TOKENS
 from edge.engine.request import MAX_ANSWER_TOKENS
@@ -21,6 +31,8 @@ from npu.validation import describe_faults
 FORMAT_VERSION = 1
 ENVIRONMENT_PREFIX = "EDGELLM_"
 MAX_FILE_BYTES = 1 << 20
+CREDENTIALS = ("mqtt_password", "mqtt_key", "http_token")
+NODE_FILE = "node-name"
 NODE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -43,6 +55,7 @@ class Settings(BaseModel):
     bundle: Path | None = None
     board: str | None = None
     threads: int | None = Field(None, ge=1)
+    cores: tuple[NonNegativeInt, ...] = ()
     context: int | None = Field(None, ge=2, le=MAX_CONTEXT)
     device: str | None = None
     fallback_device: str | None = None
@@ -64,6 +77,16 @@ class Settings(BaseModel):
     queue_size: int = Field(16, ge=1, le=1024)
     queue_timeout: float = Field(300, gt=0)
     telemetry_interval: float = Field(10, ge=0.1, le=86_400)
+    stall_timeout: float = Field(120, ge=1)
+
+    meter: str = "auto"
+    max_watts: float | None = Field(None, gt=0)
+    max_celsius: float | None = Field(None, ge=20, le=125)
+    eco_watts: float | None = Field(None, gt=0)
+    eco_threads: int | None = Field(None, ge=1)
+    estimate_idle_watts: float | None = Field(None, ge=0)
+    estimate_core_watts: float | None = Field(None, gt=0)
+    ledger_interval: float = Field(300, ge=0.1, le=86_400)
 
     mqtt: SecretStr = SecretStr("mqtt://127.0.0.1")  # it may hold a password
     mqtt_username: str | None = None
@@ -86,6 +109,27 @@ class Settings(BaseModel):
     @property
     def uses_mqtt(self) -> bool:
         return self.mqtt.get_secret_value().strip().lower() != "off"
+
+    @model_validator(mode="after")
+    def _has_a_whole_calibration(self) -> Self:
+        if (self.estimate_idle_watts is None) != (self.estimate_core_watts is None):
+            raise ValueError("estimate_idle_watts and estimate_core_watts go together; give both, or neither")
+        return self
+
+    @field_validator("cores", mode="before")
+    @classmethod
+    def _as_the_kernel_lists_them(cls, cores: Any) -> Any:
+        try:
+            if isinstance(cores, str | int) and not (cores := sorted(sysfs.parse_cpu_list(str(cores).strip("[ ]")))):
+                raise ValueError(cores)
+        except ValueError:
+            raise ValueError('write a list such as [4, 5] or "4-7"') from None
+        return cores
+
+    @field_validator("mode", "kv", "reuse", "board", mode="before")
+    @classmethod
+    def _in_any_case(cls, word: Any) -> Any:
+        return word.strip().lower() if isinstance(word, str) else word
 
     @field_validator("node", "group")
     @classmethod
@@ -138,7 +182,7 @@ def load_settings(config: Path | None = None, environment: Mapping[str, str] = o
     """A flag that is None was not given."""
     if config is None and (named := environment.get(ENVIRONMENT_PREFIX + "CONFIG")):
         config = Path(named)
-    values = _read_file(config) if config else {}
+    values = _credentials(environment) | (_node_beside(config) | _read_file(config) if config else {})
     for name in Settings.model_fields.keys() - {"version"}:
         if value := environment.get(ENVIRONMENT_PREFIX + name.upper()):
             values[name] = value
@@ -149,16 +193,33 @@ def load_settings(config: Path | None = None, environment: Mapping[str, str] = o
         raise UserError(f"bad setting: {describe_faults(error, Settings.model_fields)}") from None
 
 
-def _read_file(path: Path) -> dict[str, Any]:
-    """Paths in the file are relative to it."""
+def _credentials(environment: Mapping[str, str]) -> dict[str, Any]:
+    """systemd copies each file of /etc/edgellm/credentials to where only the service can read it."""
+    if not (folder := environment.get("CREDENTIALS_DIRECTORY")):
+        return {}
+    return {f"{name}_file": path for name in CREDENTIALS if (path := Path(folder, f"edgellm_{name}")).exists()}
+
+
+def _node_beside(config: Path) -> dict[str, Any]:
+    """A provisioned board writes its name there on first boot."""
+    return {"node": name} if (name := sysfs.read_text(config.with_name(NODE_FILE))) else {}
+
+
+def read_settings_text(path: Path) -> str:
     with path.open("rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise UserError(f"{path} is over {MAX_FILE_BYTES} bytes; give a TOML settings file")
     try:
-        values = tomllib.loads(re.sub(r"\r\n?", "\n", decode_text(data)))
+        return re.sub(r"\r\n?", "\n", decode_text(data))
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    """Paths in the file are relative to it."""
+    try:
+        values = tomllib.loads(read_settings_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UserError(f'{path} is not valid TOML: {error}; write lines such as node = "kitchen"') from error
 

@@ -1,5 +1,6 @@
 """What every target's executor offers."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,10 @@ class ExecutorOptions:
     cache_dir: Path | None = None  # for compiled models
     sysfs_root: Path = Path("/")
 
+    @property
+    def worker_cores(self) -> Sequence[int]:
+        return self.cores or sorted(os.sched_getaffinity(0))
+
 
 class Executor(Protocol):
     spec: ModelSpec
@@ -34,14 +39,18 @@ class Executor(Protocol):
     device: str
     driver: str | None  # all that decides an accelerator's results; None for the CPU
     extra_token_cost: float  # what one more token adds to a step, as a share of a step of one
+    least_batch: int  # a prompt is read efficiently in multiples of this
+
+    def use_threads(self, count: int) -> int:
+        """Lets the others rest, if it can, and returns how many will work."""
 
     def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
         """Appends at most `cache.chunk` tokens, and returns [wanted, vocabulary] logits for those rows."""
 
 
-def feed(executor: Executor, tokens: Sequence[int], last_logits: bool = True) -> Iterator[Floats]:
+def feed(executor: Executor, tokens: Sequence[int]) -> Iterator[Floats]:
     """Runs any number of tokens, yielding after each chunk. Only the last token gets logits."""
     for start in range(0, len(tokens), executor.cache.chunk):
         chunk = tokens[start : start + executor.cache.chunk]
         is_last = start + len(chunk) == len(tokens)
-        yield executor.run(chunk, [len(chunk) - 1] if is_last and last_logits else [])
+        yield executor.run(chunk, [len(chunk) - 1] if is_last else [])

@@ -22,6 +22,7 @@ class Target:
     runtime_bytes: int = 0
     device: str = "CPU"  # the usual one
     system: str | None = None  # the module whose `findings` look at that device
+    extra: str | None = None  # of the package, which installs its runtime
 
     def check_kv(self, kv: KvType, spec: ModelSpec) -> None:
         if kv not in self.kv_types:
@@ -43,8 +44,11 @@ TARGETS = {
             has_experts=False,
             weight_copies=2.8,
             runtime_bytes=80_000_000,
+            extra="openvino",
         ),
-        Target("rknn", "npu.rknn.executor:open_rknn", "weights.bin", device="NPU", system="npu.rknn.system"),
+        Target(
+            "rknn", "npu.rknn.executor:open_rknn", "weights.bin", device="NPU", system="npu.rknn.system", extra="rknn"
+        ),
         Target(
             "intel-npu",
             "npu.intel.executor:IntelNpuExecutor",
@@ -55,6 +59,7 @@ TARGETS = {
             runtime_bytes=300_000_000,
             device="NPU",
             system="npu.intel.system",
+            extra="openvino",
         ),
     )
 }

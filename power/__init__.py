@@ -1,1 +1,1 @@
-"""Meters, temperatures and the energy ledger."""
+"""Meters, the energy ledger, the board's health, and the governor."""

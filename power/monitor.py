@@ -1,88 +1,99 @@
-"""Turns a meter's readings into watts and joules."""
+"""Turns a meter's readings into watts, and into the joules between two moments."""
 
+import statistics
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from power.meters.meter import Meter, Reading, Scope
+from power.meters.meter import Clock, Meter, Reading
 
-SAMPLE_SECONDS = 0.25
 AVERAGE_SECONDS = 2.0
-LEAST_GAUGE_SAMPLES = 4  # fewer say too little about an answer
-
-
-@dataclass(frozen=True)
-class Energy:
-    joules: float
-    scope: Scope
-    source: str
+SETTLE_SECONDS = 4.0  # after work, until the mean holds none of it even on a meter that lags
+LEAST_GAUGE_SAMPLES = 8  # with fewer, one that is late shifts too much of the result
+IDLE_SAMPLES = 61
 
 
 class Mark(NamedTuple):
     time: float
-    joules: float
-    samples: int
-    failures: int
+    reading: Reading | None
+    failures: int  # so far
+
+
+class Power(NamedTuple):
+    watts: float
+    start: float  # of the time that it stands for
+    end: float
 
 
 class PowerMonitor:
-    """`sample` must be called every SAMPLE_SECONDS."""
+    """`sample` must be called at least twice in AVERAGE_SECONDS."""
 
-    def __init__(self, meter: Meter, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, meter: Meter, clock: Clock = time.monotonic) -> None:
         self.meter = meter
+        self.joules = 0.0  # all that has been measured
+        self.is_working = threading.Event()
         self._clock = clock
         self._lock = threading.Lock()
-        self._reading: Reading | None = None
-        self._mark = Mark(clock(), 0.0, 0, 0)
-        self._recent: deque[Mark] = deque()
+        self._failures = 0
+        self._recent: deque[tuple[float, Reading]] = deque()
+        self._samples: int | None = None
+        self._measured_at = clock()
+        self._idle_from = clock() + SETTLE_SECONDS
+        self._idle: deque[float] = deque(maxlen=IDLE_SAMPLES)
 
-    @property
-    def joules(self) -> float:
-        """All that has been measured."""
-        return self._mark.joules
+    def begin_work(self) -> Mark:
+        mark = self.sample()
+        self.is_working.set()
+        return mark
+
+    def end_work(self) -> Mark:
+        self._idle_from = self._clock() + SETTLE_SECONDS
+        self.is_working.clear()
+        return self.sample()
 
     def sample(self) -> Mark:
         with self._lock:
-            reading, now, mark = self.meter.read(), self._clock(), self._mark
-            used = _joules_between(self._reading, reading, now - mark.time)
-            self._reading = reading
-            self._mark = Mark(now, mark.joules + used, mark.samples + 1, mark.failures + (reading is None))
+            reading, now = self.meter.read(), self._clock()
             if reading is None:
+                self._failures += 1
                 self._recent.clear()
-            else:
-                self._recent.append(self._mark)
-            while len(self._recent) > 2 and now - self._recent[1].time >= AVERAGE_SECONDS:
+                return Mark(now, None, self._failures)
+            self.joules = reading.joules
+            self._recent.append((now, reading))
+            while len(self._recent) > 2 and now - self._recent[1][0] >= AVERAGE_SECONDS:
                 self._recent.popleft()
-            # A mark that failed itself must differ from every later one.
-            return self._mark if reading else self._mark._replace(failures=mark.failures)
+            if reading.samples is None or reading.samples != self._samples:
+                self._samples, self._measured_at = reading.samples, now
+                if not self.is_working.is_set() and now >= self._idle_from and (power := self._power()):
+                    self._idle.append(power.watts)
+            return Mark(now, reading, self._failures)
 
-    def watts(self) -> float | None:
-        """The recent mean; None if the last reading failed or is stale."""
+    def power(self) -> Power | None:
+        """The recent mean, or a slow meter's latest. None if the last reading failed or is stale."""
         with self._lock:
-            if not self._reading or self._clock() - self._mark.time > AVERAGE_SECONDS:
-                return None
-            first, last = self._recent[0], self._recent[-1]
-            if last.time - first.time < SAMPLE_SECONDS:
-                return self._reading.watts
-            return (last.joules - first.joules) / (last.time - first.time)
+            is_fresh = self._recent and self._clock() - self._recent[-1][0] <= AVERAGE_SECONDS
+            return self._power() if is_fresh else None
 
-    def energy_since(self, start: Mark) -> Energy | None:
-        """None unless the meter was there throughout and fast enough to tell."""
-        end = self.sample()
-        reading = self._reading
-        if reading is None or end.failures != start.failures:
-            return None
-        if reading.joules is None and end.samples - start.samples < LEAST_GAUGE_SAMPLES:
-            return None
-        return Energy(round(end.joules - start.joules, 3), self.meter.scope, self.meter.source)
+    def idle_watts(self) -> float | None:
+        """None until the board has been seen at rest."""
+        with self._lock:
+            return statistics.median(self._idle) if self._idle else None
+
+    def _power(self) -> Power | None:
+        (start, first), (end, last) = self._recent[0], self._recent[-1]
+        if last.watts is not None and (last.is_coarse or (last.samples or 0) - (first.samples or 0) < 2):
+            return Power(last.watts, self._measured_at - AVERAGE_SECONDS, self._measured_at)
+        if end - start < AVERAGE_SECONDS / 8:
+            return None if last.watts is None else Power(last.watts, end - AVERAGE_SECONDS, end)
+        return Power((last.joules - first.joules) / (end - start), start, end)
 
 
-def _joules_between(before: Reading | None, after: Reading | None, seconds: float) -> float:
-    if before and after and before.joules is not None and after.joules is not None:
-        return after.joules - before.joules
-    if before and after and before.watts is not None and after.watts is not None:
-        return (before.watts + after.watts) / 2 * seconds
-    return 0.0
+def joules_between(start: Mark, end: Mark) -> float | None:
+    """None unless the meter was there throughout, and fast enough to tell."""
+    first, last = start.reading, end.reading
+    if first is None or last is None or start.failures != end.failures or last.is_coarse:
+        return None
+    if last.samples is not None and last.samples - (first.samples or 0) < LEAST_GAUGE_SAMPLES:
+        return None
+    return last.joules - first.joules

@@ -10,12 +10,13 @@ from typer import Option
 
 from boards.errors import UserError
 from edge.cli import options
+from edge.cli.sweep import run_sweep
 from edge.engine.benchmark import SpeedTest
 from edge.engine.loading import load_executor
+from edge.sensing import open_sensors
 from edge.settings import load_settings
 from npu.bundle.reader import open_bundle
-from power.monitor import Energy
-from power.recorder import recording
+from power.energy import Energy
 
 
 class Report(BaseModel):
@@ -34,6 +35,10 @@ def bench(
     prompt: Annotated[int, Option(min=0, help="Prompt tokens to read.")] = 512,
     generate: Annotated[int, Option(min=0, help="Tokens to decode.")] = 64,
     depth: Annotated[int, Option(min=0, help="Tokens in the cache before each of the two.")] = 0,
+    sweep: Annotated[bool, Option("--sweep", help="Find the cheapest cores, and print the settings.")] = False,
+    seconds: Annotated[float | None, Option(min=0.1, max=3600, help="For each trial of a sweep.")] = None,
+    meter: options.Meter = None,
+    config: options.Config = None,
     threads: options.Threads = None,
     context: options.Context = None,
     device: options.Device = None,
@@ -41,14 +46,16 @@ def bench(
     as_json: options.AsJson = False,
 ) -> None:
     """Measure speed, memory and, with a meter, energy."""
-    opened, settings = open_bundle(bundle), load_settings(threads=threads, context=context, device=device, kv=kv)
-    needed, limit = depth + max(prompt, generate), settings.context or opened.manifest.context
+    opened = open_bundle(bundle)
+    settings = load_settings(config, meter=meter, threads=threads, context=context, device=device, kv=kv)
+    needed, limit = depth + (1 if sweep else max(prompt, generate)), settings.context or opened.manifest.context
     if needed > limit:
         raise UserError(f"this run needs a context of {needed}, not {limit}; raise --context")
-    executor = load_executor(opened, settings)
-    cache = executor.cache
-    with recording(settings.sysfs_root) as monitor:
-        test = SpeedTest(executor, monitor)
+    with open_sensors(settings) as sensors:
+        if sweep:
+            return run_sweep(opened, settings, sensors.monitor, depth, seconds, as_json)
+        executor = load_executor(opened, settings)
+        cache, test = executor.cache, SpeedTest(executor, sensors.monitor)
         test.warm_up()
         test.fill(depth)
         rings = cache.snapshot_rings()
@@ -66,8 +73,5 @@ def bench(
         depth=depth,
         threads=len(os.sched_getaffinity(0)),
     )
-    if as_json:
-        print(report.model_dump_json())
-        return
-    for name, value in report.model_dump().items():
-        print(f"{name:22}{'not measured' if value is None else value}")
+    lines = (f"{name:22}{'not measured' if value is None else value}" for name, value in report.model_dump().items())
+    return print(report.model_dump_json() if as_json else "\n".join(lines))

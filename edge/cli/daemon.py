@@ -11,6 +11,7 @@ from boards.errors import UserError
 from edge.cli import options
 from edge.cli.terminal import question, request_from, show
 from edge.daemon.service import Daemon
+from edge.daemon.systemd import JournalFormatter, writes_to_journal
 from edge.mqtt import discovery
 from edge.mqtt.asker import Asker
 from edge.mqtt.broker import Broker
@@ -25,17 +26,19 @@ def serve(
     http: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help="Also serve HTTP there.")] = None,
     node: options.Node = None,
     state_dir: Annotated[Path | None, typer.Option(help="Where the daemon keeps its files.")] = None,
+    meter: options.Meter = None,
     threads: options.Threads = None,
     context: options.Context = None,
     device: options.Device = None,
     kv: options.Kv = None,
 ) -> None:
-    """Answer prompts over MQTT and HTTP until stopped."""
+    """Answer prompts over MQTT and HTTP until stopped. SIGHUP reloads the settings."""
     logging.getLogger("edge").setLevel(logging.INFO)
+    if writes_to_journal():
+        logging.getLogger().handlers[0].setFormatter(JournalFormatter())
     model_flags: dict[str, Any] = {"threads": threads, "context": context, "device": device, "kv": kv}
-    Daemon(
-        load_settings(config, bundle=bundle, mqtt=mqtt, http=http, node=node, state_dir=state_dir, **model_flags)
-    ).run()
+    flags: dict[str, Any] = {"bundle": bundle, "mqtt": mqtt, "http": http, "node": node, "state_dir": state_dir}
+    Daemon(lambda: load_settings(config, meter=meter, **flags, **model_flags)).run()
 
 
 def ask(

@@ -2,6 +2,7 @@
 
 import importlib
 import platform
+import time
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -16,13 +17,14 @@ from boards.memory import usable_memory
 from boards.profile import Board, find_board
 from boards.topology import choose_cores
 from edge.cli import options
-from edge.settings import load_settings
+from edge.sensing import open_sensors
+from edge.settings import Settings, load_settings
 from npu.cpu.library import REMEDY, instruction_sets
 from npu.rknn import environment
 from npu.targets import TARGETS
-from power.meters.discovery import find_meter
-from power.thermal import read_temperatures
+from power.health.thermal import read_temperatures
 
+METER_SECONDS = 4
 PACKAGES = ("edgellm", "openvino", "rknn-toolkit-lite2")
 
 
@@ -45,7 +47,7 @@ def doctor(
     found = [*_machine(profile, root), *_software()]
     if module := TARGETS[profile.target].system:
         found += importlib.import_module(module).findings(root)
-    found += _sensors(root)
+    found += _sensors(settings)
     report = Report(board=profile.name, healthy=not any(finding.remedy for finding in found), findings=found)
     lines = (
         f"{each.name:20}{each.value}" + (f"\n{'':20}FAULT: {each.remedy}" if each.remedy else "") for each in found
@@ -84,13 +86,23 @@ def _software() -> Iterator[Finding]:
         yield Finding("rknn-toolkit2", environment.TOOLKIT_VERSION)
 
 
-def _sensors(root: Path) -> Iterator[Finding]:
-    meter = find_meter(root)
-    if meter is None:
-        yield Finding("Power meter", "none")
-    elif meter.read() is None:
-        yield Finding("Power meter", f"{meter.source} cannot be read", "let this user read its files under /sys")
-    else:
-        yield Finding("Power meter", f"{meter.source}, measuring the {meter.scope}")
-    zones = (f"{name} {celsius:.0f} °C" for name, celsius in read_temperatures(root).items())
+def _sensors(settings: Settings) -> Iterator[Finding]:
+    try:
+        yield _meter(settings)
+    except UserError as error:
+        yield Finding("Power meter", "cannot be opened", str(error))
+    zones = (f"{name} {celsius:.0f} °C" for name, celsius in read_temperatures(settings.sysfs_root).items())
     yield Finding("Temperatures", ", ".join(zones) or "none")
+
+
+def _meter(settings: Settings) -> Finding:
+    with open_sensors(settings) as sensors:
+        if sensors.monitor is None:
+            return Finding("Power meter", "none")
+        meter, deadline = sensors.monitor.meter, time.monotonic() + METER_SECONDS
+        while meter.read() is None:
+            if time.monotonic() > deadline:
+                remedy = "let this user read its files or its port; a smart plug may only be slow: see `edgellm power`"
+                return Finding("Power meter", f"{meter.source} cannot be read", remedy)
+            time.sleep(0.1)
+        return Finding("Power meter", f"{meter.source}, measuring the {meter.scope}")

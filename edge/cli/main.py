@@ -9,15 +9,17 @@ from typing import Annotated
 import typer
 
 from boards.errors import UserError
-from edge.cli import bench, check, convert, daemon, demo, doctor, inspect, plan, probe, talk
+from edge.cli import bench, check, convert, daemon, demo, doctor, inspect, plan, power, probe, provision, talk
+from edge.daemon.systemd import writes_to_journal
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(convert.convert, inspect.inspect, plan.plan),
     *(talk.run, talk.chat),
     *(daemon.serve, daemon.ask, daemon.forget, demo.demo),
-    *(probe.logits, probe.tokenize, bench.bench),
+    *(probe.logits, probe.tokenize, bench.bench, power.power),
     *(check.check, doctor.doctor, doctor.setup),
+    *(provision.provision, provision.uninstall),
 ):
     app.command()(command)
 
@@ -50,5 +52,5 @@ def main() -> int:
         message = f"{cause}; check the path, its permissions and the disk"
     except MemoryError:
         message = "out of memory; use a smaller model or --context"
-    print("error:", *message.split(), file=sys.stderr)
+    print("<3>error:" if writes_to_journal() else "error:", *message.split(), file=sys.stderr)
     return 2

@@ -18,6 +18,7 @@ Kv = Annotated[str | None, Option(help="The cache's type: f16 (default), q8_0, q
 
 Mqtt = Annotated[str | None, Option(metavar="URL", help="The broker. Default: mqtt://127.0.0.1:1883.")]
 Node = Annotated[str | None, Option(metavar="NAME", help="The daemon's name in its topics.")]
+Meter = Annotated[str | None, Option(metavar="KIND:WHERE", help="The power meter. Default: one on the board.")]
 
 System = Annotated[str | None, Option(help="System text.")]
 MaxTokens = Annotated[int | None, Option(help="The longest answer. Default: 1024.")]

@@ -14,9 +14,7 @@ log = logging.getLogger(__name__)
 
 def fitted(bundle: Bundle, settings: Settings) -> Settings:
     """The settings, with a prefix store no larger than the memory that the model leaves."""
-    memory, size = usable_memory(settings.sysfs_root), ModelSize.of(bundle, settings.mode or "fast")
-    if (settings.device or "").upper() == "CPU":
-        size = replace(size, offloads=())
+    memory, size = usable_memory(settings.sysfs_root), _size(bundle, settings)
     context = settings.context or bundle.manifest.context
     size.target.check_kv(settings.kv, size.spec)
     footprint = size.footprint(context, settings.kv)
@@ -35,3 +33,17 @@ def fitted(bundle: Bundle, settings: Settings) -> Settings:
         f"the model needs {footprint.least / 1e9:.2f} GB of memory at a context of {context}, "
         f"and there is {memory / 1e9:.2f} GB; {remedy} (see `edgellm plan`)"
     )
+
+
+def fit_together(*models: tuple[Bundle, Settings]) -> bool:
+    needed = sum(
+        _size(bundle, settings).footprint(settings.context or bundle.manifest.context, settings.kv).least
+        + 1e6 * settings.prefix_cache_mb
+        for bundle, settings in models
+    )
+    return needed <= (usable_memory(models[0][1].sysfs_root) or 0)
+
+
+def _size(bundle: Bundle, settings: Settings) -> ModelSize:
+    size = ModelSize.of(bundle, settings.mode or "fast")
+    return replace(size, offloads=()) if (settings.device or "").upper() == "CPU" else size

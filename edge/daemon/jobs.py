@@ -1,25 +1,24 @@
 """The bounded queue between the interfaces and the engine. Every job in it gets exactly one result."""
 
+import math
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from edge.engine.request import Answer, Request, Timing, Usage
 from edge.errors import RequestError
 from edge.text.answer import Channel
-from power.monitor import Energy
 
 REMEMBERED_IDS = 256
-SIGNAL_SECONDS = 1.0  # a signal handler's notification can slip in just before the wait
 NEVER_STARTED = Answer("", "", (), "cancelled", False, Usage(0, 0, 0), Timing(0, 0, None, None))
 
 
 class Responder(Protocol):
     def stream(self, channel: Channel, text: str) -> None: ...
 
-    def finish(self, answer: Answer, energy: Energy | None) -> None: ...
+    def finish(self, answer: Answer) -> None: ...
 
     def fail(self, error: RequestError) -> None: ...
 
@@ -31,6 +30,16 @@ class Job:
     responder: Responder
     deadline: float  # for its start, on the monotonic clock
     is_cancelled: bool = False
+    _result: threading.Lock = field(default_factory=threading.Lock)  # whoever takes it first gives the result
+
+    def finish(self, answer: Answer) -> None:
+        if self._result.acquire(blocking=False):
+            self.responder.finish(answer)
+
+    def fail(self, error: RequestError) -> None:
+        if self._result.acquire(blocking=False):
+            self.is_cancelled = True
+            self.responder.fail(error)
 
 
 class JobQueue:
@@ -40,6 +49,7 @@ class JobQueue:
         self.running: Job | None = None
         self.is_closed = False
         self._size = size
+        self._next_sign_due = math.inf
         self._waiting: deque[Job] = deque()
         self._known_ids: deque[str] = deque(maxlen=REMEMBERED_IDS)
         self._changed = threading.Condition()
@@ -47,24 +57,34 @@ class JobQueue:
     def __len__(self) -> int:
         return len(self._waiting)
 
+    @property
+    def is_stalled(self) -> bool:
+        return time.monotonic() > self._next_sign_due
+
+    def note_progress(self, patience: float) -> None:
+        """The worker is stalled unless it says so again within that many seconds."""
+        self._next_sign_due = time.monotonic() + patience
+
     def submit(self, job: Job) -> None:
-        self._drop_expired()
+        self.drop_expired()
         with self._changed:
             self._known_ids.append(job.id)
             if self.is_closed:
                 raise shutting_down()
+            if self.is_stalled:
+                raise stalled()
             if len(self._waiting) >= self._size + (self.running is None):
                 raise RequestError("busy", f"the queue of {self._size} is full; ask again later")
             self._waiting.append(job)
             self._changed.notify()
 
-    def take(self) -> Job | None:
-        """Ends the running job and waits for the next. None once the queue is closed."""
+    def take(self, timeout: float) -> Job | None:
+        """Ends the running job and waits for the next, or for `wake`."""
         self.running = None
-        self._drop_expired()
+        self.drop_expired()
         with self._changed:
-            while not (self._waiting or self.is_closed):
-                self._changed.wait(SIGNAL_SECONDS)
+            if not (self._waiting or self.is_closed):
+                self._changed.wait(timeout)
             self.running = self._waiting.popleft() if self._waiting else None
             return self.running
 
@@ -85,20 +105,34 @@ class JobQueue:
             if running and (running.id == identity or not (is_exact or removed or identity in self._known_ids)):
                 running.is_cancelled = True
         for job in removed:
-            job.responder.finish(NEVER_STARTED, None)
+            job.finish(NEVER_STARTED)
 
-    def close(self) -> None:
+    def wake(self) -> None:
         with self._changed:
-            self.is_closed = True
             self._changed.notify()
 
-    def _drop_expired(self) -> None:
+    def close(self) -> None:
+        self.is_closed = True
+        self.wake()
+
+    def fail_all(self, error: RequestError) -> None:
+        with self._changed:
+            jobs = [*filter(None, [self.running]), *self._waiting]
+            self._waiting.clear()
+        for job in jobs:
+            job.fail(error)
+
+    def drop_expired(self) -> None:
         with self._changed:
             expired = [job for job in self._waiting if job.deadline < time.monotonic()]
             for job in expired:
                 self._waiting.remove(job)
         for job in expired:
-            job.responder.fail(RequestError("expired", "the request expired while it waited; ask again"))
+            job.fail(RequestError("expired", "the request expired while it waited; ask again"))
+
+
+def stalled() -> RequestError:
+    return RequestError("stalled", "the model has stopped advancing; ask again when the daemon has restarted")
 
 
 def shutting_down() -> RequestError:

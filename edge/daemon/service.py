@@ -1,129 +1,137 @@
-"""The daemon's life: check, load, prove, connect, serve, stop."""
+"""The daemon's life. A worker thread runs the model, and the main thread watches over it."""
 
-import functools
 import logging
+import os
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import TYPE_CHECKING
 
 from boards.errors import UserError
-from edge.daemon.admission import fitted
-from edge.daemon.integrity import verify_once
-from edge.daemon.jobs import JobQueue
-from edge.daemon.proving import prove_once
+from edge.daemon.changes import Changes, Wishes
+from edge.daemon.jobs import JobQueue, shutting_down, stalled
+from edge.daemon.systemd import Notifier
 from edge.daemon.telemetry import TelemetrySource
-from edge.daemon.warmth import Warmth, read_warm_prompt
-from edge.daemon.worker import work
-from edge.engine.engine import Engine
-from edge.engine.loading import load_engine
-from edge.engine.request import Answer, Request
+from edge.daemon.worker import Worker
+from edge.engine.request import Answer
+from edge.errors import RequestError
 from edge.mqtt.frontend import MqttFrontend
-from edge.mqtt.link import Unreachable
+from edge.sensing import open_sensors
 from edge.settings import Settings
-from npu.bundle.reader import Bundle, open_bundle
-from power.recorder import recording
+from npu.executor import Mode
+from power.control.governor import Governor
+from power.health.thermal import hottest
+from power.readings import Sensors
 
 if TYPE_CHECKING:
     from edge.http.server import HttpServer
 
 log = logging.getLogger(__name__)
-RETRY_SECONDS = 2
-PROOF = Request(prompt="Hello", max_tokens=2, temperature=0)
+TICK_SECONDS = 0.25
+STOP_SECONDS = 15.0  # for the worker to end its step
 
 
 class Daemon:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, read_settings: Callable[[], Settings]) -> None:
+        self._read_settings = read_settings
+        self._settings = settings = read_settings()
         self._jobs = JobQueue(settings.queue_size)
-        self._telemetry_due = threading.Event()
+        self._notifier, self._wishes = Notifier(), Wishes()
+        self._telemetry_due, self._stopping = threading.Event(), threading.Event()
+        self._is_asked_to_stop = False  # a signal handler must take no lock
         if not (settings.uses_mqtt or settings.http):
             raise UserError("with MQTT off, nobody could ask; give --http, or a broker")
-        self._mqtt = MqttFrontend(settings, self._jobs, self._telemetry_due.set) if settings.uses_mqtt else None
+        self._mqtt: MqttFrontend | None = None
         self._http: HttpServer | None = None
+        if settings.uses_mqtt:
+            self._mqtt = MqttFrontend(settings, self._jobs, self._telemetry_due.set, self._wish_for)
         if settings.http:
             from edge.http import server  # aiohttp is slow to import, and most commands never need it
 
             self._http = server.HttpServer(settings, self._jobs)
 
     def run(self) -> None:
-        """Serves until SIGTERM or SIGINT."""
-        with recording(self._settings.sysfs_root) as monitor:
-            prompts = [read_warm_prompt(path) for path in self._settings.warm]
-            bundle = self._open()
-            engine = self._load(bundle)
-            warmth = Warmth(self._settings, bundle, engine)
-            warmth.restore(prompts)
-            warmth.save_if_due()
+        """Serves until SIGTERM or SIGINT. SIGHUP reloads."""
+        settings = self._settings
+        signal.signal(signal.SIGHUP, lambda *_: setattr(self._wishes, "reload", True))
+        with open_sensors(settings) as sensors:
+            settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            governor = Governor(sensors.monitor or sensors.estimate, partial(hottest, settings.sysfs_root))
+            self._changes = Changes(settings, self._read_settings, self._wishes, sensors, governor, self._notifier)
+            self._telemetry = TelemetrySource(settings, self._changes.keeper, self._jobs, sensors, governor)
             for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, lambda *_: self._jobs.close())
-            telemetry = TelemetrySource(self._settings, bundle, engine, self._jobs, monitor)
-            reporter = threading.Thread(target=self._report, args=(telemetry,), name="telemetry", daemon=True)
-            reporter.start()
+                signal.signal(number, lambda *_: setattr(self, "_is_asked_to_stop", True))
+            self._serve(sensors, governor)
 
-            def on_answer(answer: Answer) -> None:
-                telemetry.note(answer)
-                self._telemetry_due.set()
-                warmth.save_if_due()
-
-            connector = ThreadPoolExecutor(1, "mqtt")  # HTTP is served while the broker is away
-            connected = connector.submit(self._connect, bundle.manifest.source.name)
-            try:
-                if self._http:
-                    self._http.start(bundle.manifest, telemetry)
-                work(engine, self._jobs, monitor, on_answer)
-                connected.result()
-            finally:
-                self._jobs.close()
-                self._telemetry_due.set()
-                reporter.join()
-                telemetry.save_energy()
-                connector.shutdown()
-                for interface in (self._mqtt, self._http):
-                    if interface:
-                        interface.close()
-                warmth.save_all()
-
-    def _open(self) -> Bundle:
-        settings = self._settings
-        if settings.bundle is None:
-            raise UserError("no model to serve; name a bundle, or set `bundle` in the settings")
-        bundle = open_bundle(settings.bundle)
-        self._settings = fitted(bundle, settings)
-        settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        verify_once(bundle, settings.state_dir)
-        return bundle
-
-    def _load(self, bundle: Bundle) -> Engine:
-        settings = self._settings
-        engine = load_engine(bundle, settings, vet=functools.partial(prove_once, bundle, settings))
-        engine.answer(PROOF)  # nothing says "online" before a real token
-        engine.context.reset()
-        engine.context.store.clear()
-        return engine
-
-    def _connect(self, model: str) -> None:
-        """At boot the broker may come up after us."""
-        complaint = ""
-        while self._mqtt and not self._jobs.is_closed:
-            try:
-                self._mqtt.connect(model)
-            except Unreachable as error:
-                if str(error) != complaint:
-                    log.warning("%s (still trying)", error)
-                complaint = str(error)
-                time.sleep(RETRY_SECONDS)
-            except Exception:
-                self._jobs.close()
-                raise
-            else:
-                return
-
-    def _report(self, telemetry: TelemetrySource) -> None:
-        while not self._jobs.is_closed:
-            self._telemetry_due.wait(self._settings.telemetry_interval)
-            self._telemetry_due.clear()
-            telemetry.save_energy_if_due()
+    def _serve(self, sensors: Sensors, governor: Governor) -> None:
+        stall_timeout, keeper = self._settings.stall_timeout, self._changes.keeper
+        worker = Worker(self._jobs, self._changes, sensors, governor, stall_timeout, self._note, self._present)
+        self._present()
+        threads = ThreadPoolExecutor(3, "edgellm")
+        working = threads.submit(worker.run)
+        tasks = [working, threads.submit(self._keep_ledger)]
+        try:
+            if self._http:
+                self._http.start(lambda: keeper.served.bundle.manifest, self._telemetry)
             if self._mqtt:
-                self._mqtt.publish_telemetry(telemetry.read().model_dump_json())
+                tasks.append(threads.submit(self._mqtt.connect, self._stopping))  # HTTP does not wait for the broker
+            self._notifier.send("READY=1", status=self._changes.status)
+            self._watch(governor, has_failed=lambda: any(task.done() and task.exception() for task in tasks))
+        finally:
+            self._notifier.send("STOPPING=1")
+            self._jobs.close()
+            self._stopping.set()
+            has_ended = not wait([working], 0 if self._jobs.is_stalled else STOP_SECONDS).not_done
+            self._jobs.fail_all(shutting_down())
+            wait(tasks[1:])
+            self._telemetry.save_energy()
+            for interface in (self._mqtt, self._http):
+                if interface:
+                    interface.close()
+            if not has_ended:
+                log.error("stopping without the model, which does not return")
+                os._exit(1)  # its thread cannot be ended
+            if keeper.model:
+                keeper.model.warmth.save_all()
+        for task in tasks:
+            task.result()
+
+    def _watch(self, governor: Governor, has_failed: Callable[[], bool]) -> None:
+        report_at, was_stalled = 0.0, False
+        while not (self._is_asked_to_stop or has_failed()):
+            governor.adjust()
+            self._jobs.drop_expired()
+            if is_stalled := self._jobs.is_stalled:
+                if not was_stalled:
+                    log.error("the model has made no step for too long; failing every request")
+                self._jobs.fail_all(stalled())
+            else:
+                self._notifier.feed_watchdog()
+            was_stalled = is_stalled
+            if self._telemetry_due.is_set() or time.monotonic() >= report_at:
+                self._telemetry_due.clear()
+                report_at, telemetry = time.monotonic() + self._settings.telemetry_interval, self._telemetry.read()
+                if self._mqtt:
+                    self._mqtt.publish_telemetry(telemetry.model_dump_json())
+            self._telemetry_due.wait(min(TICK_SECONDS, self._settings.telemetry_interval))
+
+    def _keep_ledger(self) -> None:
+        """On its own thread, since an SD card can take seconds to sync."""
+        while not self._stopping.wait(self._settings.ledger_interval):
+            self._telemetry.save_energy()
+
+    def _wish_for(self, mode: Mode) -> None:
+        self._wishes.modes.append(mode)
+        self._jobs.wake()
+
+    def _note(self, result: Answer | RequestError) -> None:
+        self._telemetry.note(result)
+        self._telemetry_due.set()
+
+    def _present(self) -> None:
+        if self._mqtt:
+            served = self._changes.keeper.served
+            self._mqtt.present(served.bundle.manifest.source.name, served.settings.mode or "fast")

@@ -1,99 +1,131 @@
-"""Gathers the telemetry message. What no sensor tells is null."""
+"""Gathers the telemetry message, and what the status page shows of the recent past."""
 
 import time
-from collections import Counter
-
-from pydantic import BaseModel
+from collections import Counter, deque
+from dataclasses import dataclass
 
 from edge.daemon.jobs import JobQueue
-from edge.engine.engine import Engine
-from edge.engine.request import Answer, Timing
+from edge.daemon.keeper import ModelKeeper
+from edge.engine.request import Answer, Timing, Usage
+from edge.errors import RequestError
 from edge.settings import Settings
-from npu.bundle.reader import Bundle
+from npu.executor import Mode
 from npu.targets import target_of
+from power.control.governor import Governor, State
 from power.ledger import Ledger
-from power.meters.meter import Scope
-from power.monitor import PowerMonitor
-from power.thermal import read_temperatures
+from power.readings import Readings, Sensors
 
 LEDGER_FILE = "energy.json"
-LEDGER_SECONDS = 300  # the state folder is usually on an SD card
+HISTORY_POINTS, HISTORY_STEP_SECONDS = 600, 0.9
+RECENT_REQUESTS = 20
 
 
-class Telemetry(BaseModel):
+class Telemetry(Readings):
     node: str
-    power_w: float | None
     energy_kwh: float | None
-    source: str | None
-    scope: Scope | None
-    temperature_c: float | None  # the hottest zone
-    temperatures_c: dict[str, float]
-    npu_load: float | None
-    device: str
+    model: str
+    device: str | None
     fallback: bool  # the device is not the one that was asked for
+    mode: Mode
+    governor: State
+    max_watts: float | None
+    pace: float
+    threads: int
     busy: bool
     queue: int
     prompt_tokens_per_s: float | None
     decode_tokens_per_s: float | None
     cache_tokens: int
-    context: int
+    context: int | None
     kv_bytes: int
     prefix_cache_bytes: int
 
 
+@dataclass(frozen=True, slots=True)
+class Point:
+    time: float  # on the monotonic clock: many boards do not know the date
+    power_w: float | None
+    estimated_power_w: float | None
+    temperature_c: float | None
+    tokens_per_s: float | None  # generated since the last point
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """It holds nothing that the asker wrote."""
+
+    time: float
+    outcome: str
+    usage: Usage | None = None
+    timing: Timing | None = None
+    joules: float | None = None
+    estimated_joules: float | None = None
+
+
 class TelemetrySource:
     def __init__(
-        self, settings: Settings, bundle: Bundle, engine: Engine, jobs: JobQueue, monitor: PowerMonitor | None
+        self, settings: Settings, keeper: ModelKeeper, jobs: JobQueue, sensors: Sensors, governor: Governor
     ) -> None:
-        self._settings = settings
-        self._executor = executor = engine.executor
-        self._store = engine.context.store
-        self._is_fallback = executor.device.upper() != (settings.device or target_of(bundle).device).upper()
-        self._is_fallback &= settings.fallback_device is not None
+        self._node = settings.node
+        self._keeper = keeper
         self._jobs = jobs
-        self._monitor = monitor
-        self._ledger = Ledger(settings.state_dir / LEDGER_FILE)
-        self._saved_at = time.monotonic()
+        self._sensors = sensors
+        self._governor = governor
+        self._ledger = Ledger(settings.state_dir / LEDGER_FILE) if sensors.monitor else None
         self._timing = Timing(0, 0, None, None)
+        self._generated = 0
         self.answers: Counter[str] = Counter()  # by finish reason
         self.tokens: Counter[str] = Counter(prompt=0, cached=0, completion=0)
+        self.history: deque[Point] = deque(maxlen=HISTORY_POINTS)
+        self.results: deque[Result] = deque(maxlen=RECENT_REQUESTS)
 
-    def note(self, answer: Answer) -> None:
-        self._timing = answer.timing
-        usage = answer.usage
-        self.answers[answer.finish_reason] += 1
+    def note(self, result: Answer | RequestError) -> None:
+        if isinstance(result, RequestError):
+            self.results.append(Result(time.monotonic(), result.code))
+            return
+        self._timing, usage, reason = result.timing, result.usage, result.finish_reason
+        self.answers[reason] += 1
         self.tokens.update(prompt=usage.prompt_tokens, cached=usage.cached_tokens, completion=usage.completion_tokens)
+        joules = result.energy.joules if result.energy else None
+        self.results.append(Result(time.monotonic(), reason, usage, result.timing, joules, result.estimated_joules))
 
     def save_energy(self) -> None:
-        self._saved_at = time.monotonic()
-        if self._monitor:
-            self._ledger.save(self._monitor.joules)
-
-    def save_energy_if_due(self) -> None:
-        if time.monotonic() - self._saved_at >= LEDGER_SECONDS:
-            self.save_energy()
+        if self._ledger and self._sensors.monitor:
+            self._ledger.save(self._sensors.monitor.joules)
 
     def read(self) -> Telemetry:
-        watts = self._monitor.watts() if self._monitor else None
-        meter = self._monitor.meter if self._monitor and watts is not None else None
-        temperatures, cache = read_temperatures(self._settings.sysfs_root), self._executor.cache
+        readings, served, model = self._sensors.read(), self._keeper.served, self._keeper.model
+        settings, executor = served.settings, model.engine.executor if model else None
+        is_usual = (
+            not executor or executor.device.upper() == (settings.device or target_of(served.bundle).device).upper()
+        )
+        self._extend_history(readings, model.engine.generated if model else 0)
         return Telemetry(
-            node=self._settings.node,
-            power_w=None if watts is None else round(watts, 3),
-            energy_kwh=self._ledger.kwh if meter else None,
-            source=meter.source if meter else None,
-            scope=meter.scope if meter else None,
-            temperature_c=max(temperatures.values(), default=None),
-            temperatures_c=temperatures,
-            npu_load=None,
-            device=self._executor.device,
-            fallback=self._is_fallback,
+            **dict(readings),
+            node=self._node,
+            energy_kwh=self._ledger.kwh if self._ledger and readings.source else None,
+            model=served.bundle.manifest.source.name,
+            device=executor.device if executor else None,
+            fallback=settings.fallback_device is not None and not is_usual,
+            mode=settings.mode or "fast",
+            governor=self._governor.state,
+            max_watts=self._governor.limits.max_watts,
+            pace=round(self._governor.pace, 3),
+            threads=self._governor.threads,
             busy=self._jobs.running is not None,
             queue=len(self._jobs),
             prompt_tokens_per_s=self._timing.prompt_tokens_per_s,
             decode_tokens_per_s=self._timing.decode_tokens_per_s,
-            cache_tokens=cache.length,
-            context=cache.context,
-            kv_bytes=cache.nbytes,
-            prefix_cache_bytes=self._store.nbytes,
+            cache_tokens=executor.cache.length if executor else 0,
+            context=executor.cache.context if executor else None,
+            kv_bytes=executor.cache.nbytes if executor else 0,
+            prefix_cache_bytes=model.engine.context.store.nbytes if model else 0,
         )
+
+    def _extend_history(self, now: Readings, generated: int) -> None:
+        moment = time.monotonic()
+        seconds = moment - self.history[-1].time if self.history else None
+        if seconds is None or seconds >= HISTORY_STEP_SECONDS:
+            rate = seconds and round(max(0, generated - self._generated) / seconds, 2)
+            self.history.append(Point(moment, now.power_w, now.estimated_power_w, now.temperature_c, rate))
+            self._generated = generated

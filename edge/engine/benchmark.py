@@ -10,7 +10,10 @@ from edge.engine.request import Request
 from edge.engine.sampler import Sampler
 from npu.arrays import Floats
 from npu.executor import Executor, feed
-from power.monitor import Energy, PowerMonitor
+from power.energy import Bill, Energy
+from power.monitor import PowerMonitor
+
+RUN_TOKENS = 8
 
 
 class Phase(NamedTuple):
@@ -44,15 +47,29 @@ class SpeedTest:
 
     def decode(self, count: int) -> Phase:
         self._start()
+        self._decode(count)
+        return self._stop(count)
+
+    def decode_for(self, seconds: float) -> Phase:
+        """It keeps going back to where it began, so that fast cores do not work at a greater depth."""
+        cache, count = self._executor.cache, 0
+        end, run = cache.end, min(RUN_TOKENS, cache.context - cache.length)
+        self._start()
+        while time.perf_counter() - self._started < seconds:
+            self._decode(run)
+            cache.rewind(end)
+            count += run
+        return self._stop(count)
+
+    def _decode(self, count: int) -> None:
         token = 0
         for _ in range(count):
             token = self._sampler.sample(self._executor.run([token], [0])[0], ())
-        return self._stop(count)
 
     def _start(self) -> None:
-        self._mark = self._monitor.sample() if self._monitor else None
+        self._bill = Bill(self._monitor) if self._monitor else None
         self._started = time.perf_counter()
 
     def _stop(self, count: int) -> Phase:
         seconds = time.perf_counter() - self._started
-        return Phase(count / seconds, self._monitor.energy_since(self._mark) if self._monitor and self._mark else None)
+        return Phase(count / seconds, self._bill.close() if self._bill else None)

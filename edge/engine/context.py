@@ -1,5 +1,6 @@
 """Decides which tokens are in the cache: what is reused, what is read, and what is rolled away."""
 
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from edge.errors import RequestError
 from edge.text.prompt import Prompt
 from npu.arrays import Floats
 from npu.cache.blocks import KvBlock
-from npu.executor import Executor, feed
+from npu.executor import Executor
 
 FREED_SHARE = 0.25  # of the room behind the prefix, so that rolls are rare
 
@@ -29,10 +30,12 @@ class RollingContext:
         self.tokens: list[int] = []  # what the cache holds
         self.dropped_turns = 0  # by the present request
         self.rolled = False
+        self.step_seconds: float | None = None  # about how long a step of the prompt may take
         self.store = PrefixStore(executor.cache, store_bytes)
         self._executor = executor
         self._cache = executor.cache
         self._least_shifted = least_shifted
+        self._tokens_per_second = 0.0
         self._conversation: str | None = None
         self._turn_starts = [0]
         self._shared_length = 0
@@ -180,10 +183,20 @@ class RollingContext:
         yield from self._feed_to(stop)
 
     def _feed_to(self, stop: int) -> Iterator[Floats]:
-        for logits in feed(self._executor, self._prompt[len(self.tokens) : stop], stop == len(self._prompt)):
-            self.tokens += self._prompt[len(self.tokens) : self._cache.length]
+        while tokens := self._prompt[len(self.tokens) : min(stop, len(self.tokens) + self._stride())]:
+            started, is_last = time.perf_counter(), len(self.tokens) + len(tokens) == len(self._prompt)
+            logits = self._executor.run(tokens, [len(tokens) - 1] if is_last else [])
+            if len(tokens) >= self._executor.least_batch:
+                self._tokens_per_second = len(tokens) / (time.perf_counter() - started)
+            self.tokens += tokens
             self._record_stops()
             yield logits
+
+    def _stride(self) -> int:
+        if self.step_seconds is None:
+            return self._cache.chunk
+        batch = self._executor.least_batch
+        return min(self._cache.chunk, batch * max(1, int(self._tokens_per_second * self.step_seconds / batch)))
 
     def _record_stops(self) -> None:
         while self._stops and self._stops[-1] <= len(self.tokens):

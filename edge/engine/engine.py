@@ -37,6 +37,7 @@ class Engine:
         self.executor = executor
         self.context = RollingContext(executor, options.store_bytes, options.least_shifted)
         self.conversations = Conversations()
+        self.generated = 0  # tokens, counted as they come
         self._tokenizer = tokenizer
         self._prompts = PromptBuilder(tokenizer, template, options.volatile_lines)
         self.grammars = GrammarCompiler(tokenizer, self._prompts.dialect)
@@ -48,6 +49,7 @@ class Engine:
         request: Request,
         listener: Listener = lambda channel, text: None,
         is_cancelled: Callable[[], bool] = lambda: False,
+        on_prompt_read: Callable[[], None] = lambda: None,
     ) -> Answer:
         """`listener` hears the text as it comes. `is_cancelled` is asked between chunks and between tokens."""
         started = time.perf_counter()
@@ -65,9 +67,12 @@ class Engine:
         try:
             reuse = self.context.begin(prompt, request.conversation)
             logits = self._read_prompt(is_cancelled)
+            on_prompt_read()
             prompt_tokens, read = len(self.context.tokens), time.perf_counter()
             reason, count, drafted = (
-                Outcome("cancelled", 0, 0) if logits is None else generation.run(logits, is_cancelled)
+                Outcome("cancelled", 0, 0)
+                if logits is None
+                else generation.run(logits, is_cancelled, self._count_token)
             )
             self.context.finish()
         except BaseException as error:
@@ -99,6 +104,9 @@ class Engine:
         if request.conversation:
             self._remember(request.conversation, conversation, prompt, answer)
         return answer
+
+    def _count_token(self) -> None:
+        self.generated += 1
 
     def _read_prompt(self, is_cancelled: Callable[[], bool]) -> Floats | None:
         logits = None

@@ -28,7 +28,7 @@ class Generation:
     drafter: Drafter
     limit: int
 
-    def run(self, logits: Floats, is_cancelled: Callable[[], bool]) -> Outcome:
+    def run(self, logits: Floats, is_cancelled: Callable[[], bool], on_token: Callable[[], None]) -> Outcome:
         context, guide = self.context, self.guide
         self.drafter.begin(context.tokens)
         rows, forced = list(logits), guide.forced()
@@ -38,6 +38,7 @@ class Generation:
             history = context.tokens[max(0, verified - PENALISED_TOKENS) : verified]
             token = forced.pop(0) if forced else self.sampler.sample(rows[-1 - ahead], history, guide.allowed())
             count += 1
+            on_token()
             reason: FinishReason | None = "stop" if guide.take(token) else "length" if count == self.limit else None
             if reason or is_cancelled():
                 context.take_back(ahead)

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from boards.affinity import confine_process
-from boards.errors import DeviceError
+from boards.affinity import confine_process, granted_cpus
+from boards.errors import DeviceError, UserError
 from boards.profile import find_board
 from boards.topology import choose_cores
 from edge.engine.engine import Engine, EngineOptions
@@ -28,7 +28,10 @@ def _trust(executor: Executor) -> None:
 def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK, vet: Vet = _trust) -> Executor:
     """Confines this process to the chosen cores first: a runtime pins its threads to those it finds allowed."""
     board = find_board(settings.board, settings.sysfs_root)
-    cores = choose_cores(board, settings.threads, root=settings.sysfs_root)
+    if not granted_cpus().issuperset(settings.cores):
+        raise UserError(f"`cores` names one that this process may not use; choose from {sorted(granted_cpus())}")
+    threads = settings.threads or len(settings.cores) or None
+    cores = choose_cores(board, threads, settings.cores or None, settings.sysfs_root)
     if settings.threads and settings.threads > len(cores):
         log.warning("%d threads were asked for, but this process may use only %d cores", settings.threads, len(cores))
     confine_process(cores)

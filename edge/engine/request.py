@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictInt, field_validator, model_validator
 
 from edge.text.messages import Message, Payload, Tool, ToolCall
+from power.energy import Energy
 
 MAX_ANSWER_TOKENS = 1 << 20
 MAX_MESSAGES = 4096
@@ -97,3 +98,5 @@ class Answer:
     rolled: bool
     usage: Usage
     timing: Timing
+    energy: Energy | None = None
+    estimated_joules: float | None = None

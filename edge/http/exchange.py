@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import re
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from aiohttp import web
@@ -16,7 +17,6 @@ from edge.errors import RequestError
 from edge.mqtt.payload import MAX_PAYLOAD_BYTES, decode_payload
 from edge.text.answer import Channel
 from npu.bundle.manifest import Manifest
-from power.monitor import Energy
 
 READ_SECONDS = 30.0
 MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name")
@@ -35,8 +35,17 @@ Event = Piece | Answer
 class Service:
     jobs: JobQueue
     queue_timeout: float
-    manifest: Manifest
-    model: str  # the name that clients see
+    served: Callable[[], Manifest]
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.served()
+
+    @property
+    def model(self) -> str:
+        """The name that clients see."""
+        name = re.sub(r"[^a-z0-9._-]+", "-", self.manifest.source.name.rpartition("/")[2].lower()).strip("-")
+        return f"{name or 'edgellm'}:latest"
 
     @contextlib.asynccontextmanager
     async def ask(self, request: Request) -> AsyncIterator[AsyncIterator[Event]]:
@@ -86,7 +95,7 @@ class _Responder:
     def stream(self, channel: Channel, text: str) -> None:
         self._put(Piece(channel, text))
 
-    def finish(self, answer: Answer, energy: Energy | None) -> None:
+    def finish(self, answer: Answer) -> None:
         self._put(answer)
 
     def fail(self, error: RequestError) -> None:
@@ -120,6 +129,11 @@ async def read_fields(http: web.Request) -> Fields:
     if not body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
         raise RequestError("invalid_request", "the body is not a JSON object; send one, in UTF-8")
     return {name: value for name, value in decode_payload(body).items() if value is not None}
+
+
+def cost_fields(answer: Answer) -> Fields:
+    """Ours, beside each interface's own. Their clients pass over them."""
+    return {"energy": answer.energy and asdict(answer.energy), "estimated_joules": answer.estimated_joules}
 
 
 def picked(fields: Any, names: Collection[str]) -> Any:

@@ -26,6 +26,11 @@ class Metrics(Collector):
         for name, meaning, value in (
             ("power_watts", "Mean power over two seconds", now.power_w),
             ("temperature_celsius", "The hottest thermal zone", now.temperature_c),
+            ("estimated_power_watts", "From the owner's calibration", now.estimated_power_w),
+            ("idle_power_watts", "The board at rest", now.idle_power_w),
+            ("throttled", "Whether heat holds the clocks down", now.throttled),
+            ("npu_load_percent", "How busy the NPU is", now.npu_load),
+            ("pace_ratio", "The share of full speed that the governor allows", now.pace),
             ("busy", "Whether an answer is running", now.busy),
             ("queue_length", "Requests that wait", now.queue),
             ("prompt_tokens_per_second", "Of the last answer", now.prompt_tokens_per_s),

@@ -15,6 +15,7 @@ from edge.http.exchange import (
     Piece,
     Service,
     as_object,
+    cost_fields,
     picked,
     read_fields,
     refuse_images,
@@ -132,6 +133,7 @@ def _ending(answer: Answer, seconds: float) -> Fields:
         "prompt_eval_duration": int(answer.timing.prompt_s * 1e9),
         "eval_count": answer.usage.completion_tokens,
         "eval_duration": int(answer.timing.decode_s * 1e9),
+        **cost_fields(answer),
     }
 
 

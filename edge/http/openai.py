@@ -8,7 +8,7 @@ from aiohttp import web
 
 from edge.engine.request import Answer, Request
 from edge.errors import RequestError, UnfinishedCall
-from edge.http.exchange import Event, Fields, Piece, Service, as_object, picked, read_fields, text_messages
+from edge.http.exchange import Event, Fields, Piece, Service, as_object, cost_fields, picked, read_fields, text_messages
 from edge.mqtt.payload import parse_request
 
 PASSED_ON = (
@@ -134,6 +134,7 @@ def _usage(answer: Answer) -> Fields:
         "completion_tokens": usage.completion_tokens,
         "total_tokens": usage.prompt_tokens + usage.completion_tokens,
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        **cost_fields(answer),
     }
 
 

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import re
 import socket
 import threading
 import weakref
+from collections.abc import Callable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -14,7 +14,7 @@ from boards.errors import UserError
 from edge.daemon.jobs import JobQueue
 from edge.daemon.telemetry import TelemetrySource
 from edge.errors import ErrorCode, RequestError
-from edge.http import metrics, ollama, openai
+from edge.http import metrics, ollama, openai, status
 from edge.http.address import Address
 from edge.http.exchange import READ_SECONDS, Service
 from edge.mqtt.payload import MAX_PAYLOAD_BYTES
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 128
 STOP_SECONDS = 3.0
 STATUS_OF_CODE: dict[ErrorCode, int] = {
-    **{"too_large": 413, "busy": 503, "expired": 503, "shutting_down": 503},
+    **{"too_large": 413, "busy": 503, "expired": 503, "shutting_down": 503, "stalled": 503},
     **{"tool_call": 500, "schema": 500, "internal": 500},
 }
 
@@ -47,13 +47,13 @@ class HttpServer:
         self._thread = threading.Thread(target=self._loop.run_forever, name="http", daemon=True)
         self._heard: weakref.WeakSet[asyncio.BaseTransport] = weakref.WeakSet()
 
-    def start(self, manifest: Manifest, telemetry: TelemetrySource) -> None:
-        name = re.sub(r"[^a-z0-9._-]+", "-", manifest.source.name.rpartition("/")[2].lower()).strip("-") or "edgellm"
-        service = Service(self._jobs, self._settings.queue_timeout, manifest, f"{name}:latest")
+    def start(self, served: Callable[[], Manifest], telemetry: TelemetrySource) -> None:
+        service = Service(self._jobs, self._settings.queue_timeout, served)
         self._metrics = metrics.Metrics(telemetry)
         app = web.Application(middlewares=[self._guard], client_max_size=MAX_PAYLOAD_BYTES)
         app.add_routes([*ollama.Ollama(service).routes(), *openai.OpenAi(service).routes()])
         app.add_routes([web.get("/health", self._health), web.get("/metrics", self._scrape)])
+        app.add_routes(status.StatusPage(telemetry).routes())
         self._thread.start()
         asyncio.run_coroutine_threadsafe(self._listen(app), self._loop).result()
         log.info("serving HTTP on %s as %s", self._address, service.model)
@@ -98,7 +98,7 @@ class HttpServer:
             self._heard.add(request.transport)
         if cause := self._address.forbids(request.headers.get("Host", ""), request.headers.get("Origin")):
             return _refusal(request, RequestError("invalid_request", cause), 403)
-        if not self._address.accepts(request.headers.get("Authorization", "")):
+        if request.path not in status.FILES and not self._address.accepts(request.headers.get("Authorization", "")):
             response = _refusal(request, RequestError("invalid_request", "send the http_token as a bearer token"), 401)
             response.headers["WWW-Authenticate"] = "Bearer"
             return response
@@ -111,8 +111,8 @@ class HttpServer:
             return _refusal(request, RequestError("unsupported", cause), error.status)
 
     async def _health(self, http: web.Request) -> web.Response:
-        is_stopping = self._jobs.is_closed
-        return web.json_response({"status": "stopping" if is_stopping else "ok"}, status=503 if is_stopping else 200)
+        state = "stopping" if self._jobs.is_closed else "stalled" if self._jobs.is_stalled else "ok"
+        return web.json_response({"status": state}, status=200 if state == "ok" else 503)
 
     async def _scrape(self, http: web.Request) -> web.Response:
         return web.Response(body=self._metrics.render(), headers={"Content-Type": metrics.CONTENT_TYPE})
@@ -127,6 +127,6 @@ class _TooMany(asyncio.Protocol):
         transport.close()
 
 
-def _refusal(http: web.Request, error: RequestError, status: int) -> web.Response:
+def _refusal(http: web.Request, error: RequestError, code: int) -> web.Response:
     interface = openai if http.path.startswith("/v1/") else ollama
-    return web.json_response(interface.error_body(error), status=status)
+    return web.json_response(interface.error_body(error), status=code)

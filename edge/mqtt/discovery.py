@@ -17,12 +17,16 @@ class Sensor(NamedTuple):
     device_class: str | None = None
     state_class: str = "measurement"
     entity_category: str | None = None
+    is_usual: bool = True  # else its owner has to enable it
 
 
 SENSORS = (
     Sensor("power_w", "Power", "W", "power"),
     Sensor("energy_kwh", "Energy", "kWh", "energy", "total_increasing"),
     Sensor("temperature_c", "Temperature", "°C", "temperature"),
+    Sensor("estimated_power_w", "Estimated power", "W", "power", is_usual=False),
+    Sensor("npu_load", "NPU load", "%", entity_category="diagnostic", is_usual=False),
+    Sensor("pace", "Pace", entity_category="diagnostic"),
     Sensor("decode_tokens_per_s", "Speed", "tokens/s"),
     Sensor("prompt_tokens_per_s", "Prompt speed", "tokens/s", entity_category="diagnostic"),
     Sensor("queue", "Queue"),
@@ -47,7 +51,8 @@ def device_config(node: str, model: str) -> str:
             "platform": "sensor",
             "state_topic": topics("telemetry"),
             "value_template": f"{{{{ value_json.{sensor.field} }}}}",
-            **{key: value for key, value in sensor._asdict().items() if value and key != "field"},
+            **{key: value for key, value in sensor._asdict().items() if value and key not in ("field", "is_usual")},
+            "enabled_by_default": sensor.is_usual,
         }
         for sensor in SENSORS
     }
@@ -62,6 +67,13 @@ def device_config(node: str, model: str) -> str:
             "event_types": ["done", "error"],
         },
         "cancel": {"platform": "button", "name": "Cancel", "command_topic": topics("cancel")},
+        "mode": {
+            "platform": "select",
+            "name": "Mode",
+            "command_topic": topics("mode/set"),
+            "state_topic": topics("mode"),
+            "options": ["eco", "fast"],
+        },
     }
     return json.dumps(
         {

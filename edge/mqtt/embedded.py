@@ -9,18 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from boards.errors import UserError
-
 PROTOCOL = "3.1.1"
 
 
 @contextmanager
 def embedded_broker() -> Iterator[str]:
     """Yields its address, on loopback."""
-    try:
-        from amqtt.broker import Broker
-    except ImportError as error:
-        raise UserError('the demo needs a broker; run `pip install ".[demo]"` in the edgellm folder') from error
+    from amqtt.broker import Broker  # slow to import, and no other command needs it
+
     for name in ("amqtt", "transitions"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     with socket.create_server(("127.0.0.1", 0)) as probe:

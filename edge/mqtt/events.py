@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from edge.engine.request import FinishReason, RequestId, Timing, Usage
 from edge.text.messages import ToolCall
-from power.monitor import Energy
+from power.energy import Energy
 
 
 class Fault(BaseModel):
@@ -26,6 +26,7 @@ class Reply(BaseModel):
     usage: Usage | None = None
     timing: Timing | None = None
     energy: Energy | None = None
+    estimated_joules: float | None = None
     error: Fault | None = None
 
 

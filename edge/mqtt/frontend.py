@@ -2,10 +2,11 @@
 
 import itertools
 import logging
+import threading
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 from paho.mqtt.client import MQTTMessage
 
@@ -17,11 +18,11 @@ from edge.mqtt.broker import Broker
 from edge.mqtt.duplicates import SeenRequests, fingerprint
 from edge.mqtt.events import Fault, Reply, StreamChunk
 from edge.mqtt.link import Link
-from edge.mqtt.payload import decode_payload, parse_request, request_id
+from edge.mqtt.payload import decode_payload, parse_request, read_word, request_id
 from edge.mqtt.topics import OFFLINE, ONLINE, Topics, check_reply_topic
 from edge.settings import Settings
 from edge.text.answer import Channel
-from power.monitor import Energy
+from npu.executor import Mode
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +47,9 @@ class MqttResponder:
         chunk = StreamChunk(id=self.id, seq=next(self._sequence), text=text)
         self._link.publish(self._topics("stream"), chunk.model_dump_json(), qos=0, correlation=self._correlation)
 
-    def finish(self, answer: Answer, energy: Energy | None) -> None:
+    def finish(self, answer: Answer) -> None:
         self.on_answered()
-        self._send(event_type="done", energy=energy, **vars(answer))
+        self._send(event_type="done", **vars(answer))
 
     def fail(self, error: RequestError) -> None:
         log.info("request %r failed: %s", self.id, error.code)
@@ -61,16 +62,19 @@ class MqttResponder:
 
 
 class MqttFrontend:
-    def __init__(self, settings: Settings, jobs: JobQueue, on_online: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: Settings, jobs: JobQueue, on_online: Callable[[], None], on_mode: Callable[[Mode], None]
+    ) -> None:
         self._settings = settings
         self._jobs = jobs
         self._on_online = on_online
+        self._on_mode = on_mode
         self._topics = topics = Topics(settings.node)
         self._seen = SeenRequests()
         self._group = Topics.of_group(settings.group) if settings.group else None
         self._birth_topic = discovery.birth_topic(settings.discovery_prefix) if settings.discovery else None
-        self._model = ""
-        heard = [topics("prompt"), topics("cancel"), *filter(None, [self._birth_topic])]
+        self._model = self._mode = ""
+        heard = [topics("prompt"), topics("cancel"), topics("mode/set"), *filter(None, [self._birth_topic])]
         if self._group:
             heard += [f"$share/{settings.group}/{self._group('prompt')}", self._group("cancel")]
         self._link = Link(
@@ -82,9 +86,13 @@ class MqttFrontend:
             will=(topics("status"), OFFLINE),
         )
 
-    def connect(self, model: str) -> None:
-        self._model = model
-        self._link.connect()
+    def connect(self, giving_up: threading.Event) -> None:
+        self._link.connect_patiently(giving_up)
+
+    def present(self, model: str, mode: Mode) -> None:
+        """What is served, now and at each connection."""
+        self._model, self._mode = model, mode
+        self._describe()
 
     def close(self) -> None:
         self._link.publish(self._topics("status"), OFFLINE, retain=True)
@@ -99,6 +107,7 @@ class MqttFrontend:
         self._describe()
 
     def _describe(self) -> None:
+        self._link.publish(self._topics("mode"), self._mode, retain=True)
         if self._birth_topic:
             topic = discovery.config_topic(self._settings.discovery_prefix, self._settings.node)
             self._link.publish(topic, discovery.device_config(self._settings.node, self._model), retain=True)
@@ -113,16 +122,20 @@ class MqttFrontend:
             if message.payload:
                 log.warning("ignored a retained message on %s; publish without the retain flag", message.topic)
         elif message.topic == topics("cancel"):
-            self._cancel(bytes(message.payload), is_exact=topics is self._group)  # every member hears the group's
+            is_exact = topics is self._group  # every member hears the group's
+            self._jobs.cancel(read_word(bytes(message.payload), "id"), is_exact)
+        elif message.topic == topics("mode/set") and message.payload:
+            self._set_mode(bytes(message.payload))
         elif message.payload:  # an empty one only clears a retained message
             self._accept(message, topics)
 
-    def _cancel(self, payload: bytes, is_exact: bool) -> None:
-        try:
-            fields = decode_payload(payload)
-        except RequestError:
-            fields = {}
-        self._jobs.cancel(str(fields.get("id", fields.get("prompt"))), is_exact)
+    def _set_mode(self, payload: bytes) -> None:
+        word = read_word(payload, "mode").lower()
+        for mode in get_args(Mode):
+            if mode == word:
+                return self._on_mode(mode)
+        error = RequestError("invalid_request", f"there is no mode {word!r:.40}; send eco or fast")
+        return MqttResponder(self._link, self._settings.node, self._topics, None).fail(error)
 
     def _accept(self, message: MQTTMessage, topics: Topics) -> None:
         correlation = getattr(message.properties, "CorrelationData", None)

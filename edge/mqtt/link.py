@@ -4,6 +4,7 @@ import contextlib
 import logging
 import queue
 import ssl
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ NOT_AUTHORISED = (134, 135)
 HANDSHAKE_SECONDS = 5.0
 FLUSH_SECONDS = 3.0
 MAX_RECONNECT_SECONDS = 15
+RETRY_SECONDS = 2
 MAX_UNSENT = 1000
 
 
@@ -42,6 +44,7 @@ class Link:
         on_message: Callable[[paho.MQTTMessage], None],
         on_ready: Callable[[], None] = lambda: None,
         will: tuple[str, str] | None = None,
+        flags_live_retained: bool = True,
     ) -> None:
         """`on_ready` is called after each connection, once the subscriptions stand."""
         self._broker = broker
@@ -50,6 +53,7 @@ class Link:
         self._on_message = on_message
         self._on_ready = on_ready
         self._will = will
+        self._flags_live_retained = flags_live_retained
         self._client: paho.Client | None = None
         self._handshakes: queue.Queue[ReasonCode | None] = queue.Queue(1)
         self._last_sent: paho.MQTTMessageInfo | None = None
@@ -68,6 +72,19 @@ class Link:
             f"the broker at {self._broker} did not accept us ({'no answer' if result is None else result}); "
             "check the port, the protocol version, and whether it needs mqtts:// or a client certificate"
         )
+
+    def connect_patiently(self, giving_up: threading.Event) -> None:
+        """At boot the broker may come up after us."""
+        complaint = ""
+        while not giving_up.is_set():
+            try:
+                return self.connect()
+            except Unreachable as error:
+                if str(error) != complaint:
+                    log.warning("%s (still trying)", error)
+                complaint = str(error)
+                giving_up.wait(RETRY_SECONDS)
+        return None
 
     def publish(
         self, topic: str, payload: str, *, qos: int = 1, retain: bool = False, correlation: bytes | None = None
@@ -137,7 +154,7 @@ class Link:
         self._report(reason)
         if reason.is_failure:
             log.info("the broker at %s refused the connection: %s", self._broker, reason)
-        elif client.protocol == V5:
+        elif client.protocol == V5 and self._flags_live_retained:
             # So that a retained message is known as such even when it comes live.
             client.subscribe([(topic, SubscribeOptions(qos=1, retainAsPublished=True)) for topic in self._topics])
         else:

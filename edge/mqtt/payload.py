@@ -37,6 +37,15 @@ def decode_payload(payload: bytes) -> dict[str, Any]:
     return fields
 
 
+def read_word(payload: bytes, field: str) -> str:
+    """Bare, in quotes, or as that field of an object. Empty if there is none."""
+    try:
+        fields = decode_payload(payload)
+    except RequestError:
+        return ""
+    return str(fields.get(field, fields.get("prompt", ""))).strip('"')
+
+
 def request_id(fields: dict[str, Any]) -> RequestId | None:
     try:
         return _REQUEST_ID.validate_python(fields.get("id"))

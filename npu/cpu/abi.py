@@ -4,7 +4,7 @@ from ctypes import Structure, c_bool, c_char_p, c_float, c_int, c_int32, c_void_
 from enum import IntEnum
 from typing import Any
 
-VERSION = 1
+VERSION = 2
 ACTIVATIONS = {"gelu": 0, "silu": 1}
 Kind = IntEnum("Kind", "LINEAR EXPERTS NORM ADD SCALE SOFTCAP GATE PART ROPE STORE ATTEND NARROW", start=0)
 
@@ -48,6 +48,7 @@ FUNCTIONS: dict[str, list[Any]] = {
     "edgellm_isa_name": [c_char_p, c_int],
     "edgellm_open": [c_void_p, c_int, c_void_p, c_int, c_bool],
     "edgellm_close": [None, c_void_p],
+    "edgellm_use_workers": [c_int, c_void_p, c_int],
     "edgellm_run": [c_bool, c_void_p, c_void_p, c_int, c_void_p],
     "edgellm_dequantise": [None, c_void_p, c_void_p, c_int, c_int, c_void_p],
     "edgellm_encode": [None, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p],

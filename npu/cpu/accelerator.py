@@ -7,6 +7,7 @@ from npu.arrays import Floats
 
 class Accelerator(Protocol):
     least_tokens: int  # a step of fewer stays with the kernels
+    batch: int  # the tokens of one call for a prompt
 
     def takes(self, weights: tuple[str, ...]) -> bool:
         """Whether it runs these projections of one value. It is asked once, when the model loads."""

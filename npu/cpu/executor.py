@@ -1,6 +1,5 @@
 """Runs a bundle on our own kernels."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,8 +27,8 @@ class CpuExecutor:
         is_decoded_elsewhere = accelerator and accelerator.least_tokens == 1
         # Tokens share the reading of the weights, but seldom that of their experts.
         self.extra_token_cost = 1.0 if is_decoded_elsewhere else 0.6 if spec.has_experts else 0.35
-        cores = options.cores or sorted(os.sched_getaffinity(0))
-        self._kernels = Kernels(_instruction_set(options.device), cores, is_exact=options.kv == "f32")
+        self.least_batch = accelerator.batch if accelerator else 16
+        self._kernels = Kernels(_instruction_set(options.device), options.worker_cores, is_exact=options.kv == "f32")
         context = options.context or bundle.manifest.context
         self._storage = HostStorage(spec, self._kernels, options.kv, context, options.chunk)
         self.cache = KvCache(spec, self._storage, context, options.chunk)
@@ -38,6 +37,9 @@ class CpuExecutor:
         self._on_host = Program(Lowering(spec, weights, self._storage), self.cache.chunk, None)
         self._accelerator = accelerator
         self._shared = accelerator and Program(Lowering(spec, weights, self._storage), self.cache.chunk, accelerator)
+
+    def use_threads(self, count: int) -> int:
+        return self._kernels.use_workers(count)
 
     def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
         count = len(tokens)

@@ -50,6 +50,9 @@ class Kernels:
         # At exit another thread may still be in a step, and the system frees everything anyway.
         weakref.finalize(self, self._library.edgellm_close, self._runtime).atexit = False
 
+    def use_workers(self, count: int) -> int:
+        return int(self._library.edgellm_use_workers(self._runtime, count))
+
     def run(self, ops: "ctypes.Array[abi.Op]", step: abi.Step) -> None:
         if not self._library.edgellm_run(self._runtime, ops, len(ops), ctypes.byref(step)):
             raise MemoryError

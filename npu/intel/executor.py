@@ -47,12 +47,14 @@ class FixedBacking:
 
 class IntelNpuExecutor:
     extra_token_cost = 1.0  # each wanted row is a step
+    least_batch = PROMPT_TOKENS
 
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
         self.spec = spec = bundle.manifest.spec
         device, context = Device(bundle, options), options.context or bundle.manifest.context
         self.device, self.driver = device.name, device.driver
         self._device = device  # the compiled graphs use its mapping of the weights
+        self._threads = len(options.worker_cores)
         self._tables = open_tables(bundle)
         rings = {window: slot_limit(window, context, options.chunk) for window in spec.windows if window}
         contexts = context_sizes(context) if None in spec.windows else [0]
@@ -67,6 +69,9 @@ class IntelNpuExecutor:
             name: FixedBacking([rings[window]] if window else contexts, dtype) for name, window in self._windows.items()
         }
         self.cache = KvCache(spec, VariableStorage(spec, dtype, self._backings), context, options.chunk)
+
+    def use_threads(self, count: int) -> int:
+        return self._threads  # they are fixed when the model is compiled
 
     def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
         """A graph gives logits for one row, so a step ends at each wanted token."""

@@ -23,11 +23,13 @@ SEEN, HIDDEN = np.float32(0), np.float32(-np.inf)
 
 class OpenVinoExecutor:
     extra_token_cost = 0.5
+    least_batch = 32
 
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
         self.spec = bundle.manifest.spec
         self.device = (options.device or "CPU").upper()
         self.driver = None if self.device == "CPU" else f"OpenVINO {ov.get_version()}"
+        self._threads = len(options.worker_cores)
         self._tables = open_tables(bundle)
         context, dtype = options.context or bundle.manifest.context, KV_TYPES[options.kv]
         is_on_host = (self.device, options.kv) == ("CPU", "f16")
@@ -35,6 +37,9 @@ class OpenVinoExecutor:
         self.request = compile_bundle(bundle, self.device, options, self._placement).create_infer_request()
         storage = VariableStorage(self.spec, dtype, self._placement.attach(self.request))
         self.cache = KvCache(self.spec, storage, context, options.chunk)
+
+    def use_threads(self, count: int) -> int:
+        return self._threads  # they are fixed when the model is compiled
 
     def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
         inputs: dict[str, NDArray[Any]] = {name: table.gather(tokens) for name, table in self._tables.items()}

@@ -13,6 +13,8 @@ MOST_SINGLE_CALLS = 2  # for more tokens than this, a padded call is quicker
 
 
 class GraphAccelerator:
+    batch = PROMPT_TOKENS
+
     def __init__(
         self,
         layers: Iterable[DenseLayer],

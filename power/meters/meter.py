@@ -1,15 +1,24 @@
-"""What every meter offers."""
+"""What every meter offers, and what it is given."""
 
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from boards import sysfs
+
 Scope = Literal["wall", "board", "package", "npu"]
+Clock = Callable[[], float]
+WATTS_PER_UNIT = {"W": 1, "mW": 1e-3, "uW": 1e-6, "kW": 1e3}
+MAX_WATTS = 25_000  # beyond any household meter's range, so more is a misreading
 
 
 class Reading(NamedTuple):
-    """A counter gives joules since it was opened; a gauge gives watts."""
-
-    joules: float | None = None
-    watts: float | None = None
+    joules: float  # since the meter was opened; it never falls
+    watts: float | None = None  # a gauge's latest; a counter has none
+    samples: int | None = None  # a gauge's separate measurements so far; a counter misses nothing
+    is_coarse: bool = False  # the joules come in steps that suit only the lifetime total
 
 
 class Meter(Protocol):
@@ -17,4 +26,19 @@ class Meter(Protocol):
     scope: Scope
 
     def read(self) -> Reading | None:
-        """None when the sensor cannot be read."""
+        """Returns at once. None when the sensor cannot be read, or its last word is stale."""
+
+    def close(self) -> None:
+        """Most hold nothing."""
+        return
+
+
+# From a topic and what hears its live messages, to what ends the subscription.
+Subscribe = Callable[[str, Callable[[bytes], None]], Callable[[], None]]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    root: Path = sysfs.ROOT
+    subscribe: Subscribe | None = None
+    clock: Clock = time.monotonic

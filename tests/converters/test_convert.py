@@ -15,7 +15,7 @@ from tests.support.models import SHAPES, TinyModel
 
 def tables_and_spec(folder):
     manifest = open_bundle(folder).manifest
-    return manifest.spec, manifest.files["model.bin"], manifest.files["token_embd.bin"]
+    return manifest.spec, manifest.files["weights.bin"], manifest.files["token_embd.bin"]
 
 
 def test_split_files(tmp_path, tiny, bundle_of):
@@ -52,16 +52,16 @@ def test_converting_again_replaces_the_bundle_and_reports_progress(tmp_path, tin
         left[stage] = total
         return lambda amount: left.update({stage: left[stage] - amount})
 
-    convert(tiny("llama"), folder, find_board("rk3588"), context=99, progress=progress)
+    convert(tiny("llama"), folder, find_board("rk3588"), "cpu", context=99, progress=progress)
     manifest = open_bundle(folder).manifest
     assert (manifest.context, manifest.board, manifest.spec.architecture) == (99, "rk3588", "llama")
-    assert left == {"Converting": 0, "Hashing": 0}
+    assert left == {"Converting": 0, "Copying embeddings": 0, "Hashing": 0}
     assert list(tmp_path.iterdir()) == [folder]
 
 
-@pytest.mark.parametrize("largest_file", [100, 50_000, 150_000])
+@pytest.mark.parametrize("largest_file", [100, 10_000, 50_000])
 def test_a_failing_disk_harms_nothing(tmp_path, tiny, bundle, largest_file):
-    """Each limit stops the conversion at a later file."""
+    """The limits stop the conversion at different places."""
     folder = shutil.copytree(bundle, tmp_path / "bundle")
     model = TinyModel(layers=4, width=32).write(tmp_path / "model.gguf")
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))  # noqa: E731

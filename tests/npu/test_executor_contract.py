@@ -11,8 +11,8 @@ from tests.support.models import SHAPES, TOKENS
 from tests.support.reference import Reference, all_logits, mean_kl
 
 CONTEXT, CHUNK = 150, 16
-# The design allows 5e-3 at f16. These small models stay far below it, and a tight bound catches more.
-TOLERANCE = {"f32": 1e-7, "f16": 1e-4, "q8_0": 2e-3, "q4_0": 0.2}
+# The design allows 5e-3 at f16. These small models stay far below it, even with 8-bit activations.
+TOLERANCE = {"f32": 1e-7, "f16": 5e-4, "q8_0": 2e-3, "q4_0": 0.2}
 CASES = [
     *((target, shape, kv) for target in CPU_TARGETS for shape in SHAPES if shape != "experts" for kv in ("f32", "f16")),
     ("cpu", "experts", "f32"),

@@ -1,9 +1,9 @@
 import pytest
+from power.meters.discovery import find_meter
+from power.thermal import read_temperatures
 
 from power.ledger import Ledger
-from power.meters.discovery import find_meter
 from power.monitor import PowerMonitor
-from power.thermal import read_temperatures
 from tests.support.command import write_tree
 
 RAPL, HWMON = "sys/class/powercap/intel-rapl", "sys/class/hwmon/hwmon"

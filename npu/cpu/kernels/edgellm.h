@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EDGELLM_ABI 1
+#define EDGELLM_ABI 2
 #define EXPORT __attribute__((visibility("default")))
 
 typedef enum { Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, F16, BF16, F32 } Format;
@@ -83,6 +83,9 @@ EXPORT const char *edgellm_isa_name(int index);
  * `is_exact` keeps activations in floats. Returns NULL if threads or memory run out. */
 EXPORT Runtime *edgellm_open(int isa, const int32_t *cpus, int workers, bool is_exact);
 EXPORT void edgellm_close(Runtime *runtime);
+
+/* The other workers sleep. Returns how many now work. */
+EXPORT int edgellm_use_workers(Runtime *runtime, int workers);
 
 /* Returns false if memory runs out. */
 EXPORT bool edgellm_run(Runtime *runtime, const Op *ops, int count, const Step *step);

@@ -27,9 +27,10 @@ struct Pool {
     int count;
 
     _Alignas(CACHE_LINE) atomic_int sleepers;
+    atomic_int active; /* the workers from this index on are parked */
     atomic_bool is_closing;
     pthread_mutex_t lock;
-    pthread_cond_t wake;
+    pthread_cond_t wake, unpark;
     cpu_set_t caller_cpus;
     bool is_caller_pinned;
     int size, started;
@@ -70,7 +71,7 @@ static void work(Pool *pool, int worker) {
     uint64_t offer = atomic_load(&pool->offer);
     while ((uint32_t)offer > 0) {
         int left = (int)(uint32_t)offer, grain = (int)(offer >> 32);
-        int piece = left / (2 * pool->size) / grain * grain;
+        int piece = left / (2 * atomic_load(&pool->active)) / grain * grain;
         piece = left < 2 * grain ? left : piece < grain ? grain : piece;
         if (atomic_compare_exchange_weak(&pool->offer, &offer, offer - (uint64_t)piece)) {
             int first = pool->count - left;
@@ -89,9 +90,19 @@ static void sleep_until_needed(Pool *pool) {
     pthread_mutex_unlock(&pool->lock);
 }
 
-static void wake_all(Pool *pool) {
+static bool is_parked(Pool *pool, int worker) {
+    return worker >= atomic_load(&pool->active) && !atomic_load(&pool->is_closing);
+}
+
+static void park(Pool *pool, int worker) {
     pthread_mutex_lock(&pool->lock);
-    pthread_cond_broadcast(&pool->wake);
+    while (is_parked(pool, worker)) pthread_cond_wait(&pool->unpark, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void wake_all(Pool *pool, pthread_cond_t *condition) {
+    pthread_mutex_lock(&pool->lock);
+    pthread_cond_broadcast(condition);
     pthread_mutex_unlock(&pool->lock);
 }
 
@@ -101,6 +112,7 @@ static void *serve(void *argument) {
     pthread_setname_np(pthread_self(), "edgellm-worker");
     pin(worker->cpu);
     while (!atomic_load(&pool->is_closing)) {
+        if (is_parked(pool, worker->index)) park(pool, worker->index);
         work(pool, worker->index);
         int64_t deadline = now() + IDLE_NANOSECONDS;
         for (int spins = 0; !has_work(pool); relax(&spins)) {
@@ -116,9 +128,10 @@ static void *serve(void *argument) {
 Pool *pool_open(const int32_t *cpus, int size) {
     Pool *pool = aligned_alloc(CACHE_LINE, sizeof *pool);
     if (!pool) return NULL;
-    *pool = (Pool){.size = size, .started = 1, .workers = calloc((size_t)size, sizeof(Worker))};
+    *pool = (Pool){.size = size, .active = size, .started = 1, .workers = calloc((size_t)size, sizeof(Worker))};
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
+    pthread_cond_init(&pool->unpark, NULL);
     if (!pool->workers) {
         pool_close(pool);
         return NULL;
@@ -136,12 +149,20 @@ Pool *pool_open(const int32_t *cpus, int size) {
 
 void pool_close(Pool *pool) {
     atomic_store(&pool->is_closing, true);
-    wake_all(pool);
+    wake_all(pool, &pool->wake);
+    wake_all(pool, &pool->unpark);
     for (int i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
     pthread_cond_destroy(&pool->wake);
+    pthread_cond_destroy(&pool->unpark);
     pthread_mutex_destroy(&pool->lock);
     free(pool->workers);
     free(pool);
+}
+
+int pool_use(Pool *pool, int workers) {
+    workers = workers < 1 ? 1 : workers > pool->size ? pool->size : workers;
+    if (atomic_exchange(&pool->active, workers) < workers) wake_all(pool, &pool->unpark);
+    return workers;
 }
 
 void pool_enter(Pool *pool) {
@@ -156,7 +177,7 @@ void pool_leave(Pool *pool) {
 
 void pool_share(Pool *pool, Task *task, const void *context, int count, int grain) {
     if (grain < 1) grain = 1;
-    if (pool->size == 1 || count < 2 * grain) {
+    if (atomic_load(&pool->active) == 1 || count < 2 * grain) {
         task(context, 0, count, 0);
         return;
     }
@@ -165,7 +186,7 @@ void pool_share(Pool *pool, Task *task, const void *context, int count, int grai
     pool->count = count;
     atomic_store(&pool->unfinished, count);
     atomic_store(&pool->offer, (uint64_t)grain << 32 | (uint64_t)count);
-    if (atomic_load(&pool->sleepers) > 0) wake_all(pool);
+    if (atomic_load(&pool->sleepers) > 0) wake_all(pool, &pool->wake);
     work(pool, 0);
     for (int spins = 0; atomic_load(&pool->unfinished) > 0;) relax(&spins);
 }

@@ -9,6 +9,9 @@ typedef void Task(const void *context, int first, int stop, int worker);
 Pool *pool_open(const int32_t *cpus, int workers);
 void pool_close(Pool *pool);
 
+/* Lets only the first `workers` work, and returns how many that is. */
+int pool_use(Pool *pool, int workers);
+
 /* The caller is worker 0, and is pinned from `pool_enter` to `pool_leave`. */
 void pool_enter(Pool *pool);
 void pool_leave(Pool *pool);

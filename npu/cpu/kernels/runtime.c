@@ -26,6 +26,8 @@ void edgellm_close(Runtime *runtime) {
     free(runtime);
 }
 
+int edgellm_use_workers(Runtime *runtime, int workers) { return pool_use(runtime->pool, workers); }
+
 static bool run_op(const Call *call) {
     const Op *op = call->op;
     switch ((OpKind)op->kind) {

@@ -15,3 +15,7 @@ def read_temperatures(root: Path) -> dict[str, float]:
         if name and millidegrees is not None and PLAUSIBLE_CELSIUS[0] < millidegrees / 1000 < PLAUSIBLE_CELSIUS[1]:
             temperatures[f"{name}-{zone.name}" if name in temperatures else name] = millidegrees / 1000
     return temperatures
+
+
+def hottest(root: Path) -> float | None:
+    return max(read_temperatures(root).values(), default=None)

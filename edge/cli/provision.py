@@ -1,0 +1,63 @@
+"""`edgellm provision` and `edgellm uninstall`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from boards.errors import UserError
+from boards.profile import find_board
+from edge.cli.terminal import progress_bars
+from edge.provisioning import layout, service
+from edge.provisioning.tree import Tree
+from npu.bundle.reader import open_bundle
+from npu.targets import target_of
+
+Root = Annotated[Path, Option(metavar="DIR", help="/, a mounted card, or an image's tree.")]
+
+
+def provision(
+    root: Root,
+    board: Annotated[str, Option(help="rk3588, rk3576, panther-lake or generic.")],
+    bundle: Annotated[Path | None, Option(help="The model. Default: the one that the tree has.")] = None,
+    config: Annotated[Path | None, Option(help="Settings for the board. Default: those that it has.")] = None,
+    wheelhouse: Annotated[bool, Option("--wheelhouse", help="Add all that it needs to install offline.")] = False,
+    python: Annotated[str | None, Option(metavar="3.N", help="The board's Python. Default: the tree's.")] = None,
+) -> None:
+    """Lay the service, its settings and a model into a root tree. Run it again to upgrade."""
+    from edge.provisioning import configuration, model, software  # serving needs none of their libraries
+
+    tree, profile = Tree(root), find_board(board)
+    if bundle is None and not tree.path(layout.MODEL).exists():
+        raise UserError(f"{root} has no model yet; give --bundle")
+    opened = open_bundle(bundle or tree.path(layout.MODEL).resolve())
+    model.check_suits(opened, profile)
+    settings = configuration.read_configuration(config) if config else None
+    extras = tuple(filter(None, [target_of(opened).extra]))
+    wanted = software.Software.of(tree, profile, python, extras)
+    opened.verify()
+    print(f"Preparing the software for {wanted.machine}", flush=True)
+    is_new_software = software.lay_software(tree, wanted, wheelhouse)
+    with progress_bars() as progress:
+        model.lay_model(tree, opened, progress)
+    has_new_settings = configuration.lay_configuration(tree, settings)
+    service.lay_service(tree)
+    print(f"{'Wrote' if has_new_settings else 'Kept'} the settings in {tree.path(layout.SETTINGS)}")
+    if not service.is_running_system(tree):
+        print("Done. The board installs and starts edgellm when it boots.")
+    elif is_new_software or has_new_settings:
+        print("Done. Now run: systemctl daemon-reload && systemctl restart edgellm")
+    else:
+        print("Done. Now run: systemctl reload-or-restart edgellm")
+
+
+def uninstall(
+    root: Root,
+    purge: Annotated[bool, Option("--purge", help="Also remove the settings and the energy ledger.")] = False,
+) -> None:
+    """Remove the service, its software and its models from a root tree."""
+    if not service.remove_all(Tree(root), purge):
+        raise UserError(f"edgellm is not installed in {root}; check --root")
+    print(
+        "Removed." if purge else f"Removed. /{layout.SETTINGS_FOLDER} and /{layout.STATE} stay; --purge removes them."
+    )

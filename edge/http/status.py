@@ -1,0 +1,47 @@
+"""The status page. Its files hold no data, so only `/status.json` and the prompt box need the token."""
+
+import time
+from dataclasses import asdict
+from importlib import resources
+
+from aiohttp import web
+
+from edge.daemon.telemetry import TelemetrySource
+
+FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/charts.js": ("charts.js", "text/javascript"),
+}
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class StatusPage:
+    def __init__(self, telemetry: TelemetrySource) -> None:
+        self._telemetry = telemetry
+
+    def routes(self) -> list[web.RouteDef]:
+        return [*(web.get(path, _file) for path in FILES), web.get("/status.json", self._status)]
+
+    async def _status(self, http: web.Request) -> web.Response:
+        source = self._telemetry
+        body = {
+            "telemetry": source.read().model_dump(),
+            "time": time.monotonic(),
+            "history": [asdict(point) for point in source.history.copy()],
+            "requests": [asdict(result) for result in source.results.copy()],
+        }
+        return web.json_response(body, headers=HEADERS)
+
+
+async def _file(http: web.Request) -> web.Response:
+    name, content_type = FILES[http.path]
+    text = (resources.files("edge.http") / "page" / name).read_text("utf-8")
+    return web.Response(text=text, content_type=content_type, headers=HEADERS)

@@ -1,0 +1,1 @@
+"""Lays the service, its software, its settings and a model into a root tree."""

@@ -1,0 +1,1 @@
+"""Holds a watt budget and a temperature, by deciding how many cores may work."""

@@ -1,0 +1,1 @@
+"""What the kernel tells about temperatures, throttling, clocks and the NPU's load."""

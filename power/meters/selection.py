@@ -1,0 +1,67 @@
+"""From a meter's name to the meter."""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+from boards.errors import UserError, nearest
+from power.meters.address import Address
+from power.meters.meter import Meter, Surroundings
+from power.meters.onboard.hwmon import HwmonMeter
+from power.meters.onboard.intel_npu import IntelNpuMeter
+from power.meters.onboard.power_supply import PowerSupplyMeter
+from power.meters.onboard.rapl import RaplMeter
+from power.meters.plug import PlugMeter
+from power.meters.serial.lines import TextLines
+from power.meters.serial.port import Decoder, SerialMeter
+from power.meters.serial.pzem import Pzem004t, Pzem017
+from power.meters.serial.smartpower3 import SmartPower3
+from power.meters.serial.um import Um
+
+Opener = Callable[[Address, Surroundings], Meter]
+
+# Those that see the most come first.
+ON_BOARD: dict[str, Opener] = {
+    "hwmon": HwmonMeter,
+    "power-supply": PowerSupplyMeter,
+    "rapl": RaplMeter,
+    "intel-npu": IntelNpuMeter,
+}
+DECODERS: dict[str, type[Decoder]] = {
+    "pzem004t": Pzem004t,
+    "pzem017": Pzem017,
+    "um": Um,
+    "smartpower3": SmartPower3,
+    "lines": TextLines,
+}
+KINDS: dict[str, Opener] = {
+    **ON_BOARD,
+    **{kind: partial(SerialMeter, decoder) for kind, decoder in DECODERS.items()},
+    "mqtt": PlugMeter,
+}
+
+
+def open_meter(name: str, surroundings: Surroundings) -> Meter | None:
+    """`auto` looks on the board, and may find none. A serial meter or a plug may still be absent."""
+    address = Address(name)
+    if address.kind in ("none", "off"):
+        return None
+    if address.kind == "auto":
+        return _find_on_board(surroundings)
+    if address.kind not in KINDS:
+        raise UserError(
+            f"unknown kind of meter {address.kind!r}{nearest(address.kind, KINDS)}; "
+            f"write auto, none, or KIND:WHERE with one of {', '.join(KINDS)}"
+        )
+    meter = KINDS[address.kind](address, surroundings)
+    address.refuse_unknown_options()
+    return meter
+
+
+def _find_on_board(surroundings: Surroundings) -> Meter | None:
+    """The first that can be read or, failing that, one whose fault can be reported."""
+    found = []
+    for kind, opener in ON_BOARD.items():
+        with contextlib.suppress(UserError):
+            found.append(opener(Address(kind), surroundings))
+    return min(found, key=lambda meter: meter.read() is None, default=None)

@@ -1,0 +1,1 @@
+"""Meters on a serial port: `port.py` does the talking, and each other module knows one protocol."""
