@@ -90,7 +90,8 @@ class Link:
         self, topic: str, payload: str, *, qos: int = 1, retain: bool = False, correlation: bytes | None = None
     ) -> None:
         """While the broker is away, QoS 1 messages wait for it and QoS 0 ones are dropped."""
-        if (client := self._client) is None:
+        # Even a dropped message takes an id, and paho refuses one whose id has come round to a waiting message's.
+        if (client := self._client) is None or not (qos or client.is_connected()):
             return
         properties = None
         if correlation is not None:

@@ -115,6 +115,11 @@ class KvCache:
         firsts = ((table, snapshot.stop - snapshot.layers[table.layers[0]].keys.shape[1]) for table in self._rings)
         return max((first + (table.window or 0) - 1 for table, first in firsts if first), default=0)
 
+    def can_restore(self, snapshot: KvBlock) -> bool:
+        """Whether the layers of each ring agree, and reach back a window."""
+        sizes = ({snapshot.layers[layer].keys.shape[1] for layer in table.layers} for table in self._rings)
+        return all(len(each) == 1 for each in sizes) and self.earliest_position(snapshot) <= snapshot.stop
+
     def append_moved(self, global_layers: Iterable[KvBlock], rings: KvBlock, distance: int) -> None:
         """Appends entries that were computed `distance` positions earlier. `rings` has the last of them."""
         for block in global_layers:

@@ -76,7 +76,7 @@ class Listener:
         self._client.on_message = lambda _client, _data, message: self.messages.append(message)
         session = Properties(PacketTypes.CONNECT)
         session.SessionExpiryInterval = PATIENCE
-        self._client.connect("127.0.0.1", broker.port, properties=session)
+        self._client.connect("127.0.0.1", broker.port, clean_start=False, properties=session)  # or it is not saved
         self._client.loop_start()
         assert subscribed.wait(PATIENCE)
 

@@ -68,6 +68,8 @@ def decode(data: bytes, bundle: str, kv: str, cache: KvCache) -> SavedPrefix:
             blocks.append(KvBlock(stop, layers))
     except (SafetensorError, KeyError) as error:
         raise ValueError("its arrays are damaged") from error
+    if not all(map(cache.can_restore, blocks[1:])):
+        raise ValueError("its arrays do not fit the model")
     return SavedPrefix(header, tokens, blocks[0], blocks[1:])
 
 

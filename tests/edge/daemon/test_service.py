@@ -11,21 +11,9 @@ from edge.daemon.integrity import verify_once
 from npu.bundle import reader
 from tests.support.command import write_tree
 from tests.support.models import TinyModel
-from tests.support.mqtt import PATIENCE, DaemonProcess, Listener, Mosquitto, wait_for
+from tests.support.mqtt import PATIENCE, DaemonProcess, wait_for
 
 COUNTER = "sys/class/powercap/intel-rapl:0/energy_uj"
-
-
-@pytest.fixture
-def broker(tmp_path):
-    with Mosquitto(tmp_path) as broker:
-        yield broker
-
-
-@pytest.fixture
-def client(broker):
-    with Listener(broker) as client:
-        yield client
 
 
 def test_a_stop_fails_what_is_left_and_says_offline(tmp_path, bundle, broker, client):
@@ -60,7 +48,8 @@ def test_energy_from_a_sensor_through_a_kill(tmp_path, bundle, broker, client):
         client.occupy("metered")
         write_tree(tmp_path, {COUNTER: 36_000_000})
         client.send("metered", "cancel")
-        assert client.first("reply")["energy"] == {"joules": 36, "scope": "package", "source": "rapl"}
+        assert (energy := client.first("reply")["energy"])["joules"] == energy["decode_joules"] == 36
+        assert (energy["prompt_joules"], energy["scope"], energy["source"]) == (0, "package", "rapl")
         telemetry = wait_for(lambda: [event for event in client.events("telemetry") if event["power_w"]], "watts")[0]
         assert (telemetry["source"], telemetry["temperature_c"], telemetry["energy_kwh"]) == ("rapl", 51.5, 3.7)
     with DaemonProcess(bundle, broker.url, tmp_path, **settings) as daemon:

@@ -1,10 +1,13 @@
+import hashlib
 import json
 import logging
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from edge.engine.prefixes import file_format
+from edge.engine.prefixes.file_format import FIRST_LINE
 from edge.engine.prefixes.saved import SavedPrefixes
 from edge.engine.prefixes.store import ENTRY_BYTES
 from edge.text.messages import Message, Tool
@@ -159,6 +162,12 @@ def test_a_saved_prefix_is_private_and_holds_no_question(make, saved_file):
     assert saved_file.stat().st_mode & 0o077 == 0
 
 
+def with_one_ring_layer_emptied(data):
+    arrays = safetensors.numpy.load(data[len(FIRST_LINE) + 32 :])
+    body = safetensors.numpy.save(arrays | {name: arrays[name][:, :0] for name in ("1.2.keys", "1.2.values")})
+    return FIRST_LINE + hashlib.sha256(body).digest() + body
+
+
 @pytest.mark.parametrize(
     ("change", "identity", "shape", "cause"),
     [
@@ -169,6 +178,7 @@ def test_a_saved_prefix_is_private_and_holds_no_question(make, saved_file):
         (bytes, {"bundle": "other"}, "shared-kv", "another bundle"),
         (bytes, {"kv": "q4_0"}, "shared-kv", "KV type"),
         (bytes, {}, "k-equals-v", "do not fit"),
+        (with_one_ring_layer_emptied, {}, "shared-kv", "do not fit"),
     ],
 )
 def test_a_damaged_or_foreign_file_is_dropped(make, saved_file, caplog, change, identity, shape, cause):

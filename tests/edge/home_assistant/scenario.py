@@ -100,7 +100,11 @@ async def use_the_device(hass):
     await asyncio.sleep(1)
     seen["cancelled"] = await reply_to("button.press", entity_id="button.edgellm_box_cancel")
     await until(lambda: all(state not in ("unknown", "unavailable") for state in states().values()))
-    return seen | {"states": states()}
+    for mode in ("eco", "fast"):
+        await call(hass, "select.select_option", entity_id="select.edgellm_box_mode", option=mode)
+        await until(lambda: states()["select.edgellm_box_mode"] == mode)  # noqa: B023
+        seen.setdefault("states", states())
+    return seen
 
 
 async def run_the_blueprint(hass):

@@ -45,13 +45,17 @@ def seen(tmp_path_factory, ports):
 def test_the_entities_appear_with_values_and_no_warning(seen):
     states = {name.replace("edgellm_box_", ""): state for name, state in seen["states"].items()}
     assert [float(states[f"sensor.{name}"]) for name in ("power", "energy", "temperature")] == [4.2, 3.7, 51.5]
-    assert float(states["sensor.speed"]) > 0 and len(states) == 12
+    assert float(states["sensor.speed"]) > 0 and len(states) == 14
     assert seen["warnings"] == []
 
 
 def test_the_prompt_box_the_notify_target_and_the_button(seen):
     assert seen["typed"]["event_type"] == seen["long"]["event_type"] == "done"
     assert seen["long"]["text"] and seen["cancelled"]["finish_reason"] == "cancelled"
+
+
+def test_the_mode_is_chosen(seen):
+    assert seen["states"]["select.edgellm_box_mode"] == "eco"
 
 
 def test_the_blueprint_acts_on_its_answer(seen):

@@ -1,5 +1,6 @@
 import pytest
 
+from edge.errors import RequestError
 from edge.text.answer import AnswerParser
 from edge.text.dialects.gemma4 import Gemma4Dialect
 from edge.text.dialects.tagged_json import TaggedJsonDialect
@@ -52,3 +53,11 @@ def test_reasoning_is_kept_apart(text, options):
 def test_an_unfinished_call_is_not_read_aloud(text, dialect):
     parser = parse(text, dialect)
     assert (parser.output["text"], parser.section, parser.calls) == ("Yes", "call", [])
+
+
+@pytest.mark.parametrize("value", ["1e999", '"\\ud800"'])
+def test_a_call_that_json_cannot_carry_is_an_error(value):
+    parser = AnswerParser(QWEN, print, (), True, False)
+    parser.feed(f'<tool_call>{{"name": "lamp", "arguments": {{"level": {value}}}}}</tool_call>'.encode())
+    with pytest.raises(RequestError, match="cannot be read"):
+        parser.end_call()
