@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from boards.errors import UserError
+from edge.hosts import bracketed
 from edge.settings import Settings
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 11434
@@ -18,13 +19,13 @@ class Address:
     token: str | None = field(repr=False)
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return f"{bracketed(self.host)}:{self.port}"
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Address":
         text = (settings.http or "").strip().removeprefix("http://").rstrip("/")
         try:
-            url = urlsplit(f"//:{text}" if text.isdigit() else f"//{text}")
+            url = urlsplit(f"//:{text}" if text.isdigit() else f"//{bracketed(text)}")
             host, port = url.hostname or DEFAULT_HOST, url.port
             if url.path or url.query or url.username or port == 0:
                 raise ValueError(text)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from boards.errors import UserError
+from edge.hosts import bracketed
 from edge.settings import Settings
 
 USES_TLS = {"mqtt": False, "tcp": False, "mqtts": True, "ssl": True, "tls": True}
@@ -22,13 +23,13 @@ class Broker:
     keepalive: int
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return f"{bracketed(self.host)}:{self.port}"
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Broker":
         address = settings.mqtt.get_secret_value().strip()
         try:
-            url = urlsplit(address if "://" in address else f"mqtt://{address}")
+            url = urlsplit(address if "://" in address else f"mqtt://{bracketed(address)}")
             host, port, uses_tls = url.hostname or "", url.port, USES_TLS[url.scheme]
             if not host.encode("idna") or url.path.strip("/") or url.query or url.fragment:
                 raise ValueError(host)

@@ -14,6 +14,7 @@ from edge.provisioning.layout import CREDENTIALS, MODEL, SETTINGS, SETTINGS_FOLD
 from edge.provisioning.tree import Tree
 from edge.settings import CREDENTIALS as SECRETS
 from edge.settings import Settings, load_settings, read_settings_text
+from power.meters.selection import meter_address
 
 CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\s*", re.DOTALL)
 COPIES = Path("files")
@@ -30,6 +31,7 @@ class Configuration:
 def read_configuration(path: Path) -> Configuration:
     """Every file that it names must be on this machine."""
     settings, document = load_settings(path, environment={}), tomlkit.parse(read_settings_text(path))
+    meter_address(settings.meter)
     if settings.uses_mqtt:
         Broker.from_settings(settings)
     if settings.http:

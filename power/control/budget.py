@@ -2,8 +2,8 @@
 
 import math
 
-FIRST_CORES = 0.25  # before anything is known
-DOUBLING_SECONDS = 1.0  # of that first allowance, so that a meter that lags can keep up
+FIRST_CORES = 0.2  # before anything is known
+DOUBLING_SECONDS = 1.2  # of that first allowance, so that a meter that lags can keep up
 MEMORY_SECONDS = 3.0
 REPAY_SECONDS = 3.0
 AIM = 0.98

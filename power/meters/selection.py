@@ -41,18 +41,21 @@ KINDS: dict[str, Opener] = {
 }
 
 
-def open_meter(name: str, surroundings: Surroundings) -> Meter | None:
-    """`auto` looks on the board, and may find none. A serial meter or a plug may still be absent."""
+def meter_address(name: str) -> Address:
     address = Address(name)
-    if address.kind in ("none", "off"):
-        return None
-    if address.kind == "auto":
-        return _find_on_board(surroundings)
-    if address.kind not in KINDS:
+    if address.kind not in (*KINDS, "auto", "none", "off"):
         raise UserError(
             f"unknown kind of meter {address.kind!r}{nearest(address.kind, KINDS)}; "
             f"write auto, none, or KIND:WHERE with one of {', '.join(KINDS)}"
         )
+    return address
+
+
+def open_meter(name: str, surroundings: Surroundings) -> Meter | None:
+    """`auto` looks on the board, and may find none. A serial meter or a plug may still be absent."""
+    address = meter_address(name)
+    if address.kind not in KINDS:
+        return _find_on_board(surroundings) if address.kind == "auto" else None
     meter = KINDS[address.kind](address, surroundings)
     address.refuse_unknown_options()
     return meter

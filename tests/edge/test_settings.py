@@ -41,6 +41,8 @@ def test_files_as_people_save_them(tmp_path, encoding):
         ("node = kitchen", "not valid TOML.*line 1"),
         ('node = "a/#"', "node: use up to 64"),
         ("threads = 0", "threads"),
+        ("cores = 'big'", "cores.*4-7"),
+        ("estimate_idle_watts = 2", "give both"),
         ("version = 2", "version"),
         ('bundle = "~nobody-here/model"', "bundle.*home"),
     ],
@@ -64,6 +66,9 @@ def test_the_sample_names_every_setting(tmp_path):
     [
         ("broker", ("broker", 1883, None, None)),
         (" broker:1884 ", ("broker", 1884, None, None)),
+        ("[fd00::7]:1884", ("fd00::7", 1884, None, None)),
+        ("fd00::7", ("fd00::7", 1883, None, None)),
+        ("MQTT://Broker.local", ("broker.local", 1883, None, None)),
         ("mqtts://me:p%40ss@[::1]/", ("::1", 8883, "me", "p@ss")),
     ],
 )

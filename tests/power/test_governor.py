@@ -73,9 +73,10 @@ class Board:
             self.governor.adjust()
 
 
-def best_speed(max_watts):
-    """In cores, with the threads that make the most of the budget."""
-    return max(n * min(1, (max_watts - IDLE_WATTS) / Board.cost(n)) for n in range(1, THREADS + 1))
+def allowed_speed(max_watts):
+    """In cores, with the fewest threads that can use the whole budget."""
+    threads = next(n for n in range(1, THREADS + 1) if IDLE_WATTS + Board.cost(n) >= max_watts)
+    return threads * (max_watts - IDLE_WATTS) / Board.cost(threads)
 
 
 @pytest.mark.parametrize("max_watts", [3.2, 4, 5.5, 7, 9])
@@ -86,7 +87,7 @@ def test_the_budget_holds_from_the_first_step(max_watts, period, lag):
     board.rest(30)
     speed = board.answer(40)
     assert board.worst_ten_seconds() <= 1.05 * max_watts
-    assert speed >= 0.85 * best_speed(max_watts) and board.governor.state == "watts"
+    assert speed >= 0.85 * allowed_speed(max_watts) and board.governor.state == "watts"
 
 
 def test_short_answers_in_a_row_keep_it_too():

@@ -54,4 +54,5 @@ def test_damaged_messages_never_lower_the_total(seed):
         text[rng.randrange(len(text))] = rng.choice('0-9e."[]{}:,')
         if reading := plug.says("".join(text), after=1):
             totals.append(reading.joules)
-    assert totals == sorted(totals) and totals[-1] > 0
+    totals += [plug.says({"power": 3, "energy": total}, after=60).joules for total in (9.000, 9.001)]
+    assert totals == sorted(totals) and totals[-1] - totals[-2] == pytest.approx(3600)

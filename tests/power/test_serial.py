@@ -88,7 +88,7 @@ def test_smartpower_channels():
     ("options", "line", "watts"),
     [
         ("", "4.5", [4.5]),
-        ("", "4500 mW", [4.5]),
+        *(("", line, [4.5]) for line in ("4500 mW", "power 4500 mw", "Power: 4.5 Watts", "Power: 4.5 Volts: 5")),
         ("", "V=5.0, power=4.5W, I=0.9", [4.5]),
         ("", '{"power_mW": 4500}', [4.5]),
         ("", "Power (mW): 4500", [4.5]),

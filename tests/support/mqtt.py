@@ -1,5 +1,6 @@
 """A real Mosquitto on loopback, a plain client, and the real daemon as a process."""
 
+import contextlib
 import getpass
 import json
 import os
@@ -8,6 +9,7 @@ import subprocess
 import threading
 import time
 import uuid
+from pathlib import Path
 
 from paho.mqtt import client as paho
 from paho.mqtt.packettypes import PacketTypes
@@ -40,6 +42,11 @@ class Mosquitto:
         common = [f"user {getpass.getuser()}", f"persistence_location {folder}/", f"listener {self.port} 127.0.0.1"]
         self._config.write_text("\n".join([*common, *(lines or ["allow_anonymous true"]), ""]))
         self._process = None
+
+    @classmethod
+    def with_user(cls, folder, name, password):
+        subprocess.run([program("mosquitto_passwd"), "-c", "-b", folder / "users", name, password], check=True)
+        return cls(folder, f"password_file {folder}/users")
 
     def start(self):
         self._process = subprocess.Popen([program("mosquitto"), "-c", self._config], stderr=subprocess.DEVNULL)
@@ -120,6 +127,11 @@ class Listener:
         self._client.loop_stop()
 
 
+def stalling(path):
+    """The variables that make a daemon's executor hang while the file exists."""
+    return {"PYTHONPATH": str(Path(__file__).with_name("stalling")), "TEST_STALL_FILE": str(path)}
+
+
 class DaemonProcess:
     def __init__(self, bundle, url, folder, node="box", **settings):
         self._log = folder / f"daemon-{uuid.uuid4().hex}.log"
@@ -156,3 +168,14 @@ class DaemonProcess:
 
     def __exit__(self, *_):
         self.stop()
+
+
+@contextlib.contextmanager
+def serving(bundle, folder, mqtt="off", **settings):
+    port = free_port()
+    daemon = DaemonProcess(bundle, mqtt, folder, http=port, **{"max_tokens": 200} | settings)
+    try:
+        daemon.await_log("serving HTTP")
+        yield port
+    finally:
+        assert daemon.stop() == 0 and "Traceback" not in daemon.log

@@ -8,7 +8,9 @@ from power.meters.serial.framing import Lines
 from power.meters.serial.port import Line
 
 NUMBER = r"(?P<number>[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)"
-UNIT = "|".join(WATTS_PER_UNIT)
+SCALES = {unit.lower(): watts for unit, watts in WATTS_PER_UNIT.items()} | {"watt": 1.0, "watts": 1.0}
+UNIT = f"(?ai:{'|'.join(SCALES)})"
+OTHER_UNIT = r"\s+[^\W\d]+\s*(?:$|[,;])"  # a word that labels nothing
 CELL = re.compile(rf'"?{NUMBER}\s*(?P<unit>{UNIT})?"?')
 
 
@@ -22,7 +24,7 @@ class TextLines:
         # The unit may end the label, as in `power_mW=` or `Power (mW):`. `4,08` may be one number or two.
         self._labelled = re.compile(
             rf'(?<!\w)(?i:{label})(?:[ _]?[(\[]?(?P<named>{UNIT})[)\]]?)?"?[\s:=]+"?{NUMBER}'
-            rf'(?:\s*(?P<unit>{UNIT})\b|(?=$|[\s;"}}]|,(?!\d)))'
+            rf'(?:\s*(?P<unit>{UNIT})\b|(?!{OTHER_UNIT})(?=$|[\s;"}}]|,(?!\d)))'
         )
         self._lines = Lines()
 
@@ -39,7 +41,8 @@ class TextLines:
             found = self._labelled.search(line) or CELL.fullmatch(line)
         if not found:
             return None
-        return float(found["number"]) * WATTS_PER_UNIT[found["unit"] or found.groupdict().get("named") or self._unit]
+        unit = found["unit"] or found.groupdict().get("named") or self._unit
+        return float(found["number"]) * SCALES[unit.casefold()]
 
 
 def _cells(line: str) -> list[str]:

@@ -15,7 +15,7 @@ from edge.http.address import Address
 from edge.http.server import MAX_CONNECTIONS
 from edge.settings import load_settings
 from tests.support.command import refusal
-from tests.support.mqtt import PATIENCE, DaemonProcess, free_port, wait_for
+from tests.support.mqtt import PATIENCE, free_port, serving, wait_for
 
 HELLO = [{"role": "user", "content": "hello"}]
 SCHEMA = {
@@ -25,17 +25,6 @@ SCHEMA = {
     "additionalProperties": False,
 }
 TOOLS = [{"type": "function", "function": {"name": "lamp", "parameters": SCHEMA}}]
-
-
-@contextlib.contextmanager
-def serving(bundle, folder, mqtt="off", **settings):
-    port = free_port()
-    daemon = DaemonProcess(bundle, mqtt, folder, http=port, max_tokens=200, **settings)
-    try:
-        daemon.await_log("serving HTTP")
-        yield port
-    finally:
-        assert daemon.stop() == 0 and "Traceback" not in daemon.log
 
 
 @pytest.fixture(scope="module")

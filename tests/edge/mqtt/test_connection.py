@@ -74,9 +74,8 @@ def test_falls_back_for_a_broker_without_mqtt_5():
 
 
 def test_passwords(tmp_path, bundle):
-    subprocess.run([program("mosquitto_passwd"), "-c", "-b", tmp_path / "users", "me", "p@ss"], check=True)
     (tmp_path / "secret").write_text("p@ss\r\n")
-    with Mosquitto(tmp_path, f"password_file {tmp_path}/users") as broker:
+    with Mosquitto.with_user(tmp_path, "me", "p@ss") as broker:
         assert connect(broker.url, mqtt_username="me", mqtt_password_file=tmp_path / "secret", mqtt_protocol="3.1.1")
         assert connect(broker.url.replace("//", "//me:p%40ss@"))
         result = edgellm("serve", bundle, "--mqtt", broker.url.replace("//", "//me:hunter2@"), "--state-dir", tmp_path)

@@ -1,0 +1,117 @@
+"""Reloads, and changes of mode."""
+
+import json
+import os
+import shutil
+import signal
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Quant
+
+from boards.errors import UserError
+from edge.daemon import keeper
+from edge.daemon.model import Candidate
+from edge.engine.request import Request
+from edge.settings import load_settings
+from tests.support.command import output
+from tests.support.models import TinyModel
+from tests.support.mqtt import DaemonProcess, wait_for
+
+QUESTION = {"prompt": "hello", "max_tokens": 6, "temperature": 0}
+
+
+@pytest.fixture(scope="module")
+def overflowing(bundle_of, tmp_path_factory):
+    model = TinyModel()
+    model.tensors["output_norm.weight"] = (np.full(64, 3e38, np.float32), Quant.F32)
+    return bundle_of(model.write(tmp_path_factory.mktemp("model") / "overflowing.gguf"))
+
+
+def reload(daemon, outcome):
+    count = daemon.log.count(outcome)
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.await_log(outcome, count + 1)
+
+
+def telemetry_with(client, **fields):
+    count = len(client.on("telemetry"))
+
+    def matching():
+        return [event for event in client.events("telemetry")[count:] if fields.items() <= event.items()]
+
+    return wait_for(matching, f"telemetry with {fields}")[0]
+
+
+def test_only_a_sound_bundle_takes_over(tmp_path, bundle, overflowing, tiny, bundle_of, broker, client):
+    other, link = bundle_of(tiny("llama")), tmp_path / "model.bundle"
+    damaged = shutil.copytree(other, tmp_path / "damaged")
+    (damaged / "weights.bin").write_bytes((damaged / "weights.bin").read_bytes()[::-1])
+    link.symlink_to(bundle)
+
+    def point_at(folder):
+        link.unlink()
+        link.symlink_to(folder)
+
+    with DaemonProcess(link, broker.url, tmp_path) as daemon:
+        before = client.ask(QUESTION)["text"]
+        for folder in (damaged, overflowing, tmp_path / "absent"):
+            point_at(folder)
+            reload(daemon, "nothing was changed")
+            assert client.ask(QUESTION)["text"] == before
+        point_at(other)
+        reload(daemon, "reloaded")
+        expected = json.loads(output("run", other, "hello", "--max-tokens", 6, "--temperature", 0, "--json"))["text"]
+        assert client.ask(QUESTION)["text"] == expected != before
+        assert [message.payload for message in client.on("status")] == [b"online"]
+
+
+def test_settings_are_read_again(tmp_path, bundle, broker, client):
+    (config := tmp_path / "edgellm.toml").write_text("max_tokens = 2")
+    with DaemonProcess(bundle, broker.url, tmp_path, config=config) as daemon:
+        config.write_text("max_tokns = 3")
+        reload(daemon, "did you mean")
+        assert client.ask("hi")["usage"]["completion_tokens"] == 2
+        config.write_text("max_tokens = 3\nqueue_size = 2")
+        reload(daemon, "only with a restart: queue_size")
+        assert client.ask("hi")["usage"]["completion_tokens"] == 3
+
+
+def test_with_room_for_one_model_the_old_one_is_restored(tmp_path, bundle, overflowing, monkeypatch, cores_restored):
+    def candidate(folder):
+        return Candidate.of(load_settings(bundle=folder, state_dir=tmp_path))
+
+    monkeypatch.setattr(keeper, "fit_together", lambda *_: False)
+    held, request = keeper.ModelKeeper(candidate(shutil.copytree(bundle, tmp_path / "old"))), Request(**QUESTION)
+    before = held.model.engine.answer(request).text
+    with pytest.raises(UserError, match="not finite"):
+        held.change_to(candidate(overflowing))
+    assert held.model.engine.answer(request).text == before
+
+    shutil.rmtree(tmp_path / "old")
+    with pytest.raises(UserError, match="could not be restored"):
+        held.change_to(candidate(overflowing))
+    assert held.model.engine.answer(request).text == before
+
+
+@pytest.fixture
+def cores_restored():
+    cores = os.sched_getaffinity(0)
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+def test_the_mode_is_set_over_mqtt_and_outlasts_a_restart(tmp_path, bundle, broker, client):
+    settings = {"telemetry_interval": 0.1, "estimate_idle_watts": 2, "estimate_core_watts": 1, "eco_watts": 50}
+    with DaemonProcess(bundle, broker.url, tmp_path, **settings):
+        assert telemetry_with(client, mode="fast")["max_watts"] is None
+        fast = client.ask(QUESTION)["text"]
+        assert "eco or fast" in client.ask("turbo", topic="mode/set")["error"]["message"]
+        client.send(" Eco\n", "mode/set")
+        eco = telemetry_with(client, mode="eco", max_watts=50)
+        assert eco["threads"] <= (len(os.sched_getaffinity(0)) + 1) // 2
+        assert client.ask(QUESTION)["text"] == fast and client.on("mode")[-1].payload == b"eco"
+    with DaemonProcess(bundle, broker.url, tmp_path, **settings):
+        telemetry_with(client, mode="eco")
+    with DaemonProcess(bundle, broker.url, tmp_path, mode="fast", **settings):
+        telemetry_with(client, mode="fast")
