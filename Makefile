@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test appliance lint install
 
 demo: install
 	$(BIN)/edgellm demo
 
 test: install $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+appliance: install $(VENV)/.dev
+	$(BIN)/pytest tests/appliance
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

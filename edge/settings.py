@@ -53,6 +53,7 @@ class Settings(BaseModel):
 
     version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     bundle: Path | None = None
+    fallback_bundle: Path | None = None
     board: str | None = None
     threads: int | None = Field(None, ge=1)
     cores: tuple[NonNegativeInt, ...] = ()

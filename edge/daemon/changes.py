@@ -49,7 +49,7 @@ class Changes:
         self._notifier = notifier
         modes.check_limits_can_be_held(settings, sensors)
         with notifier.extending("Loading the model", LOAD_SECONDS), sensors.at_work():
-            self.keeper = ModelKeeper(Candidate.of(modes.with_chosen_mode(settings)))
+            self.keeper = ModelKeeper.start(modes.with_chosen_mode(settings))
         self._set_limits()
 
     @property

@@ -7,6 +7,7 @@ from boards.affinity import affinities_restored_on_error
 from boards.errors import UserError
 from edge.daemon.admission import fit_together
 from edge.daemon.model import Candidate, Model
+from edge.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,19 @@ class ModelKeeper:
     def __init__(self, candidate: Candidate) -> None:
         self.served = candidate
         self.model: Model | None = Model(candidate)  # None only during a change
+
+    @classmethod
+    def start(cls, settings: Settings) -> "ModelKeeper":
+        """A bundle that a reload has refused is still the one that is named when the board next boots."""
+        try:
+            with affinities_restored_on_error():
+                return cls(Candidate.of(settings))
+        except UserError as error:
+            if not (settings.fallback_bundle and settings.fallback_bundle.exists()):
+                raise
+            log.error("serving %s instead: %s", settings.fallback_bundle, str(error))
+        gc.collect()
+        return cls(Candidate.of(settings.model_copy(update={"bundle": settings.fallback_bundle})))
 
     def change_to(self, candidate: Candidate) -> None:
         """Raises UserError if the old model stays."""

@@ -10,7 +10,7 @@ import tomlkit
 
 from edge.http.address import Address
 from edge.mqtt.broker import Broker
-from edge.provisioning.layout import CREDENTIALS, MODEL, SETTINGS, SETTINGS_FOLDER, SOURCES
+from edge.provisioning.layout import CREDENTIALS, MODEL, PREVIOUS_MODEL, SETTINGS, SETTINGS_FOLDER, SOURCES
 from edge.provisioning.tree import Tree
 from edge.settings import CREDENTIALS as SECRETS
 from edge.settings import Settings, load_settings, read_settings_text
@@ -50,7 +50,7 @@ def read_configuration(path: Path) -> Configuration:
         result.files[COPIES / "mqtt_cert.pem"] = b"".join(CERTIFICATE.findall(certificate))
     if settings.warm:
         document["warm"] = [copy(source, f"warm-{index}") for index, source in enumerate(settings.warm)]
-    document["bundle"] = f"/{MODEL}"
+    document["bundle"], document["fallback_bundle"] = f"/{MODEL}", f"/{PREVIOUS_MODEL}"
     document.pop("state_dir", None)  # the sandbox allows only its own
     result.text = document.as_string()
     return result

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from boards.errors import UserError
-from boards.files import write_private
+from boards.files import PARTIAL, write_private
 
 KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 
@@ -40,7 +40,7 @@ class Tree:
 
     def link(self, name: Path, target: str) -> None:
         path = self.folder(name.parent) / name.name
-        partial = path.with_name(path.name + ".partial")
+        partial = path.with_name(path.name + PARTIAL)
         partial.unlink(missing_ok=True)
         partial.symlink_to(target)
         partial.replace(path)

@@ -20,6 +20,7 @@ from npu.spec import ModelSpec
 log = logging.getLogger(__name__)
 _bank_numbers = itertools.count()
 THROUGH_PLUGIN = "npuw-cpu"
+IN_F32 = {"INFERENCE_PRECISION_HINT": "f32"}  # a CPU with bf16 would choose that, which is far coarser than fp16
 # The plugin's partitioner compiles a repeated layer once.
 PARTITIONED = {"NPU_USE_NPUW": "YES", "NPUW_FOLD": "YES"}
 # As llama.cpp's OpenVINO back end sets them, which is validated on Panther Lake.
@@ -43,9 +44,10 @@ class Device:
         self.name = self._plugin = (options.device or "NPU").upper()
         self.driver: str | None = f"OpenVINO {ov.get_version()}"
         if self.name == "CPU":
-            self._config, self.driver = cpu_config(options) | {"INFERENCE_PRECISION_HINT": "f32"}, None
+            self._config, self.driver = cpu_config(options) | IN_F32, None
         elif self.name == THROUGH_PLUGIN.upper():
             self.name, self._plugin, self._config = THROUGH_PLUGIN, "NPU", {**PARTITIONED, "NPUW_DEVICES": "CPU"}
+            self._core.set_property("CPU", IN_F32)
         elif self.name.partition(".")[0] in ("NPU", "GPU"):
             self._find_accelerator(options)
         else:

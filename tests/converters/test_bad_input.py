@@ -12,7 +12,6 @@ from converters.convert import convert
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_vocabulary
 from tests.support.models import TinyModel
-from tests.support.outside import shared
 
 
 def assert_refused(path, cause):
@@ -101,11 +100,6 @@ def test_unsound_tensors(tmp_path, name, tensor, cause):
 
 def test_another_architecture(tmp_path):
     assert_refused(TinyModel("gemma3n").write(tmp_path / "model.gguf"), "'gemma3n'.*gemma4, gemma3.*phi3")
-
-
-def test_the_expert_oracle_is_refused():
-    with pytest.raises(UserError, match="mixture of 8 experts"):
-        read_model(open_model_file(shared("oracles/gemma4_moe.gguf")))
 
 
 def test_a_corrupted_header_is_read_or_refused_but_never_a_crash(tmp_path, tiny):

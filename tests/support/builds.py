@@ -9,7 +9,8 @@ from pathlib import Path
 from npu.cpu import library
 
 ROOT = Path(__file__).resolve().parents[2]
-ARM_ROOT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgellm-ci/arm")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgellm-ci")
+ARM_ROOT = CACHE / "arm"
 BUILD_VARIABLE = "TEST_KERNEL_BUILD"
 
 

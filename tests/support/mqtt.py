@@ -133,12 +133,12 @@ def stalling(path):
 
 
 class DaemonProcess:
-    def __init__(self, bundle, url, folder, node="box", **settings):
+    def __init__(self, bundle, url, folder, node="box", variables=(), command=EDGELLM, **settings):
         self._log = folder / f"daemon-{uuid.uuid4().hex}.log"
         environment = os.environ | {f"EDGELLM_{name.upper()}": str(value) for name, value in settings.items()}
         arguments = ["serve", bundle, "--mqtt", url, "--node", node, "--state-dir", folder / "state"]
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen([*EDGELLM, *arguments], env=environment, stderr=log)
+            self.process = subprocess.Popen([*command, *arguments], env=environment | dict(variables), stderr=log)
 
     @property
     def log(self):

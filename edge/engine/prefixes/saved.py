@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boards.files import write_private
+from boards.files import PARTIAL, write_private
 from edge.engine.prefixes import file_format
 from edge.engine.prefixes.file_format import Header, SavedPrefix
 from edge.engine.prefixes.store import Node, PrefixStore
@@ -33,6 +33,9 @@ class SavedPrefixes:
         self._written: set[Path] = set()  # so that one which had to make room is not written again and again
 
     def load(self, with_conversations: bool) -> None:
+        for path in self._folder.glob("*" + PARTIAL):  # a write that a power cut ended
+            with contextlib.suppress(OSError):
+                path.unlink()
         for path in self._files():
             if path.suffix == CONVERSATION and not with_conversations:
                 continue

@@ -66,6 +66,11 @@ def test_only_a_sound_bundle_takes_over(tmp_path, bundle, overflowing, tiny, bun
         assert [message.payload for message in client.on("status")] == [b"online"]
 
 
+def test_a_start_falls_back_on_the_bundle_before(tmp_path, bundle, overflowing, broker, client):
+    with DaemonProcess(overflowing, broker.url, tmp_path, fallback_bundle=bundle) as daemon:
+        assert client.ask(QUESTION)["finish_reason"] == "length" and "not finite" in daemon.log
+
+
 def test_settings_are_read_again(tmp_path, bundle, broker, client):
     (config := tmp_path / "edgellm.toml").write_text("max_tokens = 2")
     with DaemonProcess(bundle, broker.url, tmp_path, config=config) as daemon:

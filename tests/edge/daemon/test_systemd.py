@@ -47,10 +47,9 @@ def test_the_life_of_the_service(tmp_path, bundle, broker, client, heard):
     assert states == ["READY=1", "RELOADING=1", "READY=1", "STOPPING=1"]
 
 
-def test_the_watchdog_is_fed_only_while_the_engine_advances(tmp_path, bundle, broker, client, heard, monkeypatch):
-    for name, value in stalling(stall := tmp_path / "stall").items():
-        monkeypatch.setenv(name, value)
-    with DaemonProcess(bundle, broker.url, tmp_path, stall_timeout=1) as daemon:
+def test_the_watchdog_is_fed_only_while_the_engine_advances(tmp_path, bundle, broker, client, heard):
+    stall = tmp_path / "stall"
+    with DaemonProcess(bundle, broker.url, tmp_path, variables=stalling(stall), stall_timeout=1) as daemon:
         client.occupy("long")
         await_more(heard, "WATCHDOG=1", 8)  # longer than the stall timeout
         client.send({"id": "waiting", "prompt": "hi"})

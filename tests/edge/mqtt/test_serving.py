@@ -119,6 +119,7 @@ def test_expiry_and_keep_alive_during_a_long_answer(client):
     time.sleep(4)  # four keep-alive periods
     client.send({"id": "slow"}, "cancel")
     assert client.first("reply", "late")["error"]["code"] == "expired"
+    assert client.first("reply", "slow")["finish_reason"] == "cancelled"
     assert [message.payload for message in client.on("status")] == [b"online"]
 
 

@@ -107,8 +107,11 @@ def test_settings_are_checked_before_the_board_meets_them(tmp_path):
 
 
 def test_a_rockchip_board_gets_arm_kernels_and_no_openvino(tmp_path, bundle):
-    program("aarch64-linux-gnu-gcc")
-    provision(tmp_path, "--bundle", bundle, board="rk3588")
+    compiler = "aarch64-linux-gnu-gcc"  # optimising takes a minute
+    (write_tree(tmp_path, {compiler: f'#!/bin/sh\nexec {program(compiler)} "$@" -Og'}) / compiler).chmod(0o755)
+    provision(
+        tmp_path, "--bundle", bundle, board="rk3588", env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    )
     (wheel,) = tmp_path.glob("opt/edgellm/wheels/edgellm-*-linux_aarch64.whl")
     with zipfile.ZipFile(wheel) as archive:
         (kernels,) = [name for name in archive.namelist() if name.endswith(".so")]

@@ -105,7 +105,7 @@ def test_an_accelerator_takes_dense_layers_over(tiny, bundle):
     reference, taken = Reference(tiny("shared-kv")), set()
 
     class InNumpy:
-        least_tokens = 2
+        least_tokens, batch = 2, 16
 
         def takes(self, weights):
             return "ffn" in weights[0] or weights[0] in ("blk.0.attn_q", "output")

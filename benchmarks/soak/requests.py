@@ -1,0 +1,41 @@
+"""What the clients send."""
+
+import json
+import random
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"on": {"type": "boolean"}},
+    "required": ["on"],
+    "additionalProperties": False,
+}
+TOOLS = [{"type": "function", "function": {"name": "lamp", "parameters": SCHEMA}}]
+HOUSES = [f"You look after house {number}. " + "Its rooms have lamps and blinds. " * 6 for number in range(4)]
+BAD = (
+    b'{"prompt": "cut',
+    b'{"promt": "hello"}',
+    b'{"prompt": "hello", "temperature": "warm"}',
+    b'{"prompt": "hello", "schema": {"type": "colour"}}',
+    b'{"prompt": ' + b"[" * 5000,
+    b"\xc3\x28\xa0\xa1",
+    b"x" * (2 << 20),
+    json.dumps({"prompt": "word " * 3000}).encode(),
+)
+
+
+def question(rng: random.Random) -> str:
+    return f"Is lamp {rng.randrange(10_000)} on?"
+
+
+def good_request(rng: random.Random) -> dict[str, object]:
+    variety = rng.choice(
+        [
+            {},
+            {"stream": True},
+            {"system": rng.choice(HOUSES)},
+            {"conversation": f"room {rng.randrange(8)}"},
+            {"schema": SCHEMA, "max_tokens": 48},
+            {"tools": TOOLS, "tool_choice": rng.choice(["auto", "required"]), "max_tokens": 96},
+        ]
+    )
+    return {"prompt": question(rng), "max_tokens": rng.randint(1, 8), "seed": rng.randrange(1000)} | variety
