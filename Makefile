@@ -7,10 +7,10 @@ BIN := $(VENV)/bin
 demo: install
 	$(BIN)/edgellm demo
 
-test: install $(VENV)/.dev
+test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-appliance: install $(VENV)/.dev
+appliance: $(VENV)/.dev
 	$(BIN)/pytest tests/appliance
 
 lint: $(VENV)/.dev
@@ -21,13 +21,12 @@ lint: $(VENV)/.dev
 
 install: $(VENV)/.runtime
 
-$(VENV)/.runtime: pyproject.toml setup.py $(shell find npu/cpu/kernels -name '*.[ch]')
+# Each installation compiles the kernels, so the developer's one stands for both.
+$(VENV)/.runtime: EXTRAS = openvino
+$(VENV)/.dev: EXTRAS = openvino,dev
+$(VENV)/.runtime $(VENV)/.dev: pyproject.toml setup.py $(shell find npu/cpu/kernels -name '*.[ch]')
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "error: edgellm needs Python 3.11 or later; name one with make PYTHON=..." >&2; exit 2; }
 	@$(PYTHON) -m venv $(VENV) || { echo "error: on Debian, run apt-get install python3-venv" >&2; exit 2; }
-	$(BIN)/pip install --quiet --editable ".[openvino]"
-	@touch $@
-
-$(VENV)/.dev: pyproject.toml | $(VENV)/.runtime
-	$(BIN)/pip install --quiet --editable ".[dev]"
-	@touch $@
+	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]"
+	@touch $@ $(VENV)/.runtime
