@@ -1,6 +1,7 @@
 """How much memory this process may count on."""
 
 import re
+import ctypes
 from pathlib import Path
 
 from boards import sysfs
@@ -23,3 +24,9 @@ def usable_memory(root: Path = sysfs.ROOT) -> int | None:
 def usable_share(gigabytes: float) -> int:
     """Of a board that is sold with this much. Firmware and devices keep about 4%."""
     return max(0, int(0.96 * gigabytes * GIB) - SYSTEM_BYTES)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what was freed between blocks that are in use, so a process would stay as large as it ever was."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -77,6 +77,7 @@ def run_load(bundle: Path, root: Path, count: int) -> list[str]:
         print(f"{title}:", dict(Counter(outcome for is_bad, outcome in outcomes if is_bad == kind).most_common()))
     print(f"replies that QoS 1 delivered again: {sum(len(each) - len(set(each)) for each in replies.values())}")
     print(f"resident memory: {warm / 1e6:.1f} MB after the warm-up, {last / warm - 1:+.2%} at the end", flush=True)
+    print("by tenths:", *(f"{size / 1e6:.1f}" for size in {int(10 * share): size for share, size in memory}.values()))
     promises = {
         "every accepted request has a result": taken <= replies.keys(),
         "no request has two results": all(len(set(payloads)) == 1 for payloads in replies.values()),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from boards.errors import UserError
+from boards.memory import release_freed_memory
 from edge.daemon.changes import LOAD_SECONDS, Changes
 from edge.daemon.jobs import Job, JobQueue, shutting_down
 from edge.engine.engine import Engine
@@ -56,6 +57,7 @@ class Worker:
         self.jobs.running = None
         self.on_result(result)
         model.warmth.save_if_due()
+        release_freed_memory()
 
     def _attempt(self, engine: Engine, job: Job) -> Answer | RequestError:
         try:

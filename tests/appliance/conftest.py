@@ -8,7 +8,10 @@ import pytest
 from tests.support.builds import CACHE
 from tests.support.outside import missing, program
 
-PACKAGES = "systemd,systemd-sysv,udev,dbus,python3,mosquitto,mosquitto-clients,cloud-init,linux-image-cloud-amd64"
+PACKAGES = (
+    "systemd,systemd-sysv,udev,dbus,python3,mosquitto,mosquitto-clients,linux-image-cloud-amd64,cloud-init,"
+    "python3-cffi-backend"  # debootstrap cannot follow cloud-init's virtual dependency on it
+)
 
 
 @pytest.fixture(scope="session")
