@@ -5,17 +5,8 @@
 #ifndef FEATURES /* the tests emulate the one instruction */
 #define FEATURES "avx2,fma,f16c,avxvnni"
 #endif
-#include "x86.h"
-
-/* Two sums halve the chain of latencies. */
-INLINE Floats dot(const Bytes *codes, const int8_t *x, int count, int bits) {
-    Bytes sums[2] = {_mm256_setzero_si256(), _mm256_setzero_si256()};
-    UNROLLED for (int v = 0; v < count; v++) {
-        Bytes activations = activations_for(codes[v], x + 4 * v, bits);
-        sums[v % 2] = _mm256_dpbusd_avx_epi32(sums[v % 2], unsigned_codes(codes[v], bits), activations);
-    }
-    return _mm256_cvtepi32_ps(_mm256_add_epi32(sums[0], sums[1]));
-}
+#define DOT_BYTES _mm256_dpbusd_avx_epi32
+#include "vnni.h"
 
 #include "../generic/kernels.h"
 #endif

@@ -8,16 +8,18 @@
 #include <sys/auxv.h>
 #endif
 
-extern const Isa ISA_AVX_VNNI, ISA_AVX2, ISA_NEON_DOT, ISA_NEON, ISA_PORTABLE;
+extern const Isa ISA_AVX_VNNI, ISA_AVX512_VNNI, ISA_AVX2, ISA_NEON_DOT, ISA_NEON, ISA_PORTABLE;
 
 const Isa *usable_isa(int index) {
-    const Isa *usable[3];
+    const Isa *usable[4];
     int count = 0;
 #if defined(__x86_64__)
     unsigned a, b, c, d;
     bool has_f16c = __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
     if (has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
         if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI)) usable[count++] = &ISA_AVX_VNNI;
+        bool has_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+        if (has_avx512 && __builtin_cpu_supports("avx512vnni")) usable[count++] = &ISA_AVX512_VNNI;
         usable[count++] = &ISA_AVX2;
     }
 #elif defined(__aarch64__)

@@ -1,4 +1,4 @@
-/* The vector operations that AVX2 and AVX-VNNI share. */
+/* The vector operations that AVX2 and VNNI share. */
 #include <immintrin.h>
 #include <stdint.h>
 #include <string.h>
