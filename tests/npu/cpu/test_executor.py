@@ -36,6 +36,14 @@ def test_neither_workers_nor_chunks_change_a_bit(every_format, executor_of, kv):
         assert np.array_equal(logits(workers, chunk), expected)
 
 
+def test_threads_are_dropped_and_taken_back_between_steps(every_format, executor_of):
+    steady, changing = (executor_of(every_format, cores=(CORES * 4)[:4]) for _ in range(2))
+    for step, threads in enumerate([1, 4, 2, 9, 1, 3] * 5):
+        assert changing.use_threads(threads) == min(threads, 4)
+        tokens = TOKENS[3 * step : 3 * step + 3]
+        assert np.array_equal(changing.run(tokens, [2]), steady.run(tokens, [2]))
+
+
 @pytest.mark.parametrize(("kv", "tolerance"), [("f32", 1e-8), ("f16", 5e-3), ("q8_0", 1e-2), ("q4_0", 0.2)])
 def test_every_format_against_the_reference(every_format, executor_of, kv, tolerance):
     """On these random weights, 8-bit activations and an 8-bit cache each cost about 4e-3."""
