@@ -65,7 +65,8 @@ def lay_software(tree: Tree, software: Software, wheelhouse: bool) -> bool:
         for path in Path(scratch).iterdir():
             tree.write(WHEELS / path.name, path.read_bytes())
     # By its path, or pip might fetch somebody else's package of this name.
-    tree.write(WHEELS / "requirements.txt", f"./wheels/{wheel.name}[{','.join(software.extras)}]\n".encode())
+    extras = f"[{','.join(software.extras)}]" if software.extras else ""
+    tree.write(WHEELS / "requirements.txt", f"./wheels/{wheel.name}{extras}\n".encode())
     tree.write(WHEELS / "stamp", stamp)
     return True
 

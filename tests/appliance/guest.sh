@@ -5,7 +5,10 @@ say() { echo "@$1 $2"; }
 property() { systemctl show --value --property "$1" edgellm; }
 await_online() {
     until [ "$(property ActiveState)" = active ] && [ "$(mosquitto_sub $login -t "$topic/status" -C 1 -W 5)" = online ]
-    do sleep 3; done
+    do
+        [ "$(property NRestarts)" -lt 3 ] || systemctl poweroff
+        sleep 3
+    done
 }
 ask() {
     mosquitto_rr $login -t "$topic/prompt" -e "$topic/mine" -W 300 \

@@ -83,7 +83,8 @@ def test_it_installs_answers_and_is_restarted_when_it_stalls(tmp_path, debian, r
 def test_the_armbian_hook_installs_while_the_image_is_built(tmp_path, debian, real_bundle):
     provision(debian / "tmp/overlay/edgellm", real_bundle, tmp_path)
     shutil.copy(ROOT / "boards/images/armbian-customize-image.sh", debian / "tmp/hook")
-    inside = ["unshare", "--net", "env", "-i", "PATH=/usr/sbin:/usr/bin:/usr/local/bin", "chroot", debian]
+    enter = 'mount -t proc proc "$0/proc" && env -i PATH=/usr/sbin:/usr/bin:/usr/local/bin chroot "$0" "$@"'
+    inside = ["unshare", "--net", "--mount", "sh", "-c", enter, debian]
     subprocess.run([*inside, "sh", "/tmp/hook"], check=True)
     question = "run", "/opt/edgellm/model.bundle", "What is the capital of France?", "--temperature", "0"
     assert "Paris" in subprocess.check_output([*inside, "edgellm", *question], text=True)

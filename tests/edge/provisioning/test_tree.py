@@ -43,6 +43,9 @@ def test_the_service_can_read_all_that_it_needs(provisioned, bundle):
     assert open_bundle(provisioned / "opt/edgellm/model.bundle").identity == open_bundle(bundle).identity
     assert load_settings(provisioned / "etc/edgellm/edgellm.toml", {}).bundle == Path("/opt/edgellm/model.bundle")
     assert (provisioned / "etc/systemd/system/multi-user.target.wants/edgellm.service").is_file()
+    assert (
+        provisioned / "opt/edgellm" / (provisioned / "opt/edgellm/wheels/requirements.txt").read_text().strip()
+    ).exists()
     private = {path.name for path in provisioned.rglob("*") if not path.lstat().st_mode & stat.S_IROTH}
     assert private == {"credentials", ".provisioned"}
 
