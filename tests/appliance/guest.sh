@@ -14,7 +14,7 @@ ask() {
     mosquitto_rr $login -t "$topic/prompt" -e "$topic/mine" -W 300 \
         -m '{"prompt": "What is the capital of France?", "temperature": 0, "max_tokens": 8}'
 }
-login="-u ann -P sesame"
+login="-h 127.0.0.1 -u ann -P sesame"
 
 until [ -s /etc/edgellm/node-name ]; do sleep 3; done
 topic="edgellm/$(cat /etc/edgellm/node-name)"
@@ -22,6 +22,7 @@ await_online
 say interfaces "$(ls /sys/class/net)"
 say user "$(stat -c %U "/proc/$(property MainPID)")"
 say first "$(ask)"
+say telemetry "$(mosquitto_sub $login -t "$topic/telemetry" -C 1 -W 60)"
 say exposure "$(systemd-analyze security edgellm | sed -n 's/.*level for edgellm.service: \([0-9.]*\).*/\1/p')"
 
 systemctl reload edgellm

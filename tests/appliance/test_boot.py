@@ -13,7 +13,7 @@ from tests.support.command import output, write_tree
 from tests.support.outside import program
 
 BOOT_SECONDS = 2400
-SETTINGS = "mqtt = 'ann:sesame@127.0.0.1'\ncontext = 512\nstall_timeout = 60"
+SETTINGS = "mqtt = 'ann:sesame@127.0.0.1'\ncontext = 512\nstall_timeout = 30\nmeter = 'lines:/dev/ttyS2?stale=60'"
 
 
 def provision(root, bundle, folder):
@@ -61,11 +61,13 @@ def boot(debian, folder, drives):
     command = [
         *(program("qemu-system-x86_64"), "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2048", "-nic", "none"),
         *("-display", "none", "-no-reboot", "-serial", f"file:{folder}/console", "-serial", f"file:{folder}/said"),
+        *("-serial", "stdio", "-monitor", "none"),
         *("-kernel", *debian.glob("boot/vmlinuz-*"), "-initrd", *debian.glob("boot/initrd.img-*")),
         *("-drive", f"file={folder}/disk.img,format=raw,if=virtio,cache=unsafe", *drives),
         *("-append", "root=/dev/vda rw console=ttyS0 systemd.journald.forward_to_console=1"),
     ]
-    subprocess.run(command, check=True, timeout=BOOT_SECONDS, stdin=subprocess.DEVNULL)
+    with subprocess.Popen(["sh", "-c", "while echo Power: 4.5 W; do sleep 1; done"], stdout=subprocess.PIPE) as meter:
+        subprocess.run(command, check=True, timeout=BOOT_SECONDS, stdin=meter.stdout)
     return dict(re.findall(r"^@(\w+) (.*)$", (folder / "said").read_text(), re.MULTILINE))
 
 
@@ -76,6 +78,7 @@ def test_it_installs_answers_and_is_restarted_when_it_stalls(tmp_path, debian, r
     assert (said["interfaces"], said["user"]) == ("lo", "edgellm") and float(said["exposure"]) <= 3
     for reply in (json.loads(said[name]) for name in ("first", "reloaded", "restarted")):
         assert "Paris" in reply["text"] and re.fullmatch(r"board-[0-9a-f]{6}", reply["node"])
+    assert json.loads(said["telemetry"])["power_w"] == pytest.approx(4.5), "the sandbox hides the serial port"
     assert json.loads(said["stalled"])["error"]["code"] == "stalled"
     assert (said["undisturbed"], said["restarts"], said["stopped"], said["leaks"]) == ("0", "1", "success offline", "0")
 
