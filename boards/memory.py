@@ -1,7 +1,7 @@
 """How much memory this process may count on."""
 
-import re
 import ctypes
+import re
 from pathlib import Path
 
 from boards import sysfs

@@ -1,10 +1,15 @@
 """The one description of a model. Nothing after it asks which architecture it came from."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 Activation = Literal["gelu", "silu"]
+# Far above any model's, and low enough that no product of them overflows.
+MAX_FEW = 4096
+Few = Annotated[int, Field(gt=0, le=MAX_FEW)]
+Size = Annotated[int, Field(gt=0, le=1 << 22)]
+Positions = Annotated[int, Field(gt=0, le=1 << 32)]
 
 
 class Frozen(BaseModel):
@@ -24,10 +29,10 @@ class Rope(Frozen):
 
 class Attention(Frozen):
     kind: Literal["attention"] = "attention"
-    heads: PositiveInt
-    kv_heads: PositiveInt
-    head_size: PositiveInt
-    window: PositiveInt | None  # positions seen, its own included; None is global
+    heads: Few
+    kv_heads: Few
+    head_size: Few
+    window: Positions | None  # positions seen, its own included; None is global
     rope: int  # index into ModelSpec.ropes
     kv_layer: int  # the layer whose keys and values it reads
     scale: PositiveFloat
@@ -39,16 +44,16 @@ class Attention(Frozen):
 
 class FeedForward(Frozen):
     kind: Literal["gated"] = "gated"
-    size: PositiveInt
+    size: Size
     activation: Activation
 
 
 class Experts(Frozen):
     """A second feed-forward beside the dense one: each token takes the `used` best of `count` small ones."""
 
-    count: PositiveInt
-    used: PositiveInt
-    size: PositiveInt
+    count: Few
+    used: Few
+    size: Size
     activation: Activation
 
     @model_validator(mode="after")
@@ -68,12 +73,12 @@ class Layer(Frozen):
 
 class ModelSpec(Frozen):
     architecture: str  # for people to read
-    vocabulary_size: PositiveInt
-    width: PositiveInt
-    trained_context: PositiveInt
+    vocabulary_size: Size
+    width: Size
+    trained_context: Positions
     norm_epsilon: PositiveFloat
     embedding_scale: float = 1.0
-    per_layer_width: NonNegativeInt = 0
+    per_layer_width: Annotated[int, Field(ge=0, le=MAX_FEW)] = 0
     logit_softcap: PositiveFloat | None = None
     ropes: tuple[Rope, ...]
     layers: tuple[Layer, ...]

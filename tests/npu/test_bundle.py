@@ -29,6 +29,8 @@ def copy(bundle, tmp_path):
         ("manifest.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 99'), "99.*upgrade"),
         ("manifest.json", lambda data: data.replace(b'"weights.bin"', b'"../weights.bin"'), "files"),
         ("manifest.json", lambda data: data.replace(b'"kv_layer": 2', b'"kv_layer": 5'), "cannot read the KV"),
+        ("manifest.json", lambda data: data.replace(b'"window": 12', b'"window": %d' % 2**63), "window"),
+        ("manifest.json", lambda data: data.replace(b'"head_size": ', b'"head_size": %d' % 2**60), "head_size"),
         ("manifest.json", lambda data: data.replace(b'"target": "cpu"', b'"target": "tpu"'), "target 'tpu'"),
         ("manifest.json", lambda data: data.replace(b'"tensor_type": "F16"', b'"tensor_type": "F32"'), "not the table"),
     ],
