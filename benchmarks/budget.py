@@ -5,6 +5,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from tests.support.meters import CpuMeter, cpu_seconds
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, free_port
 
-REST_SECONDS, WINDOW_SECONDS = 7, 10
+REST_SECONDS, WINDOW_SECONDS, FREE_SECONDS, IDLE_SECONDS = 7, 10, 2, 30
 QUESTION = {"prompt": "Tell a long story about a lighthouse.", "max_tokens": 128, "seed": 1}
 
 
@@ -37,12 +38,11 @@ def metered_daemon(bundle: Path, **settings: object):
             yield client, meter
 
 
-def answer_for(seconds: float, bundle: Path, **settings: object) -> Run:
-    with metered_daemon(bundle, **settings) as (client, meter):
-        started, tokens = time.monotonic(), 0
-        while time.monotonic() - started < seconds:
-            tokens += client.ask(QUESTION)["usage"]["completion_tokens"]
-        elapsed, (moments, joules) = time.monotonic() - started, np.array(meter.log[:]).T
+def answer_for(seconds: float, client: Listener, meter: CpuMeter) -> Run:
+    started, tokens = time.monotonic(), 0
+    while time.monotonic() - started < seconds:
+        tokens += client.ask(QUESTION)["usage"]["completion_tokens"]
+    elapsed, (moments, joules) = time.monotonic() - started, np.array(meter.log[:]).T
     windows = (joules - np.interp(moments - WINDOW_SECONDS, moments, joules)) / WINDOW_SECONDS
     return Run(tokens / elapsed, (joules[-1] - np.interp(started, moments, joules)) / elapsed, windows.max())
 
@@ -57,22 +57,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--watts", type=float, nargs="+", default=[3, 5, 8])
-    parser.add_argument("--seconds", type=float, default=45)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    free_runs = [answer_for(options.seconds / 3, options.bundle, threads=threads) for threads in (1, 2)]
-    for threads, run in enumerate(free_runs, 1):
-        print(f"no budget, {threads} threads: {run.tokens_per_s:.1f} tok/s at {run.mean_watts:.2f} W", flush=True)
-    for watts in options.watts:
-        run = answer_for(options.seconds, options.bundle, threads=2, max_watts=watts)
-        print(
-            f"{watts:g} W: the worst {WINDOW_SECONDS} s draw {run.worst_watts / watts:.3f} of the budget; "
-            f"{run.tokens_per_s:.1f} tok/s, {run.tokens_per_s / allowed_speed(watts, free_runs):.2f} of what it allows",
-            flush=True,
-        )
+    with metered_daemon(options.bundle, threads=1) as one, metered_daemon(options.bundle, threads=2) as two:
+        for watts in options.watts:
+            runs, shares = [], []
+            with metered_daemon(options.bundle, threads=2, max_watts=watts) as governed:
+                for _ in range(options.rounds):  # the ratio is taken within each, since the machine's speed drifts
+                    runs.append(answer_for(WINDOW_SECONDS + 1, *governed))
+                    free_runs = [answer_for(FREE_SECONDS, *free) for free in (one, two)]
+                    shares.append(runs[-1].tokens_per_s / allowed_speed(watts, free_runs))
+            print(
+                f"{watts:g} W: the worst {WINDOW_SECONDS} s draw {runs[-1].worst_watts / watts:.3f} of the budget; "
+                f"{median(run.tokens_per_s for run in runs):.1f} tok/s, {median(shares):.2f} of what it allows "
+                f"({min(shares):.2f} to {max(shares):.2f})",
+                flush=True,
+            )
     with metered_daemon(options.bundle, max_watts=5, http=free_port()) as (_, meter):
         before = cpu_seconds(meter.pid)
-        time.sleep(options.seconds)
-        print(f"idle: {(cpu_seconds(meter.pid) - before) / options.seconds:.2%} of a core")
+        time.sleep(IDLE_SECONDS)
+        print(f"idle: {(cpu_seconds(meter.pid) - before) / IDLE_SECONDS:.2%} of a core")
 
 
 if __name__ == "__main__":

@@ -40,21 +40,21 @@ def main() -> None:
     house = read_request(options.requests, "1")
     for owner, name in [(Guide, "allowed"), (Guide, "forced"), (Guide, "take"), (Sampler, "sample")]:
         timed(owner, name)
-    choosing = {}
-    for choice in ("auto", "required"):
+
+    def decode(choice: str) -> float:
         seconds.clear()
         calls.clear()
-        decoding = 0.0
+        total = 0.0
         for seed in range(6):
             request = Request(messages=house.messages, tools=house.tools, tool_choice=choice, max_tokens=30, seed=seed)
             with suppress(UnfinishedCall):
-                decoding += engine.answer(request).timing.decode_s
-        choosing[choice] = seconds.total() / calls["sample"]
-        if choice == "auto":
-            step = decoding / calls["sample"]
-    added = choosing["required"] - choosing["auto"]
-    print(f"choosing a token: {1e3 * choosing['required']:.2f} ms with a grammar, {1e3 * choosing['auto']:.2f} without")
-    print(f"that adds {added / step:.1%} to a step of {1e3 * step:.0f} ms")
+                total += engine.answer(request).timing.decode_s
+        return total
+
+    step = decode("auto") / calls["sample"]
+    decode("required")
+    masking = (seconds.total() - seconds["sample"]) / calls["sample"]
+    print(f"the grammar takes {1e3 * masking:.2f} ms a token, {masking / step:.1%} of a step of {1e3 * step:.0f} ms")
 
 
 if __name__ == "__main__":

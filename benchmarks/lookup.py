@@ -18,6 +18,8 @@ USUAL_TOKENS, TURN_TOKENS = 2800, 280
 class Unread:
     """Moves the real cache's positions and computes nothing, since only the store is timed."""
 
+    least_batch = 16
+
     def __init__(self, bundle: Path, context: int) -> None:
         self.cache = open_executor(open_bundle(bundle), ExecutorOptions(context=context)).cache
 

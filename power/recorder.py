@@ -10,7 +10,7 @@ from power.meters.meter import Meter
 from power.monitor import PowerMonitor
 
 log = logging.getLogger(__name__)
-WORKING_SECONDS, RESTING_SECONDS = 0.05, 0.5
+WORKING_SECONDS, RESTING_SECONDS = 0.05, 0.75
 PATIENCE_SECONDS = 10  # before a silent meter is reported
 
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from edge.http.server import HttpServer
 
 log = logging.getLogger(__name__)
-TICK_SECONDS = 0.25
+WORKING_TICK_SECONDS, RESTING_TICK_SECONDS = 0.25, 0.75
 STOP_SECONDS = 15.0  # for the worker to end its step
 
 
@@ -116,7 +116,8 @@ class Daemon:
                 report_at, telemetry = time.monotonic() + self._settings.telemetry_interval, self._telemetry.read()
                 if self._mqtt:
                     self._mqtt.publish_telemetry(telemetry.model_dump_json())
-            self._telemetry_due.wait(min(TICK_SECONDS, self._settings.telemetry_interval))
+            tick = WORKING_TICK_SECONDS if self._jobs.running else RESTING_TICK_SECONDS
+            self._telemetry_due.wait(min(tick, self._settings.telemetry_interval))
 
     def _keep_ledger(self) -> None:
         """On its own thread, since an SD card can take seconds to sync."""

@@ -101,5 +101,5 @@ class Worker:
             if must_end or not (pause := self.governor.pause_seconds()):
                 break
             time.sleep(min(pause, PAUSE_SLICE_SECONDS))
-        self.governor.begin_step(engine.executor.use_threads(self.governor.threads))
+        self.governor.begin_step(engine.executor.use_threads(self.governor.threads_for_step()))
         return must_end

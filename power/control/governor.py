@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 State = Literal["free", "watts", "celsius", "budget_too_low", "meter_lost"]
 LEAST_CORES = 0.05  # so that answers still finish
 LEAST_PAUSE_SECONDS = 0.03  # shorter ones are saved up: each costs a wake-up and cold caches
-DROP_MARGIN = 0.85  # so that the threads do not flap
+MIXING_SECONDS = 0.15  # a lead that steps with one thread fewer make up for, without a pause
 RESTING_HEAT_SECONDS = 5.0
 LOG_SECONDS, LOG_POINTS = 0.01, 1024
 
@@ -38,7 +38,7 @@ class Governor:
         self, monitor: PowerMonitor | None, read_celsius: Callable[[], float | None], clock: Clock = time.monotonic
     ) -> None:
         self.state: State = "free"
-        self.threads = 1  # that should work
+        self.threads = 1  # the most that work
         self._monitor = monitor
         self._read_celsius = read_celsius
         self._clock = clock
@@ -74,8 +74,13 @@ class Governor:
             if self.state != state == "budget_too_low":
                 log.warning("max_watts is not above the idle power, so answers run at the slowest pace")
             self.state, self._cores = state, math.inf if cores >= threads else max(cores, LEAST_CORES)
-            if not DROP_MARGIN * (self.threads - 1) < self._cores <= self.threads:
-                self.threads = math.ceil(min(self._cores, threads))
+            self.threads = math.ceil(min(self._cores, threads))
+
+    def threads_for_step(self) -> int:
+        """Decoding waits on memory, so one thread fewer loses less speed than a pause that saves as much."""
+        with self._lock:
+            is_ahead = self._cores < self.threads and self._due > self._clock()
+            return max(1, self.threads - is_ahead)
 
     def begin_step(self, threads: int) -> None:
         with self._lock:
@@ -93,6 +98,7 @@ class Governor:
     def pause_seconds(self) -> float:
         """Until the next step may begin."""
         seconds = self._due - self._clock()
+        seconds -= MIXING_SECONDS if self.threads > 1 else 0
         return seconds if seconds >= LEAST_PAUSE_SECONDS else 0.0
 
     def _follow_watts(self) -> tuple[float, State]:

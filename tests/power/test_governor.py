@@ -44,7 +44,7 @@ class Board:
         while (len(self.watts) - start) * TICK < seconds:
             while self.governor.pause_seconds():
                 self._tick(0)
-            self.governor.begin_step(threads := self.governor.threads)
+            self.governor.begin_step(threads := self.governor.threads_for_step())
             self.used.add(threads)
             for _ in range(max(1, round(self._step * self.rng.uniform(0.7, 1.3) / TICK))):
                 self._tick(threads)
@@ -88,6 +88,12 @@ def test_the_budget_holds_from_the_first_step(max_watts, period, lag):
     speed = board.answer(40)
     assert board.worst_ten_seconds() <= 1.05 * max_watts
     assert speed >= 0.85 * allowed_speed(max_watts) and board.governor.state == "watts"
+
+
+def test_between_two_numbers_of_threads_it_alternates_and_does_not_pause():
+    board = Board(max_watts=7)
+    board.answer(30)
+    assert set(board.work[-1000:]) == {2, 3}
 
 
 def test_short_answers_in_a_row_keep_it_too():
