@@ -1,4 +1,4 @@
-"""On demand, with `make appliance`: these take half an hour, and the ones that build a Debian system need root."""
+"""On demand, with `make appliance`: these take over half an hour, and the ones that build a Debian system need root."""
 
 import os
 import subprocess
