@@ -13,17 +13,17 @@ from statistics import median
 
 from benchmarks.soak.clients import SILENCE, HttpClient, MqttClient
 from tests.support.meters import CpuMeter
-from tests.support.mqtt import DaemonProcess, Mosquitto, free_port, stalling
+from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, free_port, stalling
 
 MQTT_CLIENTS, HTTP_CLIENTS, BAD_SHARE = 16, 4, 0.1
 WARM_UP_SHARE, MOST_GROWTH = 0.2, 0.02
 STALL_SECONDS = 3
 SETTINGS = {
-    "context": 1024,
+    "context": 512,
     "prefix_cache_mb": 16,  # small, so that it is full after the warm-up
     "save_conversations": True,
     "ledger_interval": 1,
-    "queue_size": 18,
+    "queue_size": 19,
     "stall_timeout": STALL_SECONDS,
 }
 ANSWERED = {"stop", "length", "tool_calls", "HTTP 200"}
@@ -45,6 +45,8 @@ def run_load(bundle: Path, root: Path, count: int) -> list[str]:
     ):
         meter.pid, numbers = daemon.process.pid, iter(range(count))
         over_mqtt = [MqttClient(broker.port, f"client-{index}") for index in range(MQTT_CLIENTS)]
+
+        _fill_the_context(broker)
 
         def keep_asking(client: MqttClient | HttpClient) -> None:
             for number in numbers:
@@ -88,6 +90,13 @@ def run_load(bundle: Path, root: Path, count: int) -> list[str]:
         "the daemon stops cleanly": status == 0,
     }
     return [f"broken: {promise}" for promise, is_kept in promises.items() if not is_kept]
+
+
+def _fill_the_context(broker: Mosquitto) -> None:
+    """The KV cache's pages become resident when they are first used, and that belongs to the warm-up."""
+    with Listener(broker) as client:
+        while not client.ask({"prompt": "word " * 20, "conversation": "warm-up", "max_tokens": 1})["rolled"]:
+            pass
 
 
 def _faults(broker: Mosquitto, root: Path) -> list[tuple[float, Callable[[], None]]]:
