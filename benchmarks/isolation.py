@@ -2,13 +2,12 @@
 
 import importlib
 import multiprocessing
-import re
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any, Self
 
 from benchmarks.contenders.contender import Setup
+from boards.memory import resident_bytes
 
 SETTLE_SECONDS = 0.3  # worker threads spin for a while after their last job
 _runtime: Any = None
@@ -33,7 +32,7 @@ class Isolated:
         return self._process.submit(_call, method, *arguments).result()
 
     def peak_bytes(self) -> int:
-        return self._process.submit(_peak_bytes).result()
+        return self._process.submit(resident_bytes, "VmHWM").result()
 
 
 def _load(name: str, setup: Setup) -> None:
@@ -43,7 +42,3 @@ def _load(name: str, setup: Setup) -> None:
 
 def _call(method: str, *arguments: object) -> Any:
     return getattr(_runtime, method)(*arguments)
-
-
-def _peak_bytes() -> int:
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

@@ -1,10 +1,10 @@
 """What `edgellm plan` foresees, against the peak memory of an engine that has filled its context."""
 
 import argparse
-import re
 from pathlib import Path
 from pydoc_data.topics import topics
 
+from boards.memory import resident_bytes
 from edge.engine.loading import load_engine
 from edge.engine.request import Request
 from edge.settings import load_settings
@@ -26,7 +26,7 @@ def main() -> None:
         request = Request(prompt=text[start : start + CHARACTERS_A_TURN], conversation="long", max_tokens=4)
         if engine.answer(request).rolled:
             break
-    measured = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    measured = resident_bytes("VmHWM")
     planned = ModelSize.of(bundle).footprint(options.context, settings.kv).total
     print(f"planned {planned / 1e9:.3f} GB, measured {measured / 1e9:.3f} GB, {planned / measured:.2f}x")
 

@@ -3,10 +3,12 @@
 import ctypes
 import re
 from pathlib import Path
+from typing import Literal
 
 from boards import sysfs
 
 GIB = 1 << 30
+_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None)
 SYSTEM_BYTES = 400_000_000  # an estimate for the kernel and a small Linux's services
 
 
@@ -26,7 +28,12 @@ def usable_share(gigabytes: float) -> int:
     return max(0, int(0.96 * gigabytes * GIB) - SYSTEM_BYTES)
 
 
+def resident_bytes(field: Literal["VmRSS", "VmHWM"], process: int | str = "self") -> int:
+    """Now, or at the peak."""
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0])
+
+
 def release_freed_memory() -> None:
     """glibc keeps what was freed between blocks that are in use, so a process would stay as large as it ever was."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    if _TRIM:
+        _TRIM(0)

@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-import re
 import subprocess
 import time
 from collections import Counter
@@ -12,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.soak.clients import SILENCE, HttpClient, MqttClient
+from boards.memory import resident_bytes
 from tests.support.meters import CpuMeter
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, free_port, stalling
 
@@ -59,7 +59,7 @@ def run_load(bundle: Path, root: Path, count: int) -> list[str]:
         faults, memory = _faults(broker, root), []
         while not all(task.done() for task in asking):
             time.sleep(0.2)
-            memory.append((len(outcomes) / count, _resident_bytes(daemon.process.pid)))
+            memory.append((len(outcomes) / count, resident_bytes("VmRSS", daemon.process.pid)))
             if faults and len(outcomes) / count >= faults[0][0]:
                 faults.pop(0)[1]()
         for task in asking:
@@ -130,7 +130,3 @@ def _small_disk(folder: Path) -> Iterator[None]:
         yield
     finally:
         subprocess.run(["umount", folder], check=True)
-
-
-def _resident_bytes(pid: int) -> int:
-    return 1024 * int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])

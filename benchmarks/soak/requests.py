@@ -3,13 +3,8 @@
 import json
 import random
 
-SCHEMA = {
-    "type": "object",
-    "properties": {"on": {"type": "boolean"}},
-    "required": ["on"],
-    "additionalProperties": False,
-}
-TOOLS = [{"type": "function", "function": {"name": "lamp", "parameters": SCHEMA}}]
+from tests.support.lamp import SCHEMA, TOOLS
+
 HOUSES = [f"You look after house {number}. " + "Its rooms have lamps and blinds. " * 6 for number in range(4)]
 BAD = (
     b'{"prompt": "cut',

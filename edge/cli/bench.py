@@ -1,14 +1,13 @@
 """`edgellm bench`"""
 
 import os
-import re
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel
 from typer import Option
 
 from boards.errors import UserError
+from boards.memory import resident_bytes
 from edge.cli import options
 from edge.cli.sweep import run_sweep
 from edge.engine.benchmark import SpeedTest
@@ -66,7 +65,7 @@ def bench(
     report = Report(
         prompt_tokens_per_s=round(reading.tokens_per_s, 2) if reading else None,
         decode_tokens_per_s=round(decoding.tokens_per_s, 2) if decoding else None,
-        peak_rss_bytes=1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]),
+        peak_rss_bytes=resident_bytes("VmHWM"),
         kv_bytes=max(kv_bytes, cache.nbytes),
         prompt_energy=reading.energy if reading else None,
         decode_energy=decoding.energy if decoding else None,

@@ -38,7 +38,6 @@ class Governor:
         self, monitor: PowerMonitor | None, read_celsius: Callable[[], float | None], clock: Clock = time.monotonic
     ) -> None:
         self.state: State = "free"
-        self.threads = 1  # the most that work
         self._monitor = monitor
         self._read_celsius = read_celsius
         self._clock = clock
@@ -52,6 +51,11 @@ class Governor:
         self._log = deque([(clock(), 0.0)], maxlen=LOG_POINTS)
 
     @property
+    def threads(self) -> int:
+        """The most that work."""
+        return math.ceil(min(self._cores, self.limits.threads))
+
+    @property
     def pace(self) -> float:
         """The share of the threads' time that may be used."""
         return min(1.0, self._cores / self.limits.threads)
@@ -62,7 +66,7 @@ class Governor:
 
     def set_limits(self, limits: Limits) -> None:
         with self._lock:
-            self.limits, self.threads = limits, limits.threads
+            self.limits = limits
             self.adjust()
 
     def adjust(self) -> None:
@@ -74,7 +78,6 @@ class Governor:
             if self.state != state == "budget_too_low":
                 log.warning("max_watts is not above the idle power, so answers run at the slowest pace")
             self.state, self._cores = state, math.inf if cores >= threads else max(cores, LEAST_CORES)
-            self.threads = math.ceil(min(self._cores, threads))
 
     def threads_for_step(self) -> int:
         """Decoding waits on memory, so one thread fewer loses less speed than a pause that saves as much."""

@@ -116,6 +116,11 @@ class Listener:
         self.send({"id": identity, "prompt": "go on", "stream": True, "max_tokens": 100_000})
         self.first("stream", identity)
 
+    def await_telemetry(self, condition):
+        """The next message that meets it."""
+        count = len(self.on("telemetry"))
+        return wait_for(lambda: [*filter(condition, self.events("telemetry")[count:])], "such telemetry")[0]
+
     def await_status(self, status):
         wait_for(lambda: [message.payload.decode() for message in self.on("status")][-1:] == [status], status)
 

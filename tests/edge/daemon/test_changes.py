@@ -5,9 +5,7 @@ import os
 import shutil
 import signal
 
-import numpy as np
 import pytest
-from gguf import GGMLQuantizationType as Quant
 
 from boards.errors import UserError
 from edge.daemon import keeper
@@ -15,17 +13,9 @@ from edge.daemon.model import Candidate
 from edge.engine.request import Request
 from edge.settings import load_settings
 from tests.support.command import output
-from tests.support.models import TinyModel
-from tests.support.mqtt import DaemonProcess, wait_for
+from tests.support.mqtt import DaemonProcess
 
 QUESTION = {"prompt": "hello", "max_tokens": 6, "temperature": 0}
-
-
-@pytest.fixture(scope="module")
-def overflowing(bundle_of, tmp_path_factory):
-    model = TinyModel()
-    model.tensors["output_norm.weight"] = (np.full(64, 3e38, np.float32), Quant.F32)
-    return bundle_of(model.write(tmp_path_factory.mktemp("model") / "overflowing.gguf"))
 
 
 def reload(daemon, outcome):
@@ -35,12 +25,7 @@ def reload(daemon, outcome):
 
 
 def telemetry_with(client, **fields):
-    count = len(client.on("telemetry"))
-
-    def matching():
-        return [event for event in client.events("telemetry")[count:] if fields.items() <= event.items()]
-
-    return wait_for(matching, f"telemetry with {fields}")[0]
+    return client.await_telemetry(lambda event: fields.items() <= event.items())
 
 
 def test_only_a_sound_bundle_takes_over(tmp_path, bundle, overflowing, tiny, bundle_of, broker, client):

@@ -2,15 +2,12 @@ import os
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from gguf import GGMLQuantizationType as Quant
 
 from boards.errors import UserError
 from edge.daemon.integrity import verify_once
 from npu.bundle import reader
 from tests.support.command import write_tree
-from tests.support.models import TinyModel
 from tests.support.mqtt import PATIENCE, DaemonProcess, wait_for
 
 COUNTER = "sys/class/powercap/intel-rapl:0/energy_uj"
@@ -28,10 +25,8 @@ def test_a_stop_fails_what_is_left_and_says_offline(tmp_path, bundle, broker, cl
     assert "secret" not in daemon.log
 
 
-def test_never_online_without_a_real_token(tmp_path, bundle_of, broker, client):
-    model = TinyModel()
-    model.tensors["output_norm.weight"] = (np.full(64, 3e38, np.float32), Quant.F32)
-    daemon = DaemonProcess(bundle_of(model.write(tmp_path / "overflowing.gguf")), broker.url, tmp_path)
+def test_never_online_without_a_real_token(tmp_path, overflowing, broker, client):
+    daemon = DaemonProcess(overflowing, broker.url, tmp_path)
     try:
         assert daemon.process.wait(PATIENCE) == 2
     finally:

@@ -15,16 +15,10 @@ from edge.http.address import Address
 from edge.http.server import MAX_CONNECTIONS
 from edge.settings import load_settings
 from tests.support.command import refusal
+from tests.support.lamp import SCHEMA, TOOLS
 from tests.support.mqtt import PATIENCE, free_port, serving, wait_for
 
 HELLO = [{"role": "user", "content": "hello"}]
-SCHEMA = {
-    "type": "object",
-    "properties": {"on": {"type": "boolean"}},
-    "required": ["on"],
-    "additionalProperties": False,
-}
-TOOLS = [{"type": "function", "function": {"name": "lamp", "parameters": SCHEMA}}]
 
 
 @pytest.fixture(scope="module")
