@@ -20,7 +20,8 @@ def main() -> None:
     parser.add_argument("--context", type=int, default=4096)
     parser.add_argument("--kv", default="f16")
     options = parser.parse_args()
-    bundle, settings = open_bundle(options.bundle), load_settings(context=options.context, kv=options.kv)
+    bundle = open_bundle(options.bundle)
+    settings = load_settings(prefix_cache_mb=0, context=options.context, kv=options.kv)  # the store is not in the plan
     engine, text = load_engine(bundle, settings), "".join(topics.values())
     for start in range(0, len(text), CHARACTERS_A_TURN):
         request = Request(prompt=text[start : start + CHARACTERS_A_TURN], conversation="long", max_tokens=4)
