@@ -14,6 +14,14 @@ from tests.support.bundles import NPU_DEVICES
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto
 from tests.support.outside import program, require_rknn_toolkit, shared
 
+# Saved prefixes are keyed by these.
+IDENTITIES = {
+    "cpu": "2d0dabbd28650363",
+    "openvino": "ea2a4bb4f64ad1ec",
+    "intel-npu": "12407f73769c8281",
+    "rknn": "b87df8ad9d1350a9",
+}
+
 
 @pytest.fixture(params=["30d3cbc"])
 def release(request, tmp_path):
@@ -29,6 +37,7 @@ def test_a_released_bundle_repeats_its_golden_vectors(release, target):
         require_rknn_toolkit()
     bundle = open_bundle(release / f"{target}.bundle")
     bundle.verify()
+    assert bundle.identity.startswith(IDENTITIES[target])
     executor = open_executor(bundle, ExecutorOptions(context=128, device=NPU_DEVICES.get(target)))
     assert golden.replay(bundle, executor, "f16").passed
 

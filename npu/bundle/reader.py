@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from boards.errors import UserError
 from npu.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, TEMPLATE_FILE, VOCABULARY_FILE, FileRecord, Manifest
@@ -20,11 +21,7 @@ ALWAYS_HASHED_BYTES = 32 << 20  # hashing this much is not noticed
 class Bundle:
     folder: Path
     manifest: Manifest
-
-    @property
-    def identity(self) -> str:
-        """It changes with any file."""
-        return hashlib.sha256(self.manifest.model_dump_json().encode()).hexdigest()
+    identity: str = ""  # the hash of the manifest as stored; empty until there is one
 
     def file(self, name: str) -> Path:
         if name not in self.manifest.files:
@@ -73,11 +70,16 @@ def open_bundle(folder: Path) -> Bundle:
     if version > FORMAT_VERSION:
         raise UserError(f"{folder} has format version {version}; this edgellm reads up to {FORMAT_VERSION}: upgrade it")
     try:
-        bundle = Bundle(folder, Manifest.model_validate(fields))
+        bundle = Bundle(folder, Manifest.model_validate(fields), _identity(fields))
     except ValidationError as error:
         raise _damaged(folder, f"{MANIFEST_FILE}: {describe_faults(error)}") from error
     bundle.verify(ALWAYS_HASHED_BYTES)
     return bundle
+
+
+def _identity(stored: object) -> str:
+    """Saved prefixes are keyed by it, so it must not depend on this version's fields and defaults."""
+    return hashlib.sha256(to_json(stored)).hexdigest()
 
 
 def _damaged(folder: Path, cause: str) -> UserError:
