@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, Self
 
 from benchmarks.contenders.contender import Setup
-from boards.memory import resident_bytes
+from common.process import resident_bytes
 
 SETTLE_SECONDS = 0.3  # worker threads spin for a while after their last job
 _runtime: Any = None

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from boards.memory import resident_bytes
+from common.process import resident_bytes
 from edge.engine.loading import load_engine
 from edge.engine.request import Request
 from edge.settings import load_settings

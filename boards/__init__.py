@@ -1,1 +1,1 @@
-"""Board profiles, their detection and the CPU topology. Imports no other package of ours."""
+"""Board profiles, their detection and the CPU topology."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from boards.errors import DeviceError
+from common.errors import DeviceError
 
 
 @dataclass(frozen=True)

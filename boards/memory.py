@@ -1,14 +1,11 @@
 """How much memory this process may count on."""
 
-import ctypes
 import re
 from pathlib import Path
-from typing import Literal
 
 from boards import sysfs
 
 GIB = 1 << 30
-_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None)
 SYSTEM_BYTES = 400_000_000  # an estimate for the kernel and a small Linux's services
 
 
@@ -26,14 +23,3 @@ def usable_memory(root: Path = sysfs.ROOT) -> int | None:
 def usable_share(gigabytes: float) -> int:
     """Of a board that is sold with this much. Firmware and devices keep about 4%."""
     return max(0, int(0.96 * gigabytes * GIB) - SYSTEM_BYTES)
-
-
-def resident_bytes(field: Literal["VmRSS", "VmHWM"], process: int | str = "self") -> int:
-    """Now, or at the peak."""
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0])
-
-
-def release_freed_memory() -> None:
-    """glibc keeps what was freed between blocks that are in use, so a process would stay as large as it ever was."""
-    if _TRIM:
-        _TRIM(0)

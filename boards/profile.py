@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from boards import sysfs
-from boards.errors import UserError
+from common.errors import UserError
 
 
 class Board(BaseModel):

@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
-from boards.errors import UserError
 from boards.profile import Board
+from common.errors import UserError
 from converters.architectures.registry import read_model
 from converters.progress import Progress, no_progress
 from converters.reading.model_file import open_model_file

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from boards.errors import UserError
+from common.errors import UserError
 from converters.targets.cpu.writer import CpuWriter
 from converters.targets.writer import Job
 from npu import golden

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from gguf import TokenType
 from pydantic import ValidationError
 
-from boards.errors import UserError
+from common.errors import UserError
+from common.validation import describe_faults
 from converters.reading.metadata import Metadata
-from npu.validation import describe_faults
 from npu.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)

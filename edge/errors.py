@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from boards.errors import UserError
+from common.errors import UserError
 
 if TYPE_CHECKING:
     from edge.engine.request import Answer

@@ -20,13 +20,13 @@ from pydantic import (
 )
 
 from boards import sysfs
-from boards.errors import UserError
+from common.decoding import decode_text
+from common.errors import UserError
+from common.validation import describe_faults
 from edge.engine.engine import DEFAULT_MAX_TOKENS
 from edge.engine.request import MAX_ANSWER_TOKENS
-from edge.text.decoding import decode_text
 from edge.text.volatile import HOME_ASSISTANT_LINES
 from npu.executor import MAX_CONTEXT, KvType, Mode
-from npu.validation import describe_faults
 
 FORMAT_VERSION = 1
 ENVIRONMENT_PREFIX = "EDGELLM_"

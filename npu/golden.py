@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from boards.errors import UserError
+from common.errors import UserError
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.executor import Executor, KvType, feed

@@ -4,7 +4,7 @@ import importlib
 from dataclasses import dataclass
 from typing import get_args
 
-from boards.errors import UserError
+from common.errors import UserError
 from npu.bundle.reader import Bundle
 from npu.cpu.formats import BLOCK, FORMATS
 from npu.executor import Executor, ExecutorOptions, KvType

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from boards.files import write_private
+from common.files import write_private
 
 log = logging.getLogger(__name__)
 JOULES_PER_KWH = 3.6e6

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from gguf import GGMLQuantizationType as Quant
 
-from boards.errors import UserError
 from boards.profile import find_board
+from common.errors import UserError
 from converters.convert import convert
 from converters.progress import no_progress
 from converters.sources.hub import fetch

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.soak.clients import SILENCE, HttpClient, MqttClient
-from boards.memory import resident_bytes
+from common.process import resident_bytes
 from tests.support.meters import CpuMeter
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, free_port, stalling
 

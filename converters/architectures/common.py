@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boards.errors import UserError
+from common.errors import UserError
 from converters.reading.model_file import ModelFile
 from npu.forward import TOKEN_TABLE
 from npu.spec import Activation, Experts, FeedForward, Layer, ModelSpec, Rope

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from boards.errors import UserError
+from common.errors import UserError
+from common.validation import describe_faults
 from converters.architectures import gemma, llama
 from converters.architectures.common import Shape
 from converters.reading.model_file import ModelFile
 from converters.reading.weights import Weights, collect_weights
 from npu.spec import ModelSpec
-from npu.validation import describe_faults
 
 
 @dataclass(frozen=True)

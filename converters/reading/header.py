@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
 
-from boards.errors import UserError
+from common.errors import UserError
 from npu.arrays import Bytes
 
 MAX_KEYS = 65_536

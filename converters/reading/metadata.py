@@ -3,7 +3,7 @@
 import math
 from typing import Any, TypeVar
 
-from boards.errors import UserError
+from common.errors import UserError
 
 Item = TypeVar("Item", int, float, str, bool)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from boards.errors import UserError
+from common.errors import UserError
 from converters.reading.header import GgufFile, Tensor, read_gguf
 from converters.reading.metadata import Metadata
 from npu.arrays import Bytes, Floats

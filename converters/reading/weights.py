@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from boards.errors import UserError
+from common.errors import UserError
 from converters.reading.header import Tensor
 from converters.reading.model_file import ModelFile
 from npu.arrays import Bytes, Floats, Indices

@@ -11,11 +11,11 @@ import safetensors
 from gguf import GGMLQuantizationType as Quant
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from boards.errors import UserError
+from common.errors import UserError
+from common.validation import describe_faults
 from converters.progress import Progress, no_progress
 from converters.sources.checkpoint_tokenizer import TOKENIZER_FILES, read_json, write_tokenizer
 from npu.arrays import Floats
-from npu.validation import describe_faults
 
 SIDE_FILES = ("config.json", *TOKENIZER_FILES)
 TENSOR_TYPES = {kind.name: kind for kind in (Quant.Q8_0, Quant.Q4_0, Quant.Q5_0, Quant.F16, Quant.BF16, Quant.F32)}

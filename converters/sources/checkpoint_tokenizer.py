@@ -8,7 +8,7 @@ from typing import Any
 import gguf
 from gguf import TokenType
 
-from boards.errors import UserError
+from common.errors import UserError
 from converters.vocabulary import GPT2, PRE_TOKENIZERS, PreTokenizer
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "generation_config.json", "chat_template.jinja")

@@ -9,7 +9,7 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-from boards.errors import UserError
+from common.errors import UserError
 from converters.progress import Progress
 from converters.reading.model_file import PART_NAME
 from converters.sources import checkpoint

@@ -3,8 +3,8 @@
 import importlib
 import logging
 
-from boards.errors import UserError
 from boards.profile import Board
+from common.errors import UserError
 from converters.targets.writer import Writer
 from npu.cpu.library import load_library
 from npu.spec import ModelSpec

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import BaseModel
 from typer import Option
 
-from boards.errors import UserError
-from boards.memory import resident_bytes
+from common.errors import UserError
+from common.process import resident_bytes
 from edge.cli import options
 from edge.cli.sweep import run_sweep
 from edge.engine.benchmark import SpeedTest

@@ -7,11 +7,11 @@ import numpy as np
 import typer
 from pydantic import TypeAdapter
 
-from boards.errors import UserError
+from common.decoding import decode_text
+from common.errors import UserError
 from edge.cli import options
 from edge.engine.loading import load_executor
 from edge.settings import Settings, load_settings
-from edge.text.decoding import decode_text
 from edge.text.tokenizer import Tokenizer
 from npu import golden
 from npu.bundle.reader import Bundle, open_bundle

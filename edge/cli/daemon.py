@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.cli import options
 from edge.cli.terminal import question, request_from, show
 from edge.daemon.service import Daemon

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.cli.convert import convert
 from edge.cli.terminal import show, speed_line
 from edge.mqtt import embedded

@@ -11,11 +11,11 @@ from typing import Annotated
 import typer
 from pydantic import BaseModel
 
-from boards.errors import UserError
 from boards.findings import Finding
 from boards.memory import usable_memory
 from boards.profile import Board, find_board
 from boards.topology import choose_cores
+from common.errors import UserError
 from edge.cli import options
 from edge.sensing import open_sensors
 from edge.settings import Settings, load_settings

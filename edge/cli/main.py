@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.cli import bench, check, convert, daemon, demo, doctor, inspect, plan, power, probe, provision, talk
 from edge.daemon.systemd import writes_to_journal
 

@@ -8,9 +8,9 @@ from typing import Annotated, get_args
 from pydantic import BaseModel
 from typer import Option
 
-from boards.errors import UserError
 from boards.memory import usable_memory, usable_share
 from boards.profile import Board, find_board
+from common.errors import UserError
 from edge.cli import options
 from edge.settings import load_settings
 from npu.bundle.manifest import default_context

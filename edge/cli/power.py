@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.cli import options
 from edge.sensing import open_sensors
 from edge.settings import load_settings

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from typer import Option
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.cli import options
 from edge.cli.terminal import read_standard_input
 from edge.engine.loading import load_executor

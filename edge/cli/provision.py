@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from boards.errors import UserError
 from boards.profile import find_board
+from common.errors import UserError
 from edge.cli.terminal import progress_bars
 from edge.provisioning import layout, service
 from edge.provisioning.tree import Tree

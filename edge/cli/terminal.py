@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.engine.request import Request, Timing, Usage
 from edge.mqtt.payload import FIELD_NAMES, parse_request
 from edge.text.answer import Channel

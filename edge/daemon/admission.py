@@ -3,8 +3,8 @@
 import logging
 from dataclasses import replace
 
-from boards.errors import UserError
 from boards.memory import usable_memory
+from common.errors import UserError
 from edge.settings import Settings
 from npu.bundle.reader import Bundle
 from npu.footprint import ModelSize

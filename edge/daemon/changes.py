@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.daemon import modes
 from edge.daemon.keeper import ModelKeeper, ModelLost
 from edge.daemon.model import MODEL_SETTINGS, Candidate

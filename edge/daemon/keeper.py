@@ -4,7 +4,7 @@ import gc
 import logging
 
 from boards.affinity import affinities_restored_on_error
-from boards.errors import UserError
+from common.errors import UserError
 from edge.daemon.admission import fit_together
 from edge.daemon.model import Candidate, Model
 from edge.settings import Settings

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass, replace
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.daemon.admission import fitted
 from edge.daemon.integrity import verify_once
 from edge.daemon.proving import prove_once

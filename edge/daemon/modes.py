@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from boards.errors import UserError
-from boards.files import write_private
 from boards.sysfs import MAX_CPU
+from common.errors import UserError
+from common.files import write_private
 from edge.settings import Settings
 from npu.executor import Executor, Mode
 from power.control.governor import Limits

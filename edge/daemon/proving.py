@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import logging
 
-from boards.errors import DeviceError
+from common.errors import DeviceError
 from edge.settings import Settings
 from npu import golden
 from npu.bundle.reader import Bundle

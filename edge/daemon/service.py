@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import TYPE_CHECKING
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.daemon.changes import Changes, Wishes
 from edge.daemon.jobs import JobQueue, shutting_down, stalled
 from edge.daemon.systemd import Notifier

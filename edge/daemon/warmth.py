@@ -4,7 +4,7 @@ import logging
 import time
 from pathlib import Path
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.engine.engine import Engine
 from edge.engine.prefixes.saved import SavedPrefixes
 from edge.engine.request import Request

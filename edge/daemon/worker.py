@@ -6,8 +6,8 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from boards.errors import UserError
-from boards.memory import release_freed_memory
+from common.errors import UserError
+from common.process import release_freed_memory
 from edge.daemon.changes import LOAD_SECONDS, Changes
 from edge.daemon.jobs import Job, JobQueue, shutting_down
 from edge.engine.engine import Engine

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from boards.files import write_private
+from common.files import write_private
 from edge.engine.request import Request
 from edge.text.messages import Message, Tool
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from boards.affinity import confine_process, granted_cpus
-from boards.errors import DeviceError, UserError
 from boards.profile import find_board
 from boards.topology import choose_cores
+from common.errors import DeviceError, UserError
 from edge.engine.engine import Engine, EngineOptions
 from edge.settings import Settings
 from edge.text.tokenizer import Tokenizer

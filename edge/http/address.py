@@ -5,8 +5,8 @@ import ipaddress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from boards.errors import UserError
-from edge.hosts import bracketed
+from common.errors import UserError
+from common.hosts import bracketed
 from edge.settings import Settings
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 11434

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.daemon.jobs import JobQueue
 from edge.daemon.telemetry import TelemetrySource
 from edge.errors import ErrorCode, RequestError

@@ -10,7 +10,7 @@ from typing import Self
 from paho.mqtt.client import MQTTMessage
 from pydantic import ValidationError
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.engine.request import Request
 from edge.mqtt.broker import Broker
 from edge.mqtt.events import Reply, StreamChunk

@@ -4,8 +4,8 @@ import ssl
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
-from boards.errors import UserError
-from edge.hosts import bracketed
+from common.errors import UserError
+from common.hosts import bracketed
 from edge.settings import Settings
 
 USES_TLS = {"mqtt": False, "tcp": False, "mqtts": True, "ssl": True, "tls": True}

@@ -15,7 +15,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.mqtt.broker import Broker
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from common.decoding import decode_text
+from common.validation import describe_faults
 from edge.engine.request import Request, RequestId
 from edge.errors import RequestError
-from edge.text.decoding import decode_text
-from npu.validation import describe_faults
 
 MAX_PAYLOAD_BYTES = 1 << 20
 MAX_DEPTH = 32

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from paho.mqtt.client import MQTTMessage
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.mqtt.broker import Broker
 from edge.mqtt.link import Link
 

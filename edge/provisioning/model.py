@@ -4,8 +4,8 @@ import contextlib
 import shutil
 from pathlib import Path
 
-from boards.errors import UserError
 from boards.profile import Board, find_board
+from common.errors import UserError
 from converters.progress import Progress
 from edge.provisioning.layout import HOME, MODEL, MODELS, PREVIOUS_MODEL
 from edge.provisioning.tree import Tree

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.provisioning import layout
 from edge.provisioning.tree import Tree
 

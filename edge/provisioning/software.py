@@ -12,8 +12,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from boards.errors import UserError
 from boards.profile import Board
+from common.errors import UserError
 from edge.provisioning.layout import WHEELS
 from edge.provisioning.tree import Tree
 from edge.provisioning.wheel import build_wheel

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from boards.errors import UserError
-from boards.files import PARTIAL, write_private
+from common.errors import UserError
+from common.files import PARTIAL, write_private
 
 KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 

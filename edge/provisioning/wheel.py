@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-from boards.errors import UserError
+from common.errors import UserError
 from npu.cpu import library
 
 INSTALLED = Path(__file__).parents[2]
-PACKAGES = ("boards", "converters", "edge", "npu", "power")
+PACKAGES = ("boards", "common", "converters", "edge", "npu", "power")
 KERNELS = library.PATH.with_name("kernels")
 
 

@@ -4,14 +4,14 @@ Building its model takes seconds for a large vocabulary. A text can only ever us
 short texts are served, with the same result, by models of just those tokens.
 """
 
-import ctypes
 from collections.abc import Iterable
 from itertools import compress, count
 
 import tokenizers
 from tokenizers import models, pre_tokenizers
 
-from boards.errors import UserError
+from common.errors import UserError
+from common.process import release_freed_memory
 from npu.vocabulary import Vocabulary
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -38,7 +38,7 @@ class Bpe:
             self._whole = self._build(self._ids(range(len(vocabulary.tokens))), vocabulary.merges)
             self._vocabulary = vocabulary.without_merges()
             del vocabulary
-            _return_free_memory()
+            release_freed_memory()  # the build leaves hundreds of megabytes in the heap
         return self._whole
 
     def encode(self, text: str) -> list[int]:
@@ -78,9 +78,3 @@ class Bpe:
             return tokenizer.compile()
         except ValueError as error:
             raise UserError(f"the model's tokenizer is damaged ({error}); get a sound copy") from error
-
-
-def _return_free_memory() -> None:
-    """The build leaves hundreds of megabytes in glibc's heap."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

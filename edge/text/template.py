@@ -11,7 +11,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.errors import RequestError
 
 MAX_SECONDS = 5.0

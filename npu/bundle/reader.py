@@ -8,9 +8,9 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from boards.errors import UserError
+from common.errors import UserError
+from common.validation import describe_faults
 from npu.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, TEMPLATE_FILE, VOCABULARY_FILE, FileRecord, Manifest
-from npu.validation import describe_faults
 from npu.vocabulary import Vocabulary
 
 MAX_MANIFEST_BYTES = 16 << 20

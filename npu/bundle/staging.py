@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from boards.errors import UserError
+from common.errors import UserError
 from npu.bundle.manifest import MANIFEST_FILE
 
 

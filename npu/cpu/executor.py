@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boards.errors import UserError
+from common.errors import UserError
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cache.kv_cache import KvCache

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boards.errors import UserError
+from common.errors import UserError
 from npu.arrays import Bytes, Floats
 from npu.cpu import abi
 from npu.cpu.formats import Format

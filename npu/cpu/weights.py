@@ -6,12 +6,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, ValidationError
 
+from common.validation import describe_faults
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cpu import abi
 from npu.cpu.formats import FORMATS, FormatName
 from npu.spec import Frozen
-from npu.validation import describe_faults
 
 INDEX_FILE = "weights.json"
 WEIGHTS_FILE = "weights.bin"

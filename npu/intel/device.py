@@ -6,8 +6,8 @@ import logging
 
 import numpy as np
 
-from boards.errors import DeviceError, UserError
 from boards.findings import refuse_faults
+from common.errors import DeviceError, UserError
 from npu.bundle.reader import Bundle
 from npu.executor import ExecutorOptions
 from npu.intel import system

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boards.errors import DeviceError
+from common.errors import DeviceError
 from npu.arrays import Floats, Indices
 from npu.bundle.reader import Bundle
 from npu.cache.kv_cache import KvCache, slot_limit

@@ -2,7 +2,7 @@
 
 import os
 
-from boards.errors import DeviceError
+from common.errors import DeviceError
 from npu.bundle.reader import Bundle
 from npu.executor import ExecutorOptions
 from npu.openvino import ports

@@ -2,7 +2,7 @@
 
 import sys
 
-from boards.errors import UserError
+from common.errors import UserError
 
 # `import openvino` loads its model-conversion tool, which reports the import to an analytics service.
 # An entry of None makes that one import fail, and OpenVINO carries on without it.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from boards.errors import DeviceError
+from common.errors import DeviceError
 from npu.arrays import Floats
 from npu.cpu.weights import MappedWeights
 from npu.rknn.graphs import PROMPT_TOKENS, DenseLayer, Graph, Runner, fitting_factors

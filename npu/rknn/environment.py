@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from boards.errors import DeviceError, UserError
+from common.errors import DeviceError, UserError
 
 TOOLKIT_VERSION = "2.5.0"
 FOLDER_VARIABLE = "EDGELLM_RKNN_TOOLKIT"

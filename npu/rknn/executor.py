@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from boards.errors import UserError
+from common.errors import UserError
+from common.validation import describe_faults
 from npu.bundle.reader import Bundle
 from npu.cpu.executor import CpuExecutor
 from npu.cpu.library import Kernels, instruction_sets
@@ -18,7 +19,6 @@ from npu.rknn.environment import TOOLKIT_VERSION
 from npu.rknn.graphs import INDEX_FILE, DenseLayer, Graph, GraphIndex, Runner, scaled_rows
 from npu.rknn.lite import LiteNpu
 from npu.rknn.toolkit import Toolkit
-from npu.validation import describe_faults
 
 log = logging.getLogger(__name__)
 DEVICES = {"npu": "NPU", "simulator": "simulator", "cpu": "CPU"}

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from boards.errors import DeviceError
 from boards.findings import refuse_faults
 from boards.profile import find_board
+from common.errors import DeviceError
 from npu.arrays import Floats
 from npu.rknn import system
 from npu.rknn.graphs import GraphIndex, Runner

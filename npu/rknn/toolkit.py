@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boards.errors import DeviceError
+from common.errors import DeviceError
 from npu.arrays import Floats
 from npu.rknn.environment import toolkit_python
 from npu.rknn.graphs import SIZES, Halves

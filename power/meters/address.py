@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import TypeVar, get_args
 from urllib.parse import unquote
 
-from boards.errors import UserError, nearest
+from common.errors import UserError, nearest
 from power.meters.meter import Scope
 
 Choice = TypeVar("Choice", bound=str)

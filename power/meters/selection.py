@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from functools import partial
 
-from boards.errors import UserError, nearest
+from common.errors import UserError, nearest
 from power.meters.address import Address
 from power.meters.meter import Meter, Surroundings
 from power.meters.onboard.hwmon import HwmonMeter

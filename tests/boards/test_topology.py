@@ -1,8 +1,8 @@
 import pytest
 
-from boards.errors import UserError
 from boards.profile import find_board
 from boards.topology import choose_cores
+from common.errors import UserError
 from tests.support.command import write_tree
 
 CPU = "sys/devices/system/cpu/cpu"

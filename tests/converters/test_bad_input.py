@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Quant
 
-from boards.errors import UserError
 from boards.profile import find_board
+from common.errors import UserError
 from converters.architectures.registry import read_model
 from converters.convert import convert
 from converters.reading.model_file import open_model_file

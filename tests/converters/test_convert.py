@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from boards.errors import UserError
 from boards.profile import find_board
+from common.errors import UserError
 from converters.architectures.registry import read_model
 from converters.convert import convert
 from converters.reading.model_file import open_model_file

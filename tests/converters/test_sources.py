@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tokenizers
 
-from boards.errors import UserError
+from common.errors import UserError
 from converters.reading.model_file import open_model_file
 from converters.sources import checkpoint
 from converters.sources.hub import choose_gguf

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.mqtt.broker import Broker
 from edge.settings import Settings, load_settings
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["boards", "converters", "edge", "npu", "power"]):
+with atheris.instrument_imports(include=["boards", "common", "converters", "edge", "npu", "power"]):
     from tests.fuzz.targets import TARGETS
 
 parser = argparse.ArgumentParser(description=__doc__)

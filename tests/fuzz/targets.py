@@ -10,8 +10,8 @@ import struct
 import numpy as np
 import safetensors.numpy
 
-from boards.errors import UserError
 from boards.profile import find_board
+from common.errors import UserError
 from converters.architectures.registry import read_model
 from converters.convert import convert
 from converters.reading.model_file import open_model_file

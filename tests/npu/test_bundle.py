@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from boards.errors import UserError
+from common.errors import UserError
 from npu.bundle.reader import open_bundle
 from npu.bundle.staging import staged_bundle
 from npu.executor import ExecutorOptions

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from boards.errors import UserError
+from common.errors import UserError
 from npu.bundle.reader import open_bundle
 from npu.embeddings import EmbeddingTable
 from npu.openvino.runtime import ov

@@ -2,7 +2,7 @@ import struct
 
 import pytest
 
-from boards.errors import UserError
+from common.errors import UserError
 from power.meters.estimate import LoadEstimate
 from power.meters.meter import Surroundings
 from power.meters.selection import open_meter

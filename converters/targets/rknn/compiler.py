@@ -10,8 +10,8 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from boards.errors import UserError
 from boards.memory import usable_memory
+from common.errors import UserError
 from npu.rknn.environment import TOOLKIT_VERSION
 from npu.rknn.graphs import SIZES, Halves, fitting_factors
 from npu.rknn.toolkit import Toolkit

@@ -4,8 +4,8 @@ import functools
 import os
 import shutil
 
-from boards.errors import UserError
 from boards.profile import Board, known_boards
+from common.errors import UserError
 from converters.reading.weights import Weights
 from converters.reference import draft_bundle
 from converters.targets.cpu.writer import CpuWriter

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boards.files import PARTIAL, write_private
+from common.files import PARTIAL, write_private
 from edge.engine.prefixes import file_format
 from edge.engine.prefixes.file_format import Header, SavedPrefix
 from edge.engine.prefixes.store import Node, PrefixStore

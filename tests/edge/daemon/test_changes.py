@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.daemon import keeper
 from edge.daemon.model import Candidate
 from edge.engine.request import Request

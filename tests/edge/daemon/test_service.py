@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.daemon.integrity import verify_once
 from npu.bundle import reader
 from tests.support.command import write_tree

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.daemon.warmth import read_warm_prompt
 from edge.settings import load_settings
 from tests.support.engine import words

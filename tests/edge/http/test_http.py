@@ -10,7 +10,7 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.http.address import Address
 from edge.http.server import MAX_CONNECTIONS
 from edge.settings import load_settings

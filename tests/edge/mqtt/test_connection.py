@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.mqtt.broker import Broker
 from edge.mqtt.embedded import embedded_broker
 from edge.mqtt.link import Link

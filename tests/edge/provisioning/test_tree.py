@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from boards.errors import UserError
 from boards.profile import find_board
+from common.errors import UserError
 from edge.provisioning.configuration import read_configuration
 from edge.provisioning.software import Software
 from edge.provisioning.tree import Tree

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from boards.errors import UserError
+from common.errors import UserError
 from edge.errors import RequestError
 from edge.text import template
 from edge.text.messages import Message, Tool

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Quant
 
-from boards.errors import UserError
 from boards.profile import find_board
+from common.errors import UserError
 from converters.convert import convert
 from npu.bundle.reader import open_bundle
 from npu.cpu import library

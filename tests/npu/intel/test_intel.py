@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Quant
 
-from boards.errors import DeviceError
+from common.errors import DeviceError
 from npu import golden
 from npu.bundle.reader import open_bundle
 from npu.intel import system

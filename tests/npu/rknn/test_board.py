@@ -6,7 +6,7 @@ import resource
 import numpy as np
 import pytest
 
-from boards.errors import DeviceError
+from common.errors import DeviceError
 from edge.daemon.proving import prove_once
 from edge.settings import load_settings
 from npu import golden

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pydantic import ValidationError
 
-from boards.errors import nearest
+from common.errors import nearest
 
 SHOWN_FAULTS = 3
 SHOWN_NAME_LENGTH = 80
