@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.reuse import read_request
-from edge.engine.guide import Guide
+from edge.api.errors import UnfinishedCall
+from edge.api.request import Request
 from edge.engine.loading import load_engine
-from edge.engine.request import Request
 from edge.engine.sampler import Sampler
-from edge.errors import UnfinishedCall
 from edge.settings import load_settings
+from edge.text.grammar.constraint import Constraint
 from npu.bundle.reader import open_bundle
 
 seconds, calls = Counter(), Counter()
@@ -38,7 +38,7 @@ def main() -> None:
     options = parser.parse_args()
     engine = load_engine(open_bundle(options.bundle), load_settings(threads=2, draft=False))
     house = read_request(options.requests, "1")
-    for owner, name in [(Guide, "allowed"), (Guide, "forced"), (Guide, "take"), (Sampler, "sample")]:
+    for owner, name in [(Constraint, "allowed"), (Constraint, "forced"), (Constraint, "take"), (Sampler, "sample")]:
         timed(owner, name)
 
     def decode(choice: str) -> float:

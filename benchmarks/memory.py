@@ -5,8 +5,8 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from common.process import resident_bytes
+from edge.api.request import Request
 from edge.engine.loading import load_engine
-from edge.engine.request import Request
 from edge.settings import load_settings
 from npu.bundle.reader import open_bundle
 from npu.footprint import ModelSize

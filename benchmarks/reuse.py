@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks.contenders.contender import Setup
 from benchmarks.isolation import Isolated
-from edge.engine.request import Request
+from edge.api.request import Request
 from edge.text.prompt import PromptBuilder
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle

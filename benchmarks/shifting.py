@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.reuse import read_request
+from edge.api.messages import Message
+from edge.api.request import Request
 from edge.engine.context import RollingContext
-from edge.engine.request import Request
-from edge.text.messages import Message
 from edge.text.prompt import PromptBuilder
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle

@@ -23,8 +23,7 @@ from boards import sysfs
 from common.decoding import decode_text
 from common.errors import UserError
 from common.validation import describe_faults
-from edge.engine.engine import DEFAULT_MAX_TOKENS
-from edge.engine.request import MAX_ANSWER_TOKENS
+from edge.api.request import DEFAULT_MAX_TOKENS, MAX_ANSWER_TOKENS
 from edge.text.volatile import HOME_ASSISTANT_LINES
 from npu.executor import MAX_CONTEXT, KvType, Mode
 

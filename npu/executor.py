@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from npu.arrays import Floats
-from npu.cache.kv_cache import KvCache
+from npu.cache.memory import Memory
 from npu.spec import ModelSpec
 
 KvType = Literal["f32", "f16", "q8_0", "q4_0"]
@@ -35,7 +35,7 @@ class ExecutorOptions:
 
 class Executor(Protocol):
     spec: ModelSpec
-    cache: KvCache
+    cache: Memory
     device: str
     driver: str | None  # all that decides an accelerator's results; None for the CPU
     extra_token_cost: float  # what one more token adds to a step, as a share of a step of one

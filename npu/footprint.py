@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from npu.bundle.manifest import Offload
 from npu.bundle.reader import Bundle
-from npu.cache.kv_cache import slot_limit
+from npu.cache.memory import slot_limit
 from npu.cpu.formats import FORMATS
 from npu.executor import DEFAULT_CHUNK, KvType, Mode
 from npu.spec import ModelSpec

@@ -17,19 +17,19 @@ from npu.spec import ModelSpec
 
 FILE = "golden.npz"
 LEAST_DEPTH = 3072  # some accelerators go wrong only after thousands of tokens
-STATIONS = 12
-PROBES = 4  # at each station: the end of a run of tokens, then single ones
-STATION_ALLOWANCE = 5  # a station has few probes, so its mean strays further than the whole's
+DEPTHS = 12
+PROBES = 4  # at each check: the end of a run of tokens, then single ones
+DEPTH_ALLOWANCE = 5  # a check has few probes, so its mean strays further than the whole's
 
 
 @dataclass(frozen=True)
-class Station:
+class DepthCheck:
     position: int  # tokens in the cache
     mean_kl: float
     top1_agreement: float
 
     @classmethod
-    def compare(cls, position: int, expected: Floats, actual: Floats) -> "Station":
+    def compare(cls, position: int, expected: Floats, actual: Floats) -> "DepthCheck":
         agreement = np.mean(expected.argmax(-1) == actual.argmax(-1))
         return cls(position, float(kl_by_row(expected, actual).mean()), float(agreement))
 
@@ -40,14 +40,14 @@ class Verdict:
     mean_kl: float
     top1_agreement: float
     tolerance: float
-    positions: list[Station]
+    positions: list[DepthCheck]
 
     @classmethod
-    def of(cls, stations: list[Station], tolerance: float) -> "Verdict":
-        kls = np.array([station.mean_kl for station in stations])
-        passed = kls.mean() <= tolerance and kls.max() <= STATION_ALLOWANCE * tolerance  # NaN fails
-        agreement = np.mean([station.top1_agreement for station in stations])
-        return cls(bool(passed), float(kls.mean()), float(agreement), tolerance, stations)
+    def of(cls, checks: list[DepthCheck], tolerance: float) -> "Verdict":
+        kls = np.array([check.mean_kl for check in checks])
+        passed = kls.mean() <= tolerance and kls.max() <= DEPTH_ALLOWANCE * tolerance  # NaN fails
+        agreement = np.mean([check.top1_agreement for check in checks])
+        return cls(bool(passed), float(kls.mean()), float(agreement), tolerance, checks)
 
 
 def kl_by_row(expected: Floats, actual: Floats) -> NDArray[np.float64]:
@@ -61,13 +61,13 @@ def kl_by_row(expected: Floats, actual: Floats) -> NDArray[np.float64]:
 
 
 def golden_depth(spec: ModelSpec, context: int) -> int:
-    return min(context, max(LEAST_DEPTH, *(2 * LEAST_DEPTH // STATIONS + (window or 0) for window in spec.windows)))
+    return min(context, max(LEAST_DEPTH, *(2 * LEAST_DEPTH // DEPTHS + (window or 0) for window in spec.windows)))
 
 
 def record(path: Path, executor: Executor, tokens: Sequence[int]) -> bool:
     """False, with nothing written, if the model's output is not finite."""
-    # The first station is early, so that any context reaches one.
-    stops = sorted({min(len(tokens), 2 * PROBES), *(len(tokens) * i // STATIONS for i in range(1, STATIONS + 1))} - {0})
+    # The first check is early, so that any context reaches one.
+    stops = sorted({min(len(tokens), 2 * PROBES), *(len(tokens) * i // DEPTHS for i in range(1, DEPTHS + 1))} - {0})
     logits = np.concatenate([rows for _, rows in _probe(executor, tokens, stops)])
     if not np.isfinite(logits).all():
         return False
@@ -88,11 +88,11 @@ def replay(bundle: Bundle, executor: Executor, kv: KvType) -> Verdict:
     reached = [stop for stop in stops if stop <= executor.cache.context]
     if not reached:
         raise UserError(f"a context of {executor.cache.context} is too short to check; raise --context")
-    stations = []
+    checks = []
     for stop, rows in _probe(executor, tokens, reached):
         expected, logits = logits[: len(rows)].astype(np.float32), logits[len(rows) :]
-        stations.append(Station.compare(stop, expected, rows))
-    return Verdict.of(stations, bundle.manifest.golden_tolerances[kv])
+        checks.append(DepthCheck.compare(stop, expected, rows))
+    return Verdict.of(checks, bundle.manifest.golden_tolerances[kv])
 
 
 def _probe(executor: Executor, tokens: Sequence[int], stops: list[int]) -> Iterator[tuple[int, Floats]]:

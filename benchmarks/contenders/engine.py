@@ -3,9 +3,9 @@
 import time
 
 from benchmarks.contenders.contender import Setup
+from edge.api.request import Request
 from edge.daemon.warmth import Warmth
 from edge.engine.loading import load_engine
-from edge.engine.request import Request
 from edge.settings import load_settings
 from npu.bundle.reader import open_bundle
 

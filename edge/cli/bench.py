@@ -10,9 +10,9 @@ from common.errors import UserError
 from common.process import resident_bytes
 from edge.cli import options
 from edge.cli.sweep import run_sweep
+from edge.daemon.sensors import open_sensors
 from edge.engine.benchmark import SpeedTest
 from edge.engine.loading import load_executor
-from edge.sensing import open_sensors
 from edge.settings import load_settings
 from npu.bundle.reader import open_bundle
 from power.energy import Energy

@@ -15,7 +15,7 @@ from edge.settings import Settings, load_settings
 from edge.text.tokenizer import Tokenizer
 from npu import golden
 from npu.bundle.reader import Bundle, open_bundle
-from npu.golden import Station, Verdict
+from npu.golden import DepthCheck, Verdict
 
 COMPARED_TOKENS = 64  # at a time
 MAX_TEXT_BYTES = 16 << 20
@@ -48,7 +48,7 @@ def check(
     raise typer.Exit(0 if verdict.passed else 1)
 
 
-def _compare(bundle: Bundle, other: Bundle, path: Path, settings: Settings) -> list[Station]:
+def _compare(bundle: Bundle, other: Bundle, path: Path, settings: Settings) -> list[DepthCheck]:
     other.verify()
     vocabulary, size = bundle.vocabulary(), bundle.manifest.spec.vocabulary_size
     if (other.vocabulary().tokens, other.manifest.spec.vocabulary_size) != (vocabulary.tokens, size):
@@ -66,11 +66,11 @@ def _compare(bundle: Bundle, other: Bundle, path: Path, settings: Settings) -> l
     executors = [load_executor(other, settings.model_copy(update={"device": "CPU"})), load_executor(bundle, settings)]
     start = [vocabulary.bos_id] if vocabulary.add_bos and vocabulary.bos_id is not None else []
     tokens = [*start, *tokens][: min(executor.cache.context for executor in executors)]
-    stations = []
+    checks = []
     for piece in np.array_split(tokens, -(-len(tokens) // COMPARED_TOKENS)):
         expected, actual = (executor.run(piece.tolist(), range(len(piece))) for executor in executors)
-        stations.append(Station.compare(executors[0].cache.length, expected, actual))
-    return stations
+        checks.append(DepthCheck.compare(executors[0].cache.length, expected, actual))
+    return checks
 
 
 def _as_text(verdict: Verdict) -> str:
@@ -79,6 +79,6 @@ def _as_text(verdict: Verdict) -> str:
     outcome = "Passed" if verdict.passed else "FAILED"
     summary = (
         f"{outcome}: mean KL {verdict.mean_kl:.1e}, top-1 {verdict.top1_agreement:.0%}. "
-        f"Allowed: {verdict.tolerance:.1e}, and {golden.STATION_ALLOWANCE} times that at one position."
+        f"Allowed: {verdict.tolerance:.1e}, and {golden.DEPTH_ALLOWANCE} times that at one position."
     )
     return "\n".join([*lines, summary])

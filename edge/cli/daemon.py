@@ -13,8 +13,8 @@ from edge.cli.terminal import question, request_from, show
 from edge.daemon.service import Daemon
 from edge.daemon.systemd import JournalFormatter, writes_to_journal
 from edge.mqtt import discovery
-from edge.mqtt.asker import Asker
 from edge.mqtt.broker import Broker
+from edge.mqtt.client import MqttClient
 from edge.mqtt.link import Link
 from edge.settings import load_settings
 
@@ -58,8 +58,8 @@ def ask(
 ) -> None:
     """Ask a running daemon."""
     request = request_from(command, question(prompt), stream=not as_json)
-    with Asker(load_settings(config, mqtt=mqtt, node=node)) as asker:
-        reply = asker.ask(request, lambda text: None if as_json else show("text", text), timeout)
+    with MqttClient(load_settings(config, mqtt=mqtt, node=node)) as client:
+        reply = client.ask(request, lambda text: None if as_json else show("text", text), timeout)
     if as_json:
         print(reply.model_dump_json())
     if reply.error:

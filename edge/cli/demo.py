@@ -12,11 +12,11 @@ from typing import Annotated
 import typer
 
 from common.errors import UserError
+from edge.api.parsing import parse_request
 from edge.cli.convert import convert
 from edge.cli.terminal import show, speed_line
 from edge.mqtt import embedded
-from edge.mqtt.asker import Asker
-from edge.mqtt.payload import parse_request
+from edge.mqtt.client import MqttClient
 from edge.settings import ENVIRONMENT_PREFIX, load_settings
 from npu.bundle.reader import open_bundle
 
@@ -36,13 +36,13 @@ def demo(
         bundle = open_bundle(bundle).folder if bundle else _demo_bundle()
         print(f"Serving {bundle} through {url}", flush=True)
         settings = load_settings(environment={}, mqtt=url, node=NODE, mqtt_protocol=embedded.PROTOCOL)
-        with _daemon(bundle, url, state_dir), Asker(settings) as asker:
+        with _daemon(bundle, url, state_dir), MqttClient(settings) as client:
             print(f"\nedgellm/{NODE}/prompt: {prompt}\n\nedgellm/{NODE}/stream:", flush=True)
-            reply = asker.ask(request, lambda text: show("text", text), PATIENCE_SECONDS)
+            reply = client.ask(request, lambda text: show("text", text), PATIENCE_SECONDS)
             if not (reply.usage and reply.timing):
                 raise UserError(reply.error.message if reply.error else "the daemon sent no answer")
             print(f"\n\nedgellm/{NODE}/reply: {speed_line(reply.usage, reply.timing)}")
-            print(f"\nedgellm/{NODE}/telemetry: {asker.next_telemetry(PATIENCE_SECONDS)}")
+            print(f"\nedgellm/{NODE}/telemetry: {client.next_telemetry(PATIENCE_SECONDS)}")
 
 
 def _demo_bundle() -> Path:

@@ -17,7 +17,7 @@ from boards.profile import Board, find_board
 from boards.topology import choose_cores
 from common.errors import UserError
 from edge.cli import options
-from edge.sensing import open_sensors
+from edge.daemon.sensors import open_sensors
 from edge.settings import Settings, load_settings
 from npu.cpu.library import REMEDY, instruction_sets
 from npu.rknn import environment

@@ -7,7 +7,7 @@ from typer import Option
 
 from common.errors import UserError
 from edge.cli import options
-from edge.sensing import open_sensors
+from edge.daemon.sensors import open_sensors
 from edge.settings import load_settings
 from power.readings import Readings
 

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 import typer
 from pydantic import TypeAdapter
 
+from edge.api.answer import Answer
+from edge.api.errors import RequestError
+from edge.api.request import Request
 from edge.cli import options
 from edge.cli.terminal import question, request_from, show, speed_line
 from edge.engine.engine import Engine
 from edge.engine.loading import load_engine
-from edge.engine.request import Answer, Request
-from edge.errors import RequestError
 from edge.settings import load_settings
 from npu.bundle.reader import open_bundle
 

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.progress import Progress
 
 from common.errors import UserError
-from edge.engine.request import Request, Timing, Usage
-from edge.mqtt.payload import FIELD_NAMES, parse_request
-from edge.text.answer import Channel
+from edge.api.answer import Channel, Timing, Usage
+from edge.api.parsing import FIELD_NAMES, parse_request
+from edge.api.request import Request
 
 
 def read_standard_input() -> str:

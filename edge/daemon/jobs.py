@@ -7,9 +7,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from edge.engine.request import Answer, Request, Timing, Usage
-from edge.errors import RequestError
-from edge.text.answer import Channel
+from edge.api.answer import Answer, Channel, Timing, Usage
+from edge.api.errors import RequestError
+from edge.api.request import Request
 
 REMEMBERED_IDS = 256
 NEVER_STARTED = Answer("", "", (), "cancelled", False, Usage(0, 0, 0), Timing(0, 0, None, None))
@@ -89,7 +89,7 @@ class JobQueue:
             return self.running
 
     def withdraw(self, job: Job) -> None:
-        """For an asker who has gone, and so needs no result."""
+        """For an client who has gone, and so needs no result."""
         with self._changed:
             job.is_cancelled = True
             if job in self._waiting:

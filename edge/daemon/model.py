@@ -4,12 +4,12 @@ import functools
 from dataclasses import dataclass, replace
 
 from common.errors import UserError
+from edge.api.request import Request
 from edge.daemon.admission import fitted
 from edge.daemon.integrity import verify_once
 from edge.daemon.proving import prove_once
 from edge.daemon.warmth import Warmth, read_warm_prompt
 from edge.engine.loading import load_engine
-from edge.engine.request import Request
 from edge.settings import Settings
 from npu.bundle.reader import Bundle, open_bundle
 from npu.executor import Mode

@@ -11,15 +11,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from common.errors import UserError
+from edge.api.answer import Answer
+from edge.api.errors import RequestError
 from edge.daemon.changes import Changes, Wishes
 from edge.daemon.jobs import JobQueue, shutting_down, stalled
+from edge.daemon.sensors import open_sensors
 from edge.daemon.systemd import Notifier
 from edge.daemon.telemetry import TelemetrySource
 from edge.daemon.worker import Worker
-from edge.engine.request import Answer
-from edge.errors import RequestError
 from edge.mqtt.frontend import MqttFrontend
-from edge.sensing import open_sensors
 from edge.settings import Settings
 from npu.executor import Mode
 from power.control.governor import Governor

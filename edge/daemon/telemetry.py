@@ -4,10 +4,10 @@ import time
 from collections import Counter, deque
 from dataclasses import dataclass
 
+from edge.api.answer import Answer, Timing, Usage
+from edge.api.errors import RequestError
 from edge.daemon.jobs import JobQueue
 from edge.daemon.keeper import ModelKeeper
-from edge.engine.request import Answer, Timing, Usage
-from edge.errors import RequestError
 from edge.settings import Settings
 from npu.executor import Mode
 from npu.targets import target_of
@@ -52,7 +52,7 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """It holds nothing that the asker wrote."""
+    """It holds nothing that the client wrote."""
 
     time: float
     outcome: str

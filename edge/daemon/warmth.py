@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 
 from common.errors import UserError
+from edge.api.errors import RequestError
+from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload, parse_request
+from edge.api.request import Request
 from edge.engine.engine import Engine
 from edge.engine.prefixes.saved import SavedPrefixes
-from edge.engine.request import Request
-from edge.errors import RequestError
-from edge.mqtt.payload import MAX_PAYLOAD_BYTES, decode_payload, parse_request
 from edge.settings import Settings
 from npu.bundle.reader import Bundle
 

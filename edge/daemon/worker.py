@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 
 from common.errors import UserError
 from common.process import release_freed_memory
+from edge.api.answer import Answer, Channel
+from edge.api.errors import RequestError
 from edge.daemon.changes import LOAD_SECONDS, Changes
 from edge.daemon.jobs import Job, JobQueue, shutting_down
 from edge.engine.engine import Engine
-from edge.engine.request import Answer
-from edge.errors import RequestError
-from edge.text.answer import Channel
 from power.control.governor import Governor
 from power.energy import Bill
 from power.readings import Sensors

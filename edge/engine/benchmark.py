@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.engine.request import Request
+from edge.api.request import Request
 from edge.engine.sampler import Sampler
 from npu.arrays import Floats
 from npu.executor import Executor, feed
@@ -57,7 +57,7 @@ class SpeedTest:
         self._start()
         while time.perf_counter() - self._started < seconds:
             self._decode(run)
-            cache.rewind(end)
+            cache.truncate(end)
             count += run
         return self._stop(count)
 

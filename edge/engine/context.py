@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edge.api.errors import RequestError
 from edge.engine.prefixes import reuse
 from edge.engine.prefixes.shifting import Move, find_moves
 from edge.engine.prefixes.store import Match, Parked, PrefixStore, common_length
-from edge.errors import RequestError
 from edge.text.prompt import Prompt
 from npu.arrays import Floats
 from npu.cache.blocks import KvBlock
@@ -102,7 +102,7 @@ class RollingContext:
     def take_back(self, count: int) -> None:
         """Of the last step's tokens."""
         if count:
-            self._cache.rewind(self._cache.end - count)
+            self._cache.truncate(self._cache.end - count)
             self._follow_cache()
 
     def finish(self) -> None:
@@ -243,9 +243,9 @@ class RollingContext:
 
     def _cut(self, length: int) -> bool:
         end = min(self._cache.start + length, self._cache.end)
-        possible = self._cache.can_rewind(end)
+        possible = self._cache.can_truncate(end)
         if possible:
-            self._cache.rewind(end)
+            self._cache.truncate(end)
             self._follow_cache()
         return possible
 

@@ -8,8 +8,8 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from common.files import write_private
-from edge.engine.request import Request
-from edge.text.messages import Message, Tool
+from edge.api.messages import Message, Tool
+from edge.api.request import Request
 
 log = logging.getLogger(__name__)
 MAX_CONVERSATIONS = 256

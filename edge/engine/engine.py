@@ -4,23 +4,22 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from edge.api.answer import Answer, Channel, Timing, Usage
+from edge.api.errors import RequestError, UnfinishedCall
+from edge.api.messages import Message
+from edge.api.request import DEFAULT_MAX_TOKENS, Request
 from edge.engine.context import RollingContext
 from edge.engine.conversations import Conversation, Conversations
 from edge.engine.drafting import Drafter
 from edge.engine.generation import Generation, Outcome
-from edge.engine.guide import Guide
-from edge.engine.request import Answer, Request, Timing, Usage
 from edge.engine.sampler import Sampler
-from edge.errors import RequestError, UnfinishedCall
-from edge.text.answer import AnswerParser, Listener
+from edge.text.answer import AnswerParser
 from edge.text.grammar.compiler import GrammarCompiler
-from edge.text.messages import Message
+from edge.text.grammar.constraint import Constraint
 from edge.text.prompt import Prompt, PromptBuilder
 from edge.text.tokenizer import Tokenizer
 from npu.arrays import Floats
 from npu.executor import Executor
-
-DEFAULT_MAX_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Engine:
     def answer(
         self,
         request: Request,
-        listener: Listener = lambda channel, text: None,
+        listener: Callable[[Channel, str], None] = lambda channel, text: None,
         is_cancelled: Callable[[], bool] = lambda: False,
         on_prompt_read: Callable[[], None] = lambda: None,
     ) -> Answer:
@@ -55,15 +54,23 @@ class Engine:
         started = time.perf_counter()
         conversation = self.conversations.get(request.conversation).continued(request)
         tools = () if request.tool_choice == "none" else conversation.tools
-        guide = Guide(request, tools, self._tokenizer, self.grammars)
+        constraint = Constraint(request, tools, self._tokenizer, self.grammars)
         build = self._prompts.build_rolled if conversation.is_rolled else self._prompts.build
         may_think = request.think and not request.forces_call and request.output_schema is None
         prompt = build(conversation.messages, tools, may_think)
-        parser = AnswerParser(self._prompts.dialect, listener, request.stop, bool(tools), prompt.in_reasoning)
-        guide.begin(parser)
+        parser = AnswerParser(self._prompts.dialect, request.stop, bool(tools), prompt.in_reasoning)
+        constraint.begin(parser)
+
+        def publish() -> bool:
+            for piece in parser.take_pieces():
+                listener(*piece)
+            return False
+
         vocabulary = self._tokenizer.vocabulary
         sampler = Sampler(request, vocabulary.suppressed_ids, len(vocabulary.tokens))
-        generation = Generation(self.context, sampler, guide, self._drafter, request.max_tokens or self._max_tokens)
+        generation = Generation(
+            self.context, sampler, constraint, self._drafter, request.max_tokens or self._max_tokens
+        )
         try:
             reuse = self.context.begin(prompt, request.conversation)
             logits = self._read_prompt(is_cancelled)
@@ -72,7 +79,7 @@ class Engine:
             reason, count, drafted = (
                 Outcome("cancelled", 0, 0)
                 if logits is None
-                else generation.run(logits, is_cancelled, self._count_token)
+                else generation.run(logits, lambda: publish() or is_cancelled(), self._count_token)
             )
             self.context.finish()
         except BaseException as error:
@@ -81,8 +88,9 @@ class Engine:
             raise
         if reason != "cancelled":
             parser.finish()
+        publish()
         if reason == "stop":
-            guide.check_finished()
+            constraint.check_finished()
         cached = min(reuse.cached, prompt_tokens)  # a cancelled prompt may not have reached its moved tokens
         finished = time.perf_counter()
         answer = Answer(

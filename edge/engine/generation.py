@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from edge.api.answer import FinishReason
 from edge.engine.context import RollingContext
 from edge.engine.drafting import Drafter
-from edge.engine.guide import Guide
-from edge.engine.request import FinishReason
 from edge.engine.sampler import PENALISED_TOKENS, Sampler
+from edge.text.grammar.constraint import Constraint
 from npu.arrays import Floats
 
 
@@ -24,28 +24,30 @@ class Generation:
 
     context: RollingContext
     sampler: Sampler
-    guide: Guide
+    constraint: Constraint
     drafter: Drafter
     limit: int
 
     def run(self, logits: Floats, is_cancelled: Callable[[], bool], on_token: Callable[[], None]) -> Outcome:
-        context, guide = self.context, self.guide
+        context, constraint = self.context, self.constraint
         self.drafter.begin(context.tokens)
-        rows, forced = list(logits), guide.forced()
+        rows, forced = list(logits), constraint.forced()
         count = drafted = ahead = 0  # the cache's last `ahead` tokens are not yet part of the answer
         while True:
             verified = len(context.tokens) - ahead
             history = context.tokens[max(0, verified - PENALISED_TOKENS) : verified]
-            token = forced.pop(0) if forced else self.sampler.sample(rows[-1 - ahead], history, guide.allowed())
+            token = forced.pop(0) if forced else self.sampler.sample(rows[-1 - ahead], history, constraint.allowed())
             count += 1
             on_token()
-            reason: FinishReason | None = "stop" if guide.take(token) else "length" if count == self.limit else None
+            reason: FinishReason | None = (
+                "stop" if constraint.take(token) else "length" if count == self.limit else None
+            )
             if reason or is_cancelled():
                 context.take_back(ahead)
                 self.drafter.finish()
                 return Outcome(reason or "cancelled", count, drafted)
             self.drafter.add(token)
-            forced = forced or guide.forced()
+            forced = forced or constraint.forced()
             if ahead and token == context.tokens[verified]:
                 ahead, drafted = ahead - 1, drafted + 1
                 continue

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edge.engine.request import Request
-from edge.errors import RequestError
+from edge.api.errors import RequestError
+from edge.api.request import Request
 from npu.arrays import Flags, Floats
 
 PENALISED_TOKENS = 64

@@ -7,25 +7,20 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from aiohttp import web
 
+from edge.api.answer import Answer, Channel, Piece
+from edge.api.errors import RequestError
+from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload
+from edge.api.request import Request
 from edge.daemon.jobs import Job, JobQueue
-from edge.engine.request import Answer, Request
-from edge.errors import RequestError
-from edge.mqtt.payload import MAX_PAYLOAD_BYTES, decode_payload
-from edge.text.answer import Channel
 from npu.bundle.manifest import Manifest
 
 READ_SECONDS = 30.0
 MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name")
 Fields = dict[str, Any]
-
-
-class Piece(NamedTuple):
-    channel: Channel
-    text: str
 
 
 Event = Piece | Answer

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
-from edge.engine.request import Answer
-from edge.errors import RequestError
+from edge.api.answer import Answer, Piece
+from edge.api.errors import RequestError
+from edge.api.parsing import parse_request
 from edge.http.exchange import (
     Event,
     Fields,
-    Piece,
     Service,
     as_object,
     cost_fields,
@@ -21,7 +21,6 @@ from edge.http.exchange import (
     refuse_images,
     text_messages,
 )
-from edge.mqtt.payload import parse_request
 
 API_VERSION = "0.9.0"  # the release whose chat fields, `thinking` among them, we follow; clients compare it
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "seed", "stop")

@@ -6,10 +6,11 @@ import uuid
 
 from aiohttp import web
 
-from edge.engine.request import Answer, Request
-from edge.errors import RequestError, UnfinishedCall
-from edge.http.exchange import Event, Fields, Piece, Service, as_object, cost_fields, picked, read_fields, text_messages
-from edge.mqtt.payload import parse_request
+from edge.api.answer import Answer, Piece
+from edge.api.errors import RequestError, UnfinishedCall
+from edge.api.parsing import parse_request
+from edge.api.request import Request
+from edge.http.exchange import Event, Fields, Service, as_object, cost_fields, picked, read_fields, text_messages
 
 PASSED_ON = (
     "temperature",

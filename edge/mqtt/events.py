@@ -4,8 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from edge.engine.request import FinishReason, RequestId, Timing, Usage
-from edge.text.messages import ToolCall
+from edge.api.answer import FinishReason, Timing, Usage
+from edge.api.messages import ToolCall
+from edge.api.request import RequestId
 from power.energy import Energy
 
 

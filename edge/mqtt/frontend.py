@@ -10,25 +10,25 @@ from typing import Any, get_args
 
 from paho.mqtt.client import MQTTMessage
 
+from edge.api.answer import Answer, Channel
+from edge.api.errors import RequestError
+from edge.api.parsing import decode_payload, parse_request, read_word, request_id
+from edge.api.request import RequestId
 from edge.daemon.jobs import Job, JobQueue
-from edge.engine.request import Answer, RequestId
-from edge.errors import RequestError
 from edge.mqtt import discovery
 from edge.mqtt.broker import Broker
 from edge.mqtt.duplicates import SeenRequests, fingerprint
 from edge.mqtt.events import Fault, Reply, StreamChunk
 from edge.mqtt.link import Link
-from edge.mqtt.payload import decode_payload, parse_request, read_word, request_id
 from edge.mqtt.topics import OFFLINE, ONLINE, Topics, check_reply_topic
 from edge.settings import Settings
-from edge.text.answer import Channel
 from npu.executor import Mode
 
 log = logging.getLogger(__name__)
 
 
 class MqttResponder:
-    """The way back to one asker."""
+    """The way back to one client."""
 
     def __init__(self, link: Link, node: str, topics: Topics, correlation: bytes | None) -> None:
         self.id: RequestId = uuid.uuid4().hex[:12]

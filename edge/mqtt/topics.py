@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edge.errors import RequestError
+from edge.api.errors import RequestError
 
 ROOT = "edgellm"
 ONLINE, OFFLINE = "online", "offline"

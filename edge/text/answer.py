@@ -2,15 +2,14 @@
 
 import codecs
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
-from edge.errors import RequestError
+from edge.api.answer import Channel, Piece
+from edge.api.errors import RequestError
+from edge.api.messages import FunctionCall, ToolCall
 from edge.text.dialects.dialect import Dialect
-from edge.text.messages import FunctionCall, ToolCall
 
-Channel = Literal["text", "reasoning"]
-Listener = Callable[[Channel, str], None]
 Section = Literal["text", "reasoning", "call"]
 
 
@@ -20,7 +19,6 @@ class AnswerParser:
     def __init__(
         self,
         dialect: Dialect,
-        listener: Listener,
         stops: Sequence[str],
         has_tools: bool,
         in_reasoning: bool,
@@ -29,7 +27,7 @@ class AnswerParser:
         self.calls: list[ToolCall] = []
         self.stopped = False
         self._dialect = dialect
-        self._listener = listener
+        self._pieces: list[Piece] = []
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.section: Section = "reasoning" if in_reasoning else "text"
         self.held = ""
@@ -45,6 +43,11 @@ class AnswerParser:
             "reasoning": {dialect.reasoning.closing: "text", **call},
             "call": {},  # its grammar ends it: a string in it may spell any marker
         }
+
+    def take_pieces(self) -> list[Piece]:
+        """The text that has been released since the last call."""
+        pieces, self._pieces = self._pieces, []
+        return pieces
 
     def reads_markup(self, markup: str) -> bool:
         """Whether a special token means something here. Any other must not be fed, or it would be read aloud."""
@@ -66,7 +69,7 @@ class AnswerParser:
             self.stopped = exits[marker] is None
             self.section = exits[marker] or "text"
 
-    def feed_guided(self, data: bytes, is_call: bool) -> None:
+    def feed_constrained(self, data: bytes, is_call: bool) -> None:
         """What a grammar has chosen has no markers to look for, and no stop strings."""
         self.section = "call" if is_call else "text"
         self.held += self._decoder.decode(data)
@@ -93,7 +96,7 @@ class AnswerParser:
         text, self.held = self.held[:count], self.held[count:]
         if self.section != "call" and (text := text if self.output[self.section] else text.lstrip()):
             self.output[self.section] += text
-            self._listener(self.section, text)
+            self._pieces.append(Piece(self.section, text))
 
 
 def _unfinished_marker(text: str, markers: Collection[str]) -> int:

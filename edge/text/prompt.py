@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from edge.errors import RequestError
+from edge.api.errors import RequestError
+from edge.api.messages import Message, Tool
 from edge.text.dialects.dialect import TemplateMessage
 from edge.text.dialects.selection import dialect_of
-from edge.text.messages import Message, Tool
 from edge.text.template import ChatTemplate
 from edge.text.tokenizer import Tokenizer
 from edge.text.volatile import split_volatile

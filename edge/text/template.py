@@ -12,7 +12,7 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from common.errors import UserError
-from edge.errors import RequestError
+from edge.api.errors import RequestError
 
 MAX_SECONDS = 5.0
 MAX_CHARACTERS = 8 << 20

@@ -7,7 +7,7 @@ import numpy as np
 from common.errors import UserError
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
-from npu.cache.kv_cache import KvCache
+from npu.cache.memory import Memory
 from npu.cpu.accelerator import Accelerator
 from npu.cpu.library import Kernels, instruction_sets
 from npu.cpu.lowering import Lowering
@@ -31,7 +31,7 @@ class CpuExecutor:
         self._kernels = Kernels(_instruction_set(options.device), options.worker_cores, is_exact=options.kv == "f32")
         context = options.context or bundle.manifest.context
         self._storage = HostStorage(spec, self._kernels, options.kv, context, options.chunk)
-        self.cache = KvCache(spec, self._storage, context, options.chunk)
+        self.cache = Memory(spec, self._storage, context, options.chunk)
         self._tables = open_tables(bundle)
         weights = MappedWeights(bundle)
         self._on_host = Program(Lowering(spec, weights, self._storage), self.cache.chunk, None)

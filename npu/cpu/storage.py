@@ -6,7 +6,7 @@ import mmap
 import numpy as np
 
 from npu.arrays import Bytes, Indices
-from npu.cache.kv_cache import Step, slot_limit
+from npu.cache.memory import Step, slot_limit
 from npu.cache.storage import Rows
 from npu.cpu import abi
 from npu.cpu.formats import FORMATS

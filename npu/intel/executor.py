@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from common.errors import DeviceError
 from npu.arrays import Floats, Indices
 from npu.bundle.reader import Bundle
-from npu.cache.kv_cache import KvCache, slot_limit
+from npu.cache.memory import Memory, slot_limit
 from npu.cache.slots import Placement
 from npu.embeddings import open_tables
 from npu.executor import ExecutorOptions
@@ -68,7 +68,7 @@ class IntelNpuExecutor:
         self._backings = {
             name: FixedBacking([rings[window]] if window else contexts, dtype) for name, window in self._windows.items()
         }
-        self.cache = KvCache(spec, VariableStorage(spec, dtype, self._backings), context, options.chunk)
+        self.cache = Memory(spec, VariableStorage(spec, dtype, self._backings), context, options.chunk)
 
     def use_threads(self, count: int) -> int:
         return self._threads  # they are fixed when the model is compiled

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
-from npu.cache.kv_cache import KvCache
+from npu.cache.memory import Memory
 from npu.embeddings import open_tables
 from npu.executor import ExecutorOptions
 from npu.openvino import ports
@@ -36,7 +36,7 @@ class OpenVinoExecutor:
         self._placement: KvPlacement = OnHost(self.spec, context) if is_on_host else InState(dtype)
         self.request = compile_bundle(bundle, self.device, options, self._placement).create_infer_request()
         storage = VariableStorage(self.spec, dtype, self._placement.attach(self.request))
-        self.cache = KvCache(self.spec, storage, context, options.chunk)
+        self.cache = Memory(self.spec, storage, context, options.chunk)
 
     def use_threads(self, count: int) -> int:
         return self._threads  # they are fixed when the model is compiled

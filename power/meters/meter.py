@@ -38,7 +38,7 @@ Subscribe = Callable[[str, Callable[[bytes], None]], Callable[[], None]]
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class MeterContext:
     root: Path = sysfs.ROOT
     subscribe: Subscribe | None = None
     clock: Clock = time.monotonic

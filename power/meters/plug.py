@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from power.meters.address import Address
 from power.meters.counter import Counter
 from power.meters.gauge import Gauge
-from power.meters.meter import WATTS_PER_UNIT, Meter, Reading, Surroundings
+from power.meters.meter import WATTS_PER_UNIT, Meter, MeterContext, Reading
 
 MAX_PAYLOAD_BYTES = 65_536
 STALE_SECONDS = 660  # Tasmota reports every 300 s unless told otherwise
@@ -36,11 +36,11 @@ LAYOUTS = (
 class PlugMeter(Meter):
     """A plug reports seldom but measures all the time, so its own total is used where it sends one."""
 
-    def __init__(self, address: Address, surroundings: Surroundings) -> None:
-        topic, path, clock = address.where, address.text("path"), surroundings.clock
+    def __init__(self, address: Address, context: MeterContext) -> None:
+        topic, path, clock = address.where, address.text("path"), context.clock
         if not topic or not topic.isprintable() or "#" in topic or "+" in topic:
             raise address.fault("name one plug's topic, as in mqtt:tele/plug/SENSOR")
-        if surroundings.subscribe is None:
+        if context.subscribe is None:
             raise address.fault("MQTT is off; give a broker")
         self.source, self.scope = str(address), address.scope("wall")
         self._layouts = [Layout(path)] if path else LAYOUTS
@@ -49,7 +49,7 @@ class PlugMeter(Meter):
         self._counter = Counter(clock, MOST_WATTS, LARGEST_STEP_JOULES)
         self._has_total = False
         address.refuse_unknown_options()
-        self._unsubscribe = surroundings.subscribe(topic, self._hear)
+        self._unsubscribe = context.subscribe(topic, self._hear)
 
     def read(self) -> Reading | None:
         reading = self._gauge.read()

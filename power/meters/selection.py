@@ -6,7 +6,7 @@ from functools import partial
 
 from common.errors import UserError, nearest
 from power.meters.address import Address
-from power.meters.meter import Meter, Surroundings
+from power.meters.meter import Meter, MeterContext
 from power.meters.onboard.hwmon import HwmonMeter
 from power.meters.onboard.intel_npu import IntelNpuMeter
 from power.meters.onboard.power_supply import PowerSupplyMeter
@@ -18,7 +18,7 @@ from power.meters.serial.pzem import Pzem004t, Pzem017
 from power.meters.serial.smartpower3 import SmartPower3
 from power.meters.serial.um import Um
 
-Opener = Callable[[Address, Surroundings], Meter]
+Opener = Callable[[Address, MeterContext], Meter]
 
 # Those that see the most come first.
 ON_BOARD: dict[str, Opener] = {
@@ -51,20 +51,20 @@ def meter_address(name: str) -> Address:
     return address
 
 
-def open_meter(name: str, surroundings: Surroundings) -> Meter | None:
+def open_meter(name: str, context: MeterContext) -> Meter | None:
     """`auto` looks on the board, and may find none. A serial meter or a plug may still be absent."""
     address = meter_address(name)
     if address.kind not in KINDS:
-        return _find_on_board(surroundings) if address.kind == "auto" else None
-    meter = KINDS[address.kind](address, surroundings)
+        return _find_on_board(context) if address.kind == "auto" else None
+    meter = KINDS[address.kind](address, context)
     address.refuse_unknown_options()
     return meter
 
 
-def _find_on_board(surroundings: Surroundings) -> Meter | None:
+def _find_on_board(context: MeterContext) -> Meter | None:
     """The first that can be read or, failing that, one whose fault can be reported."""
     found = []
     for kind, opener in ON_BOARD.items():
         with contextlib.suppress(UserError):
-            found.append(opener(Address(kind), surroundings))
+            found.append(opener(Address(kind), context))
     return min(found, key=lambda meter: meter.read() is None, default=None)

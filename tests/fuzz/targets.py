@@ -17,12 +17,12 @@ from converters.convert import convert
 from converters.reading.model_file import open_model_file
 from converters.sizing import size_from_header
 from converters.vocabulary import read_chat_template, read_vocabulary
+from edge.api.parsing import decode_payload, parse_request
+from edge.api.request import Request
 from edge.engine.loading import load_engine
 from edge.engine.prefixes import file_format
 from edge.engine.prefixes.saved import SavedPrefixes
-from edge.engine.request import Request
 from edge.mqtt.events import Reply
-from edge.mqtt.payload import decode_payload, parse_request
 from edge.settings import load_settings
 from edge.text.answer import AnswerParser
 from edge.text.dialects.gemma4 import Gemma4Dialect
@@ -35,7 +35,7 @@ from npu.footprint import ModelSize
 from npu.targets import TARGETS as RUNTIMES
 from npu.targets import open_executor
 from power.meters.address import Address
-from power.meters.meter import Surroundings
+from power.meters.meter import MeterContext
 from power.meters.selection import DECODERS, open_meter
 from tests.support.meters import FRAMES, PLUG_MESSAGES
 from tests.support.models import SHAPES, TinyModel
@@ -143,7 +143,7 @@ def calls(work):
 
     def attempt(data):
         for dialect in dialects:
-            parser = AnswerParser(dialect, lambda channel, text: None, ["END"], True, False)
+            parser = AnswerParser(dialect, ["END"], True, False)
             parser.feed(data[:-5])
             parser.feed(data[-5:])
             with contextlib.suppress(UserError):
@@ -173,7 +173,7 @@ def meters(work):
             watts = whole.feed(data)
             assert watts == pieces.feed(data[: len(data) // 3]) + pieces.feed(data[len(data) // 3 :])
             assert all(map(math.isfinite, watts))
-        plug = open_meter("mqtt:plug", Surroundings(subscribe=lambda topic, hear: hear(data)))
+        plug = open_meter("mqtt:plug", MeterContext(subscribe=lambda topic, hear: hear(data)))
         assert (reading := plug.read()) is None or (math.isfinite(reading.joules) and reading.watts >= 0)
 
     messages = [message.encode() for message, _ in PLUG_MESSAGES]

@@ -76,7 +76,7 @@ def test_returns_only_the_wanted_rows(pair):
 
 def test_rewinds_a_whole_chunk(pair):
     pair.extend(90)
-    pair.cache.rewind(90 - CHUNK)
+    pair.cache.truncate(90 - CHUNK)
     pair.reference.delete(90 - CHUNK)
     pair.extend(30, seed=1)
 
@@ -130,8 +130,8 @@ def test_random_operations(pair, seed):
         operation, spare = rng.choice(["extend", "roll", "rewind", "snapshot", "restore"]), cache.length - 9
         if operation == "roll" and spare:
             pair.roll(int(rng.integers(1, spare + 1)))
-        elif operation == "rewind" and cache.can_rewind(end := cache.end - int(rng.integers(0, spare + 1))):
-            cache.rewind(end)
+        elif operation == "rewind" and cache.can_truncate(end := cache.end - int(rng.integers(0, spare + 1))):
+            cache.truncate(end)
             snapshot = snapshot if snapshot and snapshot.stop <= end else None
         elif operation == "snapshot":
             snapshot = cache.snapshot_rings()
@@ -147,7 +147,7 @@ def test_a_wrapped_ring_refuses_a_long_rewind(opened, target):
     executor.cache.reset()
     all_logits(executor, random_tokens(100))
     with pytest.raises(ValueError, match="cannot rewind"):
-        executor.cache.rewind(50)
+        executor.cache.truncate(50)
 
 
 def test_memory_grows_only_for_global_layers_that_own_kv(opened, target):

@@ -4,7 +4,7 @@ import pytest
 
 from common.errors import UserError
 from power.meters.estimate import LoadEstimate
-from power.meters.meter import Surroundings
+from power.meters.meter import MeterContext
 from power.meters.selection import open_meter
 from tests.support.command import write_tree
 from tests.support.meters import Clock
@@ -22,7 +22,7 @@ PACKAGE = f"{RAPL}:0/energy_uj"
 class Bench:
     def __init__(self, root, files, name="auto"):
         self.root, self.clock = write_tree(root, files), Clock()
-        self.meter = open_meter(name, Surroundings(root, clock=self.clock))
+        self.meter = open_meter(name, MeterContext(root, clock=self.clock))
         self.first = self.meter and self.meter.read()
 
     def after(self, seconds, files):
@@ -119,6 +119,6 @@ def test_mistakes_are_named(tmp_path, name, cause):
 
 def test_an_estimate_follows_the_cores(tmp_path):
     bench = Bench(tmp_path, {"proc/stat": "cpu  100 0 50 9000 70 0 0 5 0 0"})
-    bench.meter = LoadEstimate(2, 1.5, Surroundings(tmp_path, clock=bench.clock))
+    bench.meter = LoadEstimate(2, 1.5, MeterContext(tmp_path, clock=bench.clock))
     bench.meter.read()
     assert bench.after(10, {"proc/stat": "cpu  400 0 150 12000 99 0 0 9 0 0"}).joules == pytest.approx(20 + 4 * 1.5)

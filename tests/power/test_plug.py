@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from power.meters.meter import Surroundings
+from power.meters.meter import MeterContext
 from power.meters.selection import open_meter
 from tests.support.meters import PLUG_MESSAGES, Clock
 
@@ -12,7 +12,7 @@ class Plug:
     def __init__(self, options=""):
         self.clock = Clock()
         subscribe = lambda topic, hear: setattr(self, "hear", hear)  # noqa: E731
-        self.meter = open_meter(f"mqtt:shelly/status/switch:0{options}", Surroundings(None, subscribe, self.clock))
+        self.meter = open_meter(f"mqtt:shelly/status/switch:0{options}", MeterContext(None, subscribe, self.clock))
 
     def says(self, message, after=0):
         self.clock.now += after

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from power.meters.address import Address
-from power.meters.meter import Surroundings
+from power.meters.meter import MeterContext
 from power.meters.selection import DECODERS, open_meter
 from power.meters.serial.pzem import crc
 from tests.support.meters import FRAMES, REQUESTS, Clock, SerialDevice
@@ -25,7 +25,7 @@ def decoder_of(name):
 def test_through_a_port_that_comes_goes_and_falls_silent(tmp_path, model):
     (frame, watts), kind, clock = FRAMES[model], model.split()[0], Clock()
     device = SerialDevice(tmp_path / "port", lambda: b"\x00\xfe" + frame, REQUESTS.get(kind, b""))
-    with closing(open_meter(f"{kind}:{device.path}", Surroundings(clock=clock))) as meter:
+    with closing(open_meter(f"{kind}:{device.path}", MeterContext(clock=clock))) as meter:
         assert meter.read() is None
         with device:
             assert wait_for(meter.read, "a reading").watts == pytest.approx(watts)

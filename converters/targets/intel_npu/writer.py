@@ -12,7 +12,7 @@ from converters.targets.intel_npu.requantise import group_size, npu_type, requan
 from converters.targets.intel_npu.weights import NpuWeightStore
 from converters.targets.openvino.writer import save_model
 from converters.targets.writer import Job, Writer
-from npu.cache.kv_cache import slot_limit
+from npu.cache.memory import slot_limit
 from npu.cpu.library import load_library
 from npu.executor import DEFAULT_CHUNK
 from npu.intel.shapes import GRAPH_FILES, input_shapes

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from npu.arrays import Indices
 from npu.cache.blocks import KvBlock
-from npu.cache.kv_cache import KvCache
+from npu.cache.memory import Memory
 from npu.cache.storage import Rows
 from npu.spec import Frozen
 
@@ -45,7 +45,7 @@ def encode(prefix: SavedPrefix) -> list[bytes]:
     return [FIRST_LINE, hashlib.sha256(body).digest(), body]
 
 
-def decode(data: bytes, bundle: str, kv: str, cache: KvCache) -> SavedPrefix:
+def decode(data: bytes, bundle: str, kv: str, cache: Memory) -> SavedPrefix:
     """Raises ValueError with the cause, unless every array fits the cache."""
     if not data.startswith(FIRST_LINE):
         raise ValueError("it is not a prefix in this version's format")

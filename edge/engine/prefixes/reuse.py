@@ -6,13 +6,13 @@ import numpy as np
 
 from edge.engine.prefixes.shifting import SNAPSHOT_STRIDE
 from edge.engine.prefixes.store import Match, PrefixStore
-from npu.cache.kv_cache import KvCache
+from npu.cache.memory import Memory
 
 SPARE_ROWS = 48  # a snapshot also serves a prompt that differs this much earlier
 TURN_SPACING, MOST_TURNS = 256, 8  # of the snapshots at a prompt's older turns
 
 
-def restore(store: PrefixStore, cache: KvCache, match: Match, pinned: int, better_than: int) -> bool:
+def restore(store: PrefixStore, cache: Memory, match: Match, pinned: int, better_than: int) -> bool:
     """Replaces the cache if the store has more. A cache that passes the prefix's end is pinned there."""
     at_pin = store.restorable(match, pinned)
     points = [at_pin, store.restorable(match, match.length)] if at_pin[0] == pinned else [at_pin]
@@ -29,9 +29,9 @@ def restore(store: PrefixStore, cache: KvCache, match: Match, pinned: int, bette
     return True
 
 
-def record(store: PrefixStore, cache: KvCache, tokens: list[int], stop: int, conversation: str | None) -> None:
+def record(store: PrefixStore, cache: Memory, tokens: list[int], stop: int, conversation: str | None) -> None:
     """The rings reach back a chunk, so a step need not end at `stop`."""
-    if cache.can_rewind(stop):
+    if cache.can_truncate(stop):
         prefix = np.array(tokens[:stop], np.int64)
         store.add(prefix, cache.export_global, lambda: cache.snapshot_rings(stop, SPARE_ROWS), conversation)
 

@@ -13,7 +13,7 @@ from edge.engine.prefixes.file_format import Header, SavedPrefix
 from edge.engine.prefixes.store import Node, PrefixStore
 from npu.arrays import Indices
 from npu.cache.blocks import KvBlock
-from npu.cache.kv_cache import KvCache
+from npu.cache.memory import Memory
 from npu.cache.storage import Rows
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ SHARED, CONVERSATION = ".prefix", ".conversation"
 
 
 class SavedPrefixes:
-    def __init__(self, folder: Path, store: PrefixStore, cache: KvCache, bundle: str, kv: str) -> None:
+    def __init__(self, folder: Path, store: PrefixStore, cache: Memory, bundle: str, kv: str) -> None:
         self._folder = folder
         self._store = store
         self._cache = cache

@@ -9,7 +9,7 @@ import numpy as np
 
 from npu.arrays import Indices
 from npu.cache.blocks import CacheState, KvBlock
-from npu.cache.kv_cache import KvCache
+from npu.cache.memory import Memory
 
 ENTRY_BYTES = 4096  # for the objects around the arrays, so that tiny entries are bounded too
 
@@ -65,7 +65,7 @@ class _Snapshot(NamedTuple):
 
 
 class PrefixStore:
-    def __init__(self, cache: KvCache, budget: int) -> None:
+    def __init__(self, cache: Memory, budget: int) -> None:
         self.budget = budget
         self.nbytes = 0
         self.root = Node(np.empty(0, np.int64), KvBlock(0, {}), None)

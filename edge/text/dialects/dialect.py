@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple, Protocol
 
+from edge.api.messages import FunctionCall
 from edge.text.grammar.lark import Lark, Schema
-from edge.text.messages import FunctionCall
 
 TemplateMessage = dict[str, Any]  # a message in the shape that a template reads
 

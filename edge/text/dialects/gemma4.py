@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any
 
+from edge.api.messages import FunctionCall
 from edge.text.dialects.dialect import Markers, TemplateMessage
 from edge.text.grammar.gemma4 import QUOTE, Gemma4Values
 from edge.text.grammar.lark import Lark, Schema
-from edge.text.messages import FunctionCall
 
 CALL = re.compile(r"\s*call:(?P<name>[^{]+?)\s*(?P<arguments>\{.*\})\s*", re.DOTALL)
 BARE_KEY = re.compile(r"(?<=[{,])\s*([^\s{}\[\],:][^{}\[\],:]*?)\s*:")

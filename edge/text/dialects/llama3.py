@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
+from edge.api.messages import FunctionCall
 from edge.text.dialects.dialect import Markers, TemplateMessage
 from edge.text.grammar.lark import Lark, Schema
-from edge.text.messages import FunctionCall
 
 TEMPLATE_SIGN = "<|start_header_id|>ipython"
 

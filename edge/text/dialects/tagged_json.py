@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
+from edge.api.messages import FunctionCall
 from edge.text.dialects.dialect import Markers, TemplateMessage
 from edge.text.grammar.lark import Lark, Schema
-from edge.text.messages import FunctionCall
 
 INSTRUCTIONS = (
     "You can call these functions:\n{tools}\n"

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 import llguidance
 from llguidance import LLMatcher
 
-from edge.errors import RequestError
+from edge.api.errors import RequestError
+from edge.api.messages import Function
 from edge.text.dialects.dialect import Dialect
 from edge.text.grammar.lark import Lark, Schema
 from edge.text.grammar.schemas import closed
-from edge.text.messages import Function
 from edge.text.tokenizer import Tokenizer
 
 

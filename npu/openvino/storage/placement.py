@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from npu.cache.kv_cache import Step
+from npu.cache.memory import Step
 from npu.openvino import ports
 from npu.openvino.runtime import ov
 from npu.openvino.storage import paged

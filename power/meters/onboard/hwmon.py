@@ -3,7 +3,7 @@
 from boards import sysfs
 from power.meters.address import Address
 from power.meters.gauge import Gauge
-from power.meters.meter import Meter, Reading, Surroundings
+from power.meters.meter import Meter, MeterContext, Reading
 
 # Other hwmon power files belong to one device, or show a USB-PD contract and not consumption.
 CHIPS = ("ina219", "ina226", "ina3221")
@@ -13,16 +13,16 @@ STALE_SECONDS = 5
 class HwmonMeter(Meter):
     """It is named by its chip or its bus address, since the folders' numbers change between boots."""
 
-    def __init__(self, address: Address, surroundings: Surroundings) -> None:
+    def __init__(self, address: Address, context: MeterContext) -> None:
         self.scope = address.scope("board")
         # An INA3221's other channels are often rails fed by the first, so they are not added.
         self._channel = address.whole("channel", 1, 1, 3)
-        for folder in sorted(surroundings.root.glob("sys/class/hwmon/hwmon*")):
+        for folder in sorted(context.root.glob("sys/class/hwmon/hwmon*")):
             chip = sysfs.read_text(folder / "name")
             if chip in CHIPS and address.where.lower() in ("", chip, (folder / "device").resolve().name):
                 self.source, self._folder, self._multiplies = f"hwmon:{chip}", folder, chip == "ina3221"
                 refresh_seconds = (sysfs.read_int(folder / "update_interval") or 0) / 1000
-                self._gauge = Gauge(surroundings.clock, STALE_SECONDS, refresh_seconds)
+                self._gauge = Gauge(context.clock, STALE_SECONDS, refresh_seconds)
                 return
         raise address.fault(f"found none in /sys/class/hwmon; the chips that work are {', '.join(CHIPS)}")
 

@@ -3,7 +3,7 @@
 from boards import sysfs
 from power.meters.address import Address
 from power.meters.counter import Counter
-from power.meters.meter import Meter, Reading, Surroundings
+from power.meters.meter import Meter, MeterContext, Reading
 
 OFFSET_OF_GUID = {
     "0x3086000": 0x670,  # Panther Lake
@@ -17,10 +17,10 @@ MOST_WATTS, SLACK_JOULES = 100, 10
 class IntelNpuMeter(Meter):
     source = "intel-npu"
 
-    def __init__(self, address: Address, surroundings: Surroundings) -> None:
+    def __init__(self, address: Address, context: MeterContext) -> None:
         self.scope = address.scope("npu")
-        self._counter = Counter(surroundings.clock, MOST_WATTS, SLACK_JOULES)
-        for folder in sorted(surroundings.root.glob("sys/class/intel_pmt/telem*")):
+        self._counter = Counter(context.clock, MOST_WATTS, SLACK_JOULES)
+        for folder in sorted(context.root.glob("sys/class/intel_pmt/telem*")):
             offset = OFFSET_OF_GUID.get((sysfs.read_text(folder / "guid") or "").lower())
             if offset and address.where in ("", folder.name):
                 self._path, self._offset = folder / "telem", offset

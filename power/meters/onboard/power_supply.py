@@ -5,17 +5,17 @@ from pathlib import Path
 from boards import sysfs
 from power.meters.address import Address
 from power.meters.gauge import Gauge
-from power.meters.meter import Meter, Reading, Surroundings
+from power.meters.meter import Meter, MeterContext, Reading
 
 CONTRACTS = ("tcpm-source-psy", "ucsi-source-psy")  # they show what USB-PD has agreed, not what is drawn
 STALE_SECONDS, REFRESH_SECONDS = 5, 1
 
 
 class PowerSupplyMeter(Meter):
-    def __init__(self, address: Address, surroundings: Surroundings) -> None:
+    def __init__(self, address: Address, context: MeterContext) -> None:
         self.scope = address.scope("board")
-        self._gauge = Gauge(surroundings.clock, STALE_SECONDS, REFRESH_SECONDS)
-        folders = filter(_measures_the_board, sorted(surroundings.root.glob("sys/class/power_supply/*")))
+        self._gauge = Gauge(context.clock, STALE_SECONDS, REFRESH_SECONDS)
+        folders = filter(_measures_the_board, sorted(context.root.glob("sys/class/power_supply/*")))
         usable = [folder for folder in folders if address.where in ("", folder.name)]
         if not usable:
             raise address.fault("found none in /sys/class/power_supply that measures what the board draws")

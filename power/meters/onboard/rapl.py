@@ -5,7 +5,7 @@ from pathlib import Path
 from boards import sysfs
 from power.meters.address import Address
 from power.meters.counter import Counter
-from power.meters.meter import Meter, Reading, Surroundings
+from power.meters.meter import Meter, MeterContext, Reading
 
 MOST_WATTS, SLACK_JOULES = 1000, 100
 
@@ -13,15 +13,15 @@ MOST_WATTS, SLACK_JOULES = 1000, 100
 class RaplMeter(Meter):
     """Packages, or the platform zone. Every other zone lies within one of those, or repeats one."""
 
-    def __init__(self, address: Address, surroundings: Surroundings) -> None:
+    def __init__(self, address: Address, context: MeterContext) -> None:
         if address.where not in ("", "package", "psys"):
             raise address.fault("write rapl for the processor, or rapl:psys for the platform")
         is_platform = address.where == "psys"
         self.source = "rapl:psys" if is_platform else "rapl"
         self.scope = address.scope("board" if is_platform else "package")
         self._counters = {
-            zone: Counter(surroundings.clock, MOST_WATTS, SLACK_JOULES)
-            for zone in sorted(surroundings.root.glob("sys/class/powercap/intel-rapl:*"))
+            zone: Counter(context.clock, MOST_WATTS, SLACK_JOULES)
+            for zone in sorted(context.root.glob("sys/class/powercap/intel-rapl:*"))
             if (sysfs.read_text(zone / "name") or "").startswith(address.where or "package-")
         }
         if not self._counters:

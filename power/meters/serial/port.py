@@ -11,7 +11,7 @@ import serial
 
 from power.meters.address import Address
 from power.meters.gauge import Gauge
-from power.meters.meter import Meter, Reading, Scope, Surroundings
+from power.meters.meter import Meter, MeterContext, Reading, Scope
 
 log = logging.getLogger(__name__)
 REPLY_SECONDS = 1.0
@@ -39,13 +39,13 @@ class Decoder(Protocol):
 
 
 class SerialMeter(Meter):
-    def __init__(self, decoder: type[Decoder], address: Address, surroundings: Surroundings) -> None:
+    def __init__(self, decoder: type[Decoder], address: Address, context: MeterContext) -> None:
         if not address.where.startswith("/") or "\0" in address.where:
             raise address.fault(f"name its port, as in {address.kind}:/dev/serial/by-id/NAME")
         self._decoder, self._address, self._line = decoder, address, decoder(address).line
         self.source, self.scope = address.kind, address.scope(self._line.scope)
         self._baud = address.whole("baud", self._line.baud, 50, 4_000_000)
-        self._gauge = Gauge(surroundings.clock, address.whole("stale", 5, 1, 86_400), self._line.refresh_seconds)
+        self._gauge = Gauge(context.clock, address.whole("stale", 5, 1, 86_400), self._line.refresh_seconds)
         address.refuse_unknown_options()
         self._closing = threading.Event()
         self._complaint = ""

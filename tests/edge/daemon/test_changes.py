@@ -8,9 +8,9 @@ import signal
 import pytest
 
 from common.errors import UserError
+from edge.api.request import Request
 from edge.daemon import keeper
 from edge.daemon.model import Candidate
-from edge.engine.request import Request
 from edge.settings import load_settings
 from tests.support.command import output
 from tests.support.mqtt import DaemonProcess

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
+from edge.api.errors import RequestError
+from edge.api.messages import Message
 from edge.engine.conversations import Conversation, Conversations
-from edge.errors import RequestError
-from edge.text.messages import Message
 from tests.support.engine import REWRITING, SYSTEM, TOLERANCE, TOOLS, ask
 from tests.support.models import CHATML
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from edge.api.messages import Message, Tool
 from edge.engine.prefixes import file_format
 from edge.engine.prefixes.file_format import FIRST_LINE
 from edge.engine.prefixes.saved import SavedPrefixes
 from edge.engine.prefixes.store import ENTRY_BYTES
-from edge.text.messages import Message, Tool
 from edge.text.prompt import PromptBuilder
 from edge.text.volatile import HOME_ASSISTANT_LINES
 from tests.support.engine import REWRITING, SYSTEM, TOOLS, ask, words

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from edge.engine.request import Request
+from edge.api.errors import RequestError
+from edge.api.request import Request
 from edge.engine.sampler import Sampler
-from edge.errors import RequestError
 
 CHANCES = np.array([0.05, 0.5, 0.15, 0.3])
 

@@ -1,6 +1,6 @@
 import pytest
 
-from edge.errors import RequestError
+from edge.api.errors import RequestError
 from edge.text.answer import AnswerParser
 from edge.text.dialects.gemma4 import Gemma4Dialect
 from edge.text.dialects.tagged_json import TaggedJsonDialect
@@ -10,12 +10,14 @@ GEMMA, QWEN = Gemma4Dialect(), TaggedJsonDialect(is_native=True)
 
 def parse(text, dialect=QWEN, stops=(), in_reasoning=False, cut=None):
     """Feeds a byte at a time, and checks that the stream is the whole."""
-    heard = {"text": [], "reasoning": []}
-    parser = AnswerParser(dialect, lambda channel, piece: heard[channel].append(piece), stops, True, in_reasoning)
+    parser = AnswerParser(dialect, stops, True, in_reasoning)
     for byte in text.encode()[:cut]:
         parser.feed(bytes([byte]))
     parser.finish()
-    assert {channel: "".join(pieces) for channel, pieces in heard.items()} == parser.output
+    pieces = parser.take_pieces()
+    assert {
+        name: "".join(text for channel, text in pieces if channel == name) for name in parser.output
+    } == parser.output
     return parser
 
 
@@ -57,7 +59,7 @@ def test_an_unfinished_call_is_not_read_aloud(text, dialect):
 
 @pytest.mark.parametrize("value", ["1e999", '"\\ud800"'])
 def test_a_call_that_json_cannot_carry_is_an_error(value):
-    parser = AnswerParser(QWEN, print, (), True, False)
+    parser = AnswerParser(QWEN, (), True, False)
     parser.feed(f'<tool_call>{{"name": "lamp", "arguments": {{"level": {value}}}}}</tool_call>'.encode())
     with pytest.raises(RequestError, match="cannot be read"):
         parser.end_call()

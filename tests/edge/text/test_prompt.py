@@ -3,9 +3,9 @@ import json
 import pytest
 
 from common.errors import UserError
-from edge.errors import RequestError
+from edge.api.errors import RequestError
+from edge.api.messages import Message, Tool
 from edge.text import template
-from edge.text.messages import Message, Tool
 from edge.text.prompt import PromptBuilder
 from tests.support.models import CHATML
 from tests.support.outside import shared

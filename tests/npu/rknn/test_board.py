@@ -108,7 +108,7 @@ def test_nonsense_only_above_2000_tokens_fails_the_check(tmp_path, bundle, board
     board.spoil = lambda y: y[:, ::-1] if executor.cache.length > 2000 else y
     verdict = golden.replay(bundle, executor, "f16")
     assert not verdict.passed and verdict.positions[-1].position >= 3000
-    assert all((station.mean_kl > verdict.tolerance) == (station.position > 2000) for station in verdict.positions)
+    assert all((check.mean_kl > verdict.tolerance) == (check.position > 2000) for check in verdict.positions)
     with pytest.raises(DeviceError, match="fails the check"):
         prove_once(bundle, settings, executor)
 

@@ -1,13 +1,12 @@
-"""The one request type, and its answer."""
+"""The one request type, which every front end translates into."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictInt, field_validator, model_validator
 
-from edge.text.messages import Message, Payload, Tool, ToolCall
-from power.energy import Energy
+from edge.api.messages import Message, Payload, Tool
 
+DEFAULT_MAX_TOKENS = 1024
 MAX_ANSWER_TOKENS = 1 << 20
 MAX_MESSAGES = 4096
 MAX_TOOLS = 256
@@ -15,7 +14,6 @@ MAX_STOPS = 32
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 RequestId = StrictInt | Name
-FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 
 
 class ChosenFunction(Payload):
@@ -68,35 +66,3 @@ class Request(Payload):
         if self.prompt is not None and not self.prompt.strip():
             raise ValueError("the prompt is empty")
         return self
-
-
-@dataclass(frozen=True)
-class Usage:
-    prompt_tokens: int
-    cached_tokens: int
-    completion_tokens: int
-    shifted_tokens: int = 0  # those of the cached ones that were moved, and so are approximate
-    diverged_at: int | None = None  # the first token in which the prompt differs from what was cached
-    cache_miss: str | None = None  # why any more than the last token had to be read
-    drafted_tokens: int = 0  # those of the completion that needed no step of their own
-
-
-@dataclass(frozen=True)
-class Timing:
-    prompt_s: float
-    decode_s: float
-    prompt_tokens_per_s: float | None
-    decode_tokens_per_s: float | None
-
-
-@dataclass(frozen=True)
-class Answer:
-    text: str
-    reasoning: str
-    tool_calls: tuple[ToolCall, ...]
-    finish_reason: FinishReason
-    rolled: bool
-    usage: Usage
-    timing: Timing
-    energy: Energy | None = None
-    estimated_joules: float | None = None

@@ -8,8 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from common.decoding import decode_text
 from common.validation import describe_faults
-from edge.engine.request import Request, RequestId
-from edge.errors import RequestError
+from edge.api.errors import RequestError
+from edge.api.request import Request, RequestId
 
 MAX_PAYLOAD_BYTES = 1 << 20
 MAX_DEPTH = 32

@@ -1,11 +1,9 @@
 """A request that cannot be answered."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from common.errors import UserError
-
-if TYPE_CHECKING:
-    from edge.engine.request import Answer
+from edge.api.answer import Answer
 
 ErrorCode = Literal[
     "invalid_request", "too_large", "unsupported", "context_exceeded", "template", "tool_call", "schema",
@@ -20,7 +18,7 @@ class RequestError(UserError):
 
 
 class UnfinishedCall(RequestError):
-    def __init__(self, answer: "Answer") -> None:
+    def __init__(self, answer: Answer) -> None:
         """`answer` is all that came before the call."""
         super().__init__("tool_call", "the length limit cut a tool call short; raise max_tokens")
         self.answer = answer

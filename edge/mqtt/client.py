@@ -11,7 +11,7 @@ from paho.mqtt.client import MQTTMessage
 from pydantic import ValidationError
 
 from common.errors import UserError
-from edge.engine.request import Request
+from edge.api.request import Request
 from edge.mqtt.broker import Broker
 from edge.mqtt.events import Reply, StreamChunk
 from edge.mqtt.link import Link
@@ -23,7 +23,7 @@ MORE_NODES_SECONDS = 0.5
 OFFLINE_SECONDS = 30.0  # a daemon that only lost the broker comes back with its reply
 
 
-class Asker:
+class MqttClient:
     """Without a node in the settings, it asks this machine's or else the only one that is online."""
 
     def __init__(self, settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""Stands between the sampler and the parser. Text is free; a tool call or a structured answer follows its grammar."""
+"""Constrained decoding: text is free, and a tool call or a structured answer follows its grammar."""
 
 import json
 from typing import NamedTuple
@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from llguidance import LLMatcher
 
-from edge.engine.request import Request
-from edge.errors import RequestError
+from edge.api.errors import RequestError
+from edge.api.messages import Tool
+from edge.api.request import Request
 from edge.text.answer import AnswerParser
 from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.grammar.schemas import closed, violation
-from edge.text.messages import Tool
 from edge.text.tokenizer import Tokenizer
 from npu.arrays import Flags
 
@@ -21,8 +21,8 @@ class _Grammar(NamedTuple):
     is_call: bool
 
 
-class Guide:
-    """Its grammars are compiled at once, so that a bad schema is refused before the prompt is read."""
+class Constraint:
+    """Masks one answer's tokens and feeds its parser. A bad schema is refused here, before the prefill."""
 
     def __init__(
         self, request: Request, tools: tuple[Tool, ...], tokenizer: Tokenizer, compiler: GrammarCompiler
@@ -74,7 +74,7 @@ class Guide:
         self._active = [grammar := next(fitting)]
         grammar.matcher.consume_token(token)
         self._check()
-        parser.feed_guided(tokenizer.piece(token), grammar.is_call)
+        parser.feed_constrained(tokenizer.piece(token), grammar.is_call)
         if not grammar.matcher.is_stopped():
             return False
         self._active = []

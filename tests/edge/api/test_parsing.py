@@ -1,8 +1,8 @@
 import pytest
 
-from edge.errors import RequestError
+from edge.api.errors import RequestError
+from edge.api.parsing import decode_payload, parse_request
 from edge.mqtt.duplicates import REMEMBERED_SECONDS, SeenRequests
-from edge.mqtt.payload import decode_payload, parse_request
 from edge.mqtt.topics import check_reply_topic
 
 

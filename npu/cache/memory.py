@@ -22,7 +22,7 @@ def slot_limit(window: int | None, context: int, chunk: int) -> int:
     return context if window is None else min(context, window + chunk)
 
 
-class KvCache:
+class Memory:
     """Holds the positions from `start` to `end`. They only rise: a roll moves `start`, never a kept token.
 
     Global layers hold their tokens in order from slot 0, so that a kernel can read them without a mask.
@@ -75,15 +75,15 @@ class KvCache:
         self.end += count
         return Step(positions, {table.window: Placement(table, positions) for table in self._tables})
 
-    def can_rewind(self, end: int) -> bool:
+    def can_truncate(self, end: int) -> bool:
         """Whether the rings still hold all that a token at `end` would see."""
         if not self._first_kept <= end <= self.end:
             return False
         reaches = ((table, max(self.start, end + 1 - (table.window or 0))) for table in self._rings)
         return all(len(table.find(first, end)[0]) == end - first for table, first in reaches)
 
-    def rewind(self, end: int) -> None:
-        if not self.can_rewind(end):
+    def truncate(self, end: int) -> None:
+        if not self.can_truncate(end):
             raise ValueError(f"cannot rewind from position {self.end} to {end}")
         self._cut(end)
 
@@ -102,7 +102,7 @@ class KvCache:
         self.end = block.stop
 
     def snapshot_rings(self, stop: int | None = None, spare: int | None = None) -> KvBlock:
-        """As they were at `stop`, a position that `can_rewind`. With `spare`, only that many rows beyond the window."""
+        """As they were at `stop`, a recent position. With `spare`, only that many rows beyond the window."""
         stop = self.end if stop is None else stop
         layers: dict[int, Rows] = {}
         for table in self._rings:

@@ -7,17 +7,17 @@ import jsonschema
 import numpy as np
 import pytest
 
-from edge.engine.guide import Guide
-from edge.engine.request import Request
+from edge.api.errors import RequestError
+from edge.api.messages import Message
+from edge.api.request import Request
 from edge.engine.sampler import Sampler
-from edge.errors import RequestError
 from edge.text.answer import AnswerParser
 from edge.text.dialects.gemma4 import Gemma4Dialect
 from edge.text.dialects.llama3 import Llama3Dialect
 from edge.text.dialects.selection import dialect_of
 from edge.text.dialects.tagged_json import TaggedJsonDialect
 from edge.text.grammar.compiler import GrammarCompiler
-from edge.text.messages import Message
+from edge.text.grammar.constraint import Constraint
 from edge.text.prompt import PromptBuilder
 from tests.support.outside import shared
 from tests.support.text import published_tokenizer, spelt
@@ -69,24 +69,22 @@ def noise_for(name):
 
 
 def start(name, in_reasoning=False, **fields):
-    request, heard = Request(prompt="hi", **fields), []
-    guide = Guide(request, request.tools or (), published_tokenizer(name), compiler_for(name))
-    parser = AnswerParser(
-        DIALECTS[name], lambda _, text: heard.append(text), request.stop, bool(request.tools), in_reasoning
-    )
-    guide.begin(parser)
-    return guide, parser, heard
+    request = Request(prompt="hi", **fields)
+    constraint = Constraint(request, request.tools or (), published_tokenizer(name), compiler_for(name))
+    parser = AnswerParser(DIALECTS[name], request.stop, bool(request.tools), in_reasoning)
+    constraint.begin(parser)
+    return constraint, parser
 
 
 def sample(name, seed, **fields):
-    (guide, parser, _), (noise, closers), rng = start(name, **fields), noise_for(name), np.random.default_rng(seed)
+    (constraint, parser), (noise, closers), rng = start(name, **fields), noise_for(name), np.random.default_rng(seed)
     sampler, size = Sampler(Request(prompt="hi", seed=seed, temperature=1)), len(noise) // 2
     for _ in range(2000):
         logits = noise[(at := rng.integers(size)) : at + size].copy()
         logits[closers] = rng.uniform(-1, 8, len(closers))
-        if guide.take((guide.forced() or [sampler.sample(logits, (), guide.allowed())])[0]):
+        if constraint.take((constraint.forced() or [sampler.sample(logits, (), constraint.allowed())])[0]):
             parser.finish()
-            guide.check_finished()
+            constraint.check_finished()
             return parser
     raise AssertionError("the answer did not end")
 
@@ -114,28 +112,30 @@ def test_sampled_answers_and_calls_keep_to_an_odd_schema(name):
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("before", ["Sure, ", "reasoning"])
 def test_each_familys_own_call_passes_and_text_streams_before_it(name, before):
-    guide, parser, heard = start(name, in_reasoning=before == "reasoning", tools=[{"function": LAMP}])
+    constraint, parser = start(name, in_reasoning=before == "reasoning", tools=[{"function": LAMP}])
     tokenizer = published_tokenizer(name)
     for token in tokenizer.encode(before) + tokenizer.encode(CALLS[name]):
-        assert (allowed := guide.allowed()) is None or (allowed[token] and "".join(heard) == before)
-        assert not guide.take(token)
+        assert (allowed := constraint.allowed()) is None or (
+            allowed[token] and "".join(parser.output.values()) == before
+        )
+        assert not constraint.take(token)
     (call,) = parser.calls
     assert call.function.arguments == {"area": 'a:{b,"</tool_call>', "at": [1, {"on": True}]}
-    assert guide.allowed() is None and "".join(heard) == before
+    assert constraint.allowed() is None and "".join(parser.output.values()) == before
 
 
 def test_a_name_that_was_not_offered_cannot_be_written():
-    guide, _, _ = start("gemma-4", tools=[{"function": {"name": "intent__HassTurnOn"}}])
+    constraint, _ = start("gemma-4", tools=[{"function": {"name": "intent__HassTurnOn"}}])
     tokenizer = published_tokenizer("gemma-4")
-    guide.take(tokenizer.markup_id("<|tool_call>"))
-    assert spelt(tokenizer, guide.forced()) == "call:intent__HassTurnOn{}<tool_call|>"
+    constraint.take(tokenizer.markup_id("<|tool_call>"))
+    assert spelt(tokenizer, constraint.forced()) == "call:intent__HassTurnOn{}<tool_call|>"
 
 
 def test_a_schema_leaves_room_for_a_call():
-    guide, parser, _ = start("gemma-4", tools=[{"function": LAMP}], schema={"type": "object"})
+    constraint, parser = start("gemma-4", tools=[{"function": LAMP}], schema={"type": "object"})
     tokenizer = published_tokenizer("gemma-4")
-    assert guide.allowed()[[tokenizer.encode("{")[0], tokenizer.markup_id("<|tool_call>")]].all()
-    assert [guide.take(token) for token in tokenizer.encode(CALLS["gemma-4"])][-1] and parser.calls
+    assert constraint.allowed()[[tokenizer.encode("{")[0], tokenizer.markup_id("<|tool_call>")]].all()
+    assert [constraint.take(token) for token in tokenizer.encode(CALLS["gemma-4"])][-1] and parser.calls
 
 
 def test_what_no_grammar_can_hold_is_checked_afterwards():

@@ -1,0 +1,47 @@
+"""The answer to a request, and the pieces in which it is streamed."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from edge.api.messages import ToolCall
+from power.energy import Energy
+
+Channel = Literal["text", "reasoning"]
+FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
+
+
+class Piece(NamedTuple):
+    channel: Channel
+    text: str
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    shifted_tokens: int = 0  # those of the cached ones that were moved, and so are approximate
+    diverged_at: int | None = None  # the first token in which the prompt differs from what was cached
+    cache_miss: str | None = None  # why any more than the last token had to be evaluated
+    drafted_tokens: int = 0  # those of the completion that needed no step of their own
+
+
+@dataclass(frozen=True)
+class Timing:
+    prompt_s: float
+    decode_s: float
+    prompt_tokens_per_s: float | None
+    decode_tokens_per_s: float | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    reasoning: str
+    tool_calls: tuple[ToolCall, ...]
+    finish_reason: FinishReason
+    rolled: bool
+    usage: Usage
+    timing: Timing
+    energy: Energy | None = None
+    estimated_joules: float | None = None
