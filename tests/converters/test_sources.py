@@ -12,6 +12,7 @@ import tokenizers
 from common.errors import UserError
 from converters.reading.model_file import open_model_file
 from converters.sources import checkpoint
+from converters.sources.checkpoint_families import LlamaConfig
 from converters.sources.hub import choose_gguf
 from converters.vocabulary import read_vocabulary
 from edge.text.tokenizer import Tokenizer
@@ -89,10 +90,10 @@ def test_llama3_rope_scaling_agrees_with_llama_cpps_converter():
     expected = open_model_file(shared("oracles/llama.gguf")).vector("rope_freqs.weight", 32)
     sizes = dict.fromkeys(("intermediate_size", "num_hidden_layers", "max_position_embeddings", "vocab_size"), 1)
     scaling = {"rope_type": "llama3", "factor": float(expected.max()), "original_max_position_embeddings": 128}
-    config = checkpoint.LlamaConfig(
+    config = LlamaConfig(
         hidden_size=64, num_attention_heads=1, rms_norm_eps=1e-5, rope_theta=5e5, rope_scaling=scaling, **sizes
     )
-    np.testing.assert_allclose(checkpoint._llama3_divisors(config), expected, rtol=1e-5)
+    np.testing.assert_allclose(config.llama3_divisors(), expected, rtol=1e-5)
 
 
 def test_other_safetensors_are_refused_by_name(tmp_path):
