@@ -1,6 +1,8 @@
 """Messages to tokens, with the places at which old turns can be cut out."""
 
+import copy
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +31,12 @@ class Prompt:
     turn_messages: list[int]  # the index of each turn's first message
     shared_length: int  # the tokens before the volatile lines, which stand just before the first turn
     in_reasoning: bool = False  # the template has opened the reasoning for the model
+    unstable_length: int = 0  # the last tokens, which the template writes otherwise once the turn is over
+
+    @property
+    def stable_length(self) -> int:
+        """How many of the tokens the next turn's prompt will repeat."""
+        return len(self.tokens) - self.unstable_length
 
 
 class PromptBuilder:
@@ -45,6 +53,7 @@ class PromptBuilder:
         volatile = self._take_volatile_lines(shaped)
         shaped, offered, volatile = self._shielded([shaped, offered, volatile], guard)
         turn_messages = _turn_messages(shaped)
+        unstable = self._unstable_ending(shaped[turn_messages[-1] + 1 :], think).replace(guard, "")
         for index in turn_messages:  # after any white space, which the template may trim
             content = shaped[index]["content"]
             shaped[index]["content"] = content.removesuffix(content.lstrip()) + turn_mark + content.lstrip()
@@ -58,7 +67,8 @@ class PromptBuilder:
         if len(starts) != len(turn_messages) + bool(volatile):
             raise RequestError("template", "the model's chat template leaves out or repeats a user message")
         in_reasoning = text.rstrip().endswith(self.dialect.reasoning.opening)
-        return Prompt(tokens, starts[bool(volatile) :], turn_messages, starts[0], in_reasoning)
+        unstable_length = len(tokens) - self._start_of_ending(tokens, len(unstable.encode()))
+        return Prompt(tokens, starts[bool(volatile) :], turn_messages, starts[0], in_reasoning, unstable_length)
 
     def build_rolled(self, messages: Sequence[Message], tools: Sequence[Tool] = (), think: bool = False) -> Prompt:
         """For a history that has lost its first turns: the tokens that the roll left in the cache.
@@ -74,7 +84,32 @@ class PromptBuilder:
             [index - len(STAND_IN_TURN) for index in whole.turn_messages[1:]],
             whole.shared_length,
             whole.in_reasoning,
+            whole.unstable_length,
         )
+
+    def _unstable_ending(self, after_question: list[TemplateMessage], think: bool) -> str:
+        """The end of the prompt that the next turn's will not repeat, such as an empty block of reasoning.
+
+        Only the last turn is rendered, without tools, so this costs little however long the prompt is.
+        """
+        question, answer = (message.model_dump(include={"role", "content"}) for message in STAND_IN_TURN)
+        turn = [question, *after_question]
+        try:
+            now, later = (
+                self._render(self.dialect.reshape(copy.deepcopy(messages), [])[0], [], think)
+                for messages in (turn, [*turn, answer, question])
+            )
+        except RequestError:  # the turn ends in a way that no answer can follow
+            return ""
+        return now[len(os.path.commonprefix([now, later])) :]  # noqa: RUF071
+
+    def _start_of_ending(self, tokens: list[int], byte_count: int) -> int:
+        """The index of the first token that has any of the last `byte_count` bytes."""
+        index = len(tokens)
+        while byte_count > 0 and index > 0:
+            index -= 1
+            byte_count -= len(self._tokenizer.piece(tokens[index]))
+        return index
 
     def _take_volatile_lines(self, shaped: list[TemplateMessage]) -> str:
         """Removes them from the system text."""

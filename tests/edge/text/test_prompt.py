@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -133,3 +134,19 @@ def test_a_template_may_mark_generation():
 def test_nothing_to_answer():
     with pytest.raises(RequestError, match="user message"):
         PromptBuilder(published_tokenizer("llama-spm"), CHATML).build(chat(" "))
+
+
+@pytest.mark.parametrize("think", [False, True])
+@pytest.mark.parametrize("has_call", [False, True])
+@pytest.mark.parametrize("name", ["Qwen3.5-4B", "Qwen-Qwen3-0.6B", "google-gemma-4-31B-it", "ibm-granite-granite-4.0"])
+def test_the_next_turn_repeats_exactly_the_stable_tokens(name, has_call, think):
+    tokenizer = published_tokenizer("gemma-4" if "gemma" in name else "qwen2")
+    prompts = PromptBuilder(tokenizer, shared(f"templates/{name}.jinja").read_text())
+    call = [Message(role="assistant", tool_calls=[{"function": {"name": "lamp"}}]), Message(role="tool", content="ok")]
+    history = chat("One?", "1", "Two?") + call * has_call
+    now = prompts.build(history, lamp(), think)
+    later = prompts.build(history + chat("Three?", "2", "Three?")[2:], lamp(), think)
+    assert now.stable_length == len(os.path.commonprefix([now.tokens, later.tokens]))  # noqa: RUF071
+    assert name != "Qwen3.5-4B" or spelt(tokenizer, now.tokens[: now.stable_length]).endswith(
+        "Two?<|im_end|>\n<|im_start|>assistant\n"
+    )
