@@ -72,13 +72,14 @@ def forward(ops: Operations[Value], spec: ModelSpec) -> Value:
         if index == last_owner:  # nothing past this point leaves a trace in the cache
             x, attended, *per_layer = ops.narrow([x, attended, *per_layer])
         y = ops.linear(attended, block + "attn_output")
-        x = ops.add(x, ops.norm(y, block + "post_attention_norm") if layer.post_norms else y)
-        x = ops.add(x, _feed_forward(ops, spec, index, x))
+        y = ops.norm(y, block + "post_attention_norm") if layer.post_norms else y
+        x = ops.add(x, ops.scale(y, spec.residual_scale))
+        x = ops.add(x, ops.scale(_feed_forward(ops, spec, index, x), spec.residual_scale))
         if per_layer:
             gated = ops.gate(ops.linear(x, block + "inp_gate"), ops.part(per_layer[0], index), "gelu")
             x = ops.add(x, ops.norm(ops.linear(gated, block + "proj"), block + "post_norm"))
         x = ops.scale(x, layer.output_scale)
-    logits = ops.linear(ops.norm(x, "output_norm"), "output")
+    logits = ops.scale(ops.linear(ops.norm(x, "output_norm"), "output"), spec.logit_scale)
     return ops.softcap(logits, spec.logit_softcap) if spec.logit_softcap else logits
 
 

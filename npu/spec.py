@@ -78,6 +78,8 @@ class ModelSpec(Frozen):
     trained_context: Positions
     norm_epsilon: PositiveFloat
     embedding_scale: float = 1.0
+    residual_scale: float = 1.0  # multiplies each mixer's and feed-forward's result
+    logit_scale: float = 1.0  # multiplies the logits
     per_layer_width: Annotated[int, Field(ge=0, le=MAX_FEW)] = 0
     logit_softcap: PositiveFloat | None = None
     ropes: tuple[Rope, ...]

@@ -12,6 +12,7 @@ from npu.spec import Activation, Experts, FeedForward, Layer, ModelSpec, Rope
 MAX_LAYERS = 1024
 MAX_HEAD_SIZE = 4096
 MAX_EXPERTS = 4096
+NO_ROPE = Rope(frequencies=(0.0,))  # it turns nothing, so no target needs a special case
 
 
 class Shape:
@@ -64,6 +65,8 @@ class Shape:
         ropes: Sequence[Rope],
         *,
         embedding_scale: float = 1.0,
+        residual_scale: float = 1.0,
+        logit_scale: float = 1.0,
         per_layer_width: int = 0,
         context_key: str = "context_length",
     ) -> ModelSpec:
@@ -82,6 +85,8 @@ class Shape:
             trained_context=self.keys.count(context_key),
             norm_epsilon=self.keys.positive("attention.layer_norm_rms_epsilon"),
             embedding_scale=embedding_scale,
+            residual_scale=residual_scale,
+            logit_scale=logit_scale,
             per_layer_width=per_layer_width,
             logit_softcap=self.optional("final_logit_softcapping"),
             ropes=tuple(ropes),

@@ -1,6 +1,6 @@
 """Llama, and the families that differ from it in a detail."""
 
-from converters.architectures.common import Shape
+from converters.architectures.common import NO_ROPE, Shape
 from npu.spec import Attention, Layer, ModelSpec
 
 
@@ -23,7 +23,22 @@ def phi3(shape: Shape) -> ModelSpec:
     return shape.spec(_layers(shape, window=window if is_bounded else None), [rope], context_key=context_key)
 
 
-def _layers(shape: Shape, *, qk_norm: bool = False, window: int | None = None) -> list[Layer]:
+def granite(shape: Shape) -> ModelSpec:
+    """Granite 3, and the Granite 4 models that have no Mamba layers."""
+    keys = shape.keys
+    rope = shape.rope(shape.head_size()) if keys.get("rope.scaling.finetuned", bool, True) else NO_ROPE
+    return shape.spec(
+        _layers(shape, scale=shape.optional("attention.scale")),
+        [rope],
+        embedding_scale=shape.optional("embedding_scale") or 1.0,
+        residual_scale=shape.optional("residual_scale") or 1.0,
+        logit_scale=1 / keys.positive("logit_scale"),
+    )
+
+
+def _layers(
+    shape: Shape, *, qk_norm: bool = False, window: int | None = None, scale: float | None = None
+) -> list[Layer]:
     head_size = shape.head_size()
     return [
         Layer(
@@ -34,7 +49,7 @@ def _layers(shape: Shape, *, qk_norm: bool = False, window: int | None = None) -
                 window=window,
                 rope=0,
                 kv_layer=index,
-                scale=head_size**-0.5,
+                scale=scale or head_size**-0.5,
                 qk_norm=qk_norm,
             ),
             feed_forward=shape.feed_forward(index, "silu"),

@@ -28,6 +28,7 @@ ARCHITECTURES = {
     "qwen2": Architecture(llama.llama),
     "qwen3": Architecture(llama.qwen3),
     "phi3": Architecture(llama.phi3),
+    "granite": Architecture(llama.granite, adjacent_rope_pairs=True),
 }
 
 

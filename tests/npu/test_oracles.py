@@ -13,7 +13,7 @@ from tests.support.bundles import CPU_TARGETS, NPU_DEVICES
 from tests.support.outside import shared
 from tests.support.reference import Reference, all_logits, mean_kl
 
-DENSE = ["gemma4", "gemma4_dense", "gemma3", "gemma2", "llama", "qwen2", "qwen3", "phi3"]
+DENSE = ["gemma4", "gemma4_dense", "gemma3", "gemma2", "llama", "qwen2", "qwen3", "phi3", "granite"]
 WINDOW = 32
 
 
@@ -54,7 +54,7 @@ def test_experts_are_exact(executor_of, chunk):
     assert mean_kl(expected, all_logits(executor_of(path, kv="f32", chunk=chunk), tokens)) < 1e-5
 
 
-@pytest.mark.parametrize("name", [*DENSE, "gemma4_moe"])
+@pytest.mark.parametrize("name", [*DENSE, "gemma4_moe", "granite_v4"])
 def test_the_reference_itself(name):
     path, tokens, expected = oracle(name)
     assert mean_kl(expected, Reference(path).run(tokens)) < 1e-7
