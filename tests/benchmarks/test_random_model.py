@@ -1,0 +1,41 @@
+import gguf
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Quant
+
+from benchmarks.random_model.__main__ import write_model
+from benchmarks.random_model.families import MODELS
+from benchmarks.random_model.weights import draw
+from converters.architectures.registry import ARCHITECTURES
+from converters.reading.model_file import open_model_file
+from converters.vocabulary import read_vocabulary
+from edge.text.tokenizer import Tokenizer
+from tests.support.text import spelt
+
+SMALL = {"width": 256, "feed_forward": 256, "heads": 2, "tokens": 32000}
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("gemma-4-E2B", {"layers": 4, "period": 2, "shared": 2, "per_layer": 64}),
+        ("gemma-4-26B-A4B", {"layers": 2, "period": 2, "experts": 8, "local_kv_heads": 2}),
+        ("qwen3.5-2B", {"layers": 4}),
+        ("llama-3.2-1B", {"layers": 2, "kv_heads": 1}),
+    ],
+)
+def test_each_family_converts_and_runs(tmp_path, executor_of, name, sizes):
+    path, blueprint = tmp_path / "model.gguf", MODELS[name](**SMALL, **sizes)
+    if blueprint.architecture not in ARCHITECTURES:
+        pytest.skip("the converter lacks this architecture")
+    write_model(blueprint, "Q4_K_M", path)
+    tokenizer, text = Tokenizer(read_vocabulary(open_model_file(path).metadata)), "The value of an object, 21 °C"
+    tokens = tokenizer.encode(text)
+    assert spelt(tokenizer, tokens) == text and len(tokens) < len(text) / 2
+    assert 0.5 < executor_of(path).run(tokens, [len(tokens) - 1]).std() < 2
+
+
+@pytest.mark.parametrize("kind", [Quant.Q4_0, Quant.Q5_0, Quant.Q8_0, Quant.Q4_K, Quant.Q6_K, Quant.F16])
+def test_weights_are_centred_and_keep_the_size_of_activations(kind):
+    weights = gguf.dequantize(draw(np.random.default_rng(0), (1024, 1024), kind), kind) * 32
+    assert abs(weights.mean()) < 0.02 and weights.std() == pytest.approx(1, rel=0.05)
