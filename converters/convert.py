@@ -17,7 +17,7 @@ from converters.reference import ReferenceRun, has_kernels, tables_of
 from converters.targets.cpu.writer import CpuWriter
 from converters.targets.selection import check_can_run, choose_target, writer_for
 from converters.targets.writer import Job
-from converters.vocabulary import read_chat_template, read_vocabulary
+from converters.vocabulary import read_chat_template, read_template_file, read_vocabulary
 from npu.bundle.manifest import (
     MANIFEST_FILE,
     TEMPLATE_FILE,
@@ -46,6 +46,7 @@ def convert(
     context: int | None = None,
     progress: Progress = no_progress,
     sample_text: SampleText | None = None,
+    template_file: Path | None = None,
 ) -> Manifest:
     """Without `sample_text`, the bundle gets no golden vectors."""
     chosen = choose_target(target, board)
@@ -59,7 +60,8 @@ def convert(
         raise UserError(
             f"{source} has {len(vocabulary.tokens)} tokens for {spec.vocabulary_size} embeddings; get it again"
         )
-    template, context = read_chat_template(model.metadata), context or default_context(spec)
+    template = read_template_file(template_file) if template_file else read_chat_template(model.metadata)
+    context = context or default_context(spec)
     sample = sample_text(vocabulary, template) if sample_text else []
     tokens = list(islice(cycle(sample), golden_depth(spec, context))) if has_kernels() else []
     needed = sum(tensor.data.nbytes for tensor in weights.tables.values()) + writer.disk_bytes(spec, weights)

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from converters.architectures.registry import read_model
-from converters.reading.model_file import open_model_file
+from converters.sources.headers import open_header
 from converters.targets.selection import check_can_run, writer_for
 from npu.footprint import ModelSize
 from npu.targets import Target
 
 
 def size_from_header(path: Path, target: Target) -> ModelSize:
-    spec, weights = read_model(open_model_file(path, is_header_only=True))
+    spec, weights = read_model(open_header(path))
     check_can_run(target, spec)
     writer = writer_for(target)
     total = sum(map(writer.stored_bytes, weights.matrices.values()))

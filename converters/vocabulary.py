@@ -1,11 +1,14 @@
 """Reads the tokenizer and the chat template from GGUF metadata."""
 
 import logging
+import re
+from pathlib import Path
 from typing import NamedTuple
 
 from gguf import TokenType
 from pydantic import ValidationError
 
+from common.decoding import decode_text
 from common.errors import UserError
 from common.validation import describe_faults
 from converters.reading.metadata import Metadata
@@ -30,13 +33,20 @@ GPT4O = (
     f"{_LEAD}{_UPPER}*{_LOWER}+{_ENDINGS}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDINGS}?|"
     r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACES
 )
+QWEN35 = QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")  # marks are letters
+TEKKEN = GPT4O.replace(f"{_ENDINGS}?", "").replace("{1,3}", "")
 PRE_TOKENIZERS = {
-    **dict.fromkeys(("llama-bpe", "llama3", "llama-v3"), PreTokenizer((LLAMA3,), whole_words=True, add_bos=True)),
+    **dict.fromkeys(
+        ("llama-bpe", "llama3", "llama-v3", "lfm2"), PreTokenizer((LLAMA3,), whole_words=True, add_bos=True)
+    ),
+    "smaug-bpe": PreTokenizer((LLAMA3,), whole_words=True),  # as SmolLM3's own tokenizer; llama.cpp merges every word
+    "dbrx": PreTokenizer((LLAMA3,)),  # Phi-4, Granite 4
     **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), PreTokenizer((QWEN2,))),
-    "smollm": PreTokenizer((r"\p{N}", GPT2)),
+    "qwen35": PreTokenizer((QWEN35,)),
+    **dict.fromkeys(("smollm", "refact"), PreTokenizer((r"\p{N}", GPT2))),  # the second is Granite 3's
     "gpt-2": PreTokenizer((GPT2,)),
-    "dbrx": PreTokenizer((LLAMA3,)),  # Phi-4
     "gpt-4o": PreTokenizer((GPT4O,)),  # Phi-4-mini
+    **dict.fromkeys(("tekken", "pixtral"), PreTokenizer((TEKKEN,), whole_words=True, add_bos=True)),  # Mistral
 }
 # Publishers disagree on which of these is `eos_token_id`, and some type them as ordinary text.
 STOP_TOKENS = (
@@ -48,28 +58,49 @@ TRANSCRIPT_TEMPLATE = (
     "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}\n\n{% endfor %}"
     "{% if add_generation_prompt %}Assistant:{% endif %}"
 )
+# Ollama keeps Gemma 4's chat format in its program, so its files have none.
+GEMMA4_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}"
+    "<|turn>{{ 'model' if message.role == 'assistant' else message.role }}\n{{ message.content | trim }}<turn|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|turn>model\n{% endif %}"
+)
 
 
 def read_chat_template(metadata: Metadata) -> str:
-    template = metadata.get("tokenizer.chat_template", str, "")
-    if not template:
-        log.warning("the model has no chat template, so messages will be given to it as a plain transcript")
-    return template or TRANSCRIPT_TEMPLATE
+    if template := metadata.get("tokenizer.chat_template", str, ""):
+        return template
+    is_gemma4 = "<|turn>" in metadata.array("tokenizer.ggml.tokens", str)
+    form = "Gemma 4's plain turns, without tools or thinking" if is_gemma4 else "a plain transcript"
+    log.warning("the model has no chat template, so messages will be given to it as %s; --template gives one", form)
+    return GEMMA4_TEMPLATE if is_gemma4 else TRANSCRIPT_TEMPLATE
+
+
+def read_template_file(path: Path) -> str:
+    try:
+        template = decode_text(path.read_bytes()).replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        template = ""
+    if "{%" not in template or re.match(r'\s*{\s*"', template):  # Ollama's Go templates, and tokenizer_config.json
+        raise UserError(f"{path} is not a Jinja chat template; give the publisher's chat_template.jinja")
+    return template
 
 
 def read_vocabulary(metadata: Metadata) -> Vocabulary:
     keys = metadata.under("tokenizer.ggml")
-    kind = keys.get("model", str)
+    kind, architecture = keys.get("model", str), metadata.get("general.architecture", str, "")
+    if kind == "llama" and keys.get("pre", str, "") == "gemma4":  # as Ollama labels it, with scores that mean nothing
+        kind = "gemma4"
     if kind not in ("gemma4", "gpt2", "llama"):
         raise UserError(f"the tokenizer {kind!r:.60} is not supported; use a model with gemma4, gpt2 or llama")
     pre = _pre_tokenizer(keys) if kind == "gpt2" else PreTokenizer((), add_bos=True)
     tokens = keys.array("tokens", str)
     ids = {name: keys.get(f"{name}_token_id", int, -1) for name in ("bos", "eos", "eot", "eom")}
     stops = {ids[name] for name in ("eos", "eot", "eom")} - {-1}
+    stops |= set(keys.array("eos_token_ids", int, []))
     stops |= {index for index, token in enumerate(tokens) if token in STOP_TOKENS}
     control, literal = _added_tokens(metadata, tokens, is_sentencepiece=kind == "llama")
     control |= stops | {ids["bos"]} - {-1}
-    strips = kind == "llama" and metadata.get("general.architecture", str, "") == "phi3"
+    strips = kind == "llama" and architecture == "phi3"
     try:
         return Vocabulary(
             tokens=tokens,
@@ -77,7 +108,7 @@ def read_vocabulary(metadata: Metadata) -> Vocabulary:
             byte_level=kind == "gpt2",
             split_patterns=pre.patterns,
             whole_words=pre.whole_words,
-            space_prefix=kind == "llama" and keys.get("add_space_prefix", bool, True),
+            space_prefix=kind == "llama" and keys.get("add_space_prefix", bool, not architecture.startswith("gemma")),
             control_ids=tuple(sorted(control)),
             literal_ids=tuple(sorted(literal - control)),
             strip_after_ids=tuple(

@@ -34,6 +34,10 @@ SCALARS = {
 }
 
 
+class HeaderCutShort(UserError):
+    """The file ends before its header does."""
+
+
 @dataclass(frozen=True)
 class Tensor:
     name: str
@@ -98,7 +102,7 @@ class _Parser:
     def _take(self, size: int) -> bytes:
         start, self._offset = self._offset, self._offset + size
         if self._offset > len(self._mapped):
-            raise UserError(f"{self._path} is cut short inside its header; download it again")
+            raise HeaderCutShort(f"{self._path} is cut short inside its header; download it again")
         return self._mapped[start : self._offset]
 
     def _scalar(self, code: str) -> Any:

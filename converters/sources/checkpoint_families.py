@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import gguf
 import numpy as np
-from pydantic import BaseModel, PositiveFloat, PositiveInt
+from pydantic import BaseModel, PositiveFloat, PositiveInt, model_validator
 
 from common.errors import UserError
 from npu.arrays import Floats
@@ -18,6 +18,7 @@ NamedTensors = Iterator[tuple[str, Floats]]
 class RopeParameters(BaseModel):
     rope_type: Literal["default", "llama3"]
     rope_theta: float | None = None
+    partial_rotary_factor: float | None = None
     factor: float = 1.0
     low_freq_factor: float = 1.0
     high_freq_factor: float = 4.0
@@ -99,6 +100,19 @@ class LlamaConfig(BaseModel):
         return gguf.get_tensor_name_map(gguf.MODEL_ARCH[self.architecture.upper()], self.num_hidden_layers)
 
 
+class SmolLm3Config(LlamaConfig):
+    """Llama with some layers that have no RoPE."""
+
+    architecture = "smollm3"
+
+    no_rope_layers: list[bool]  # despite its name, true for a layer that has RoPE
+    use_sliding_window: Literal[False] = False
+
+    def write_shape(self, writer: gguf.GGUFWriter) -> None:
+        super().write_shape(writer)
+        writer.add_array("smollm3.attention.rope_pattern", self.no_rope_layers)
+
+
 class GraniteConfig(LlamaConfig):
     """Granite 3: Llama with four multipliers."""
 
@@ -136,9 +150,75 @@ class Granite4Config(GraniteConfig):
             yield from super().to_gguf(stored_name.replace("shared_mlp.output_linear", "mlp.down_proj"), values)
 
 
+class Qwen35Config(LlamaConfig):
+    """The language model of a dense Qwen3.5 or 3.6, without its vision tower and its drafting block."""
+
+    architecture = "qwen35"
+
+    layer_types: list[Literal["linear_attention", "full_attention"]]
+    partial_rotary_factor: float = 0.25
+    linear_conv_kernel_dim: PositiveInt
+    linear_key_head_dim: PositiveInt
+    linear_value_head_dim: PositiveInt
+    linear_num_key_heads: PositiveInt
+    linear_num_value_heads: PositiveInt
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_part(cls, fields: dict[str, Any]) -> Any:
+        return fields.get("text_config", fields)
+
+    @model_validator(mode="after")
+    def _heads_agree(self) -> Self:
+        if self.linear_key_head_dim != self.linear_value_head_dim:
+            raise ValueError("the delta layers' keys and values differ in size")
+        return self
+
+    @property
+    def rotated_size(self) -> int:
+        return int(self.head_size * (self.rope.partial_rotary_factor or self.partial_rotary_factor))
+
+    def write_shape(self, writer: gguf.GGUFWriter) -> None:
+        super().write_shape(writer)
+        writer.add_array("qwen35.attention.recurrent_layers", [kind == "linear_attention" for kind in self.layer_types])
+        writer.add_rope_dimension_sections([self.rotated_size // 2, 0, 0, 0])  # text has one position counter
+        writer.add_ssm_conv_kernel(self.linear_conv_kernel_dim)
+        writer.add_ssm_state_size(self.linear_key_head_dim)
+        writer.add_ssm_group_count(self.linear_num_key_heads)
+        writer.add_ssm_time_step_rank(self.linear_num_value_heads)
+        writer.add_ssm_inner_size(self.linear_num_value_heads * self.linear_value_head_dim)
+
+    def to_gguf(self, stored_name: str, values: Floats) -> NamedTensors:
+        if stored_name.startswith(("model.visual.", "mtp.")):
+            return
+        name = self.gguf_name(stored_name.replace("language_model.", "").replace(".dt_bias", ".dt_proj.bias"))
+        role = name.split(".")[2] if name.startswith("blk.") else name.split(".")[0]
+        if role.endswith("norm") and role != "ssm_norm":
+            values = values + 1  # a checkpoint stores these gains less one
+        elif role == "ssm_a":
+            values = -np.exp(values)
+        elif role == "ssm_conv1d":
+            values = values.reshape(len(values), -1)
+        if role in ("attn_qkv", "ssm_conv1d"):
+            keys, rest = np.split(values, [2 * self.linear_num_key_heads * self.linear_key_head_dim])
+            values = np.concatenate([keys, self._in_gguf_order(rest)])
+        elif role in ("attn_gate", "ssm_alpha", "ssm_beta", "ssm_a", "ssm_dt"):
+            values = self._in_gguf_order(values)
+        elif role == "ssm_out":
+            values = np.ascontiguousarray(self._in_gguf_order(values.T).T)
+        yield name, values
+
+    def _in_gguf_order(self, rows: Floats) -> Floats:
+        """A checkpoint keeps a key head's value heads together. GGUF gives each key head one in turn."""
+        key_heads = self.linear_num_key_heads
+        return rows.reshape(key_heads, self.linear_num_value_heads // key_heads, -1).swapaxes(0, 1).reshape(rows.shape)
+
+
 # By the `model_type` of `config.json`.
 FAMILIES: dict[str, type[LlamaConfig]] = {
     "llama": LlamaConfig,
+    "smollm3": SmolLm3Config,
     "granite": GraniteConfig,
     "granitemoehybrid": Granite4Config,
+    **dict.fromkeys(("qwen3_5", "qwen3_5_text"), Qwen35Config),
 }

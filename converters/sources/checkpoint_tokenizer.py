@@ -88,7 +88,7 @@ def _pre_tokenizer_name(tokenizer: dict[str, Any]) -> str:
         elif step.get("use_regex", True):
             patterns.append(GPT2)
     found = PreTokenizer(tuple(patterns), bool(tokenizer["model"].get("ignore_merges")))
-    for name, known in PRE_TOKENIZERS.items():
+    for name, known in PRE_TOKENIZERS.items():  # the file states `add_bos_token` itself
         if known._replace(add_bos=False) == found:
             return name
     raise ValueError(f"pre-tokenizer {patterns}")

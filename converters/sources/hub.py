@@ -3,38 +3,37 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 
 import huggingface_hub
+import safetensors
+from huggingface_hub import get_session, hf_raise_for_status
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from common.errors import UserError
 from converters.progress import Progress
-from converters.reading.model_file import PART_NAME
+from converters.reading.header import HeaderCutShort, read_gguf
+from converters.reading.model_file import ModelFile, open_model_file
 from converters.sources import checkpoint
+from converters.sources.file_names import choose_gguf, is_model_gguf
 
-REFERENCE = re.compile(r"hf:(?P<repository>[\w.-]+/[\w.-]+)(?::(?P<quant>[\w.-]+))?")
-PREFERRED_QUANTS = ("Q4_K_M", "Q4_0", "Q8_0")
-COMPANIONS = re.compile(r"mmproj|imatrix", re.IGNORECASE)  # GGUF files that are not language models
-WEIGHT_FILES = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+REFERENCE = re.compile(r"hf:/*(?P<repository>[\w.-]+/[\w.-]+)(?::(?P<quant>[\w./-]+))?")
+FIRST_FETCH_BYTES = 1 << 20
+MAX_HEADER_BYTES = 256 << 20  # the largest vocabularies take 16 MB
 
 
 @contextmanager
 def fetch(reference: str, scratch_parent: Path, progress: Progress) -> Iterator[Path]:
     """Yields a GGUF file. One that was imported from safetensors lasts until the block ends."""
-    named = REFERENCE.fullmatch(reference)
-    if not named:
-        raise UserError(f"{reference!r} is not a hub reference; write hf:OWNER/REPO or hf:OWNER/REPO:QUANT")
-    repository, quant = named["repository"], named["quant"]
+    repository, quant = _parse(reference)
     files = _list_files(repository)
-    if models := [name for name in files if name.endswith(".gguf") and not COMPANIONS.search(name)]:
-        yield _download(repository, choose_gguf(models, quant))[0]
+    if _has_gguf(files):
+        yield _download(repository, choose_gguf(files, quant))[0]
         return
-    weights = [name for name in files if WEIGHT_FILES.fullmatch(name)]
-    if not weights or "config.json" not in files:
-        raise UserError(f"{repository} has neither GGUF nor safetensors weights; name a GGUF repository")
-    tensor_type = checkpoint.tensor_type(quant)
+    weights, tensor_type = _weight_files(repository, files), checkpoint.tensor_type(quant)
     folder = _download(repository, [name for name in files if name in checkpoint.SIDE_FILES])[0].parent
     checkpoint.read_config(folder)  # refuses another architecture before the large download
     _download(repository, weights)
@@ -45,20 +44,80 @@ def fetch(reference: str, scratch_parent: Path, progress: Progress) -> Iterator[
         yield path
 
 
-def choose_gguf(files: list[str], quant: str | None) -> list[str]:
-    """The file with this quantisation, or all its parts."""
-    models: dict[str, list[str]] = {}
-    for name in sorted(files):
-        part = PART_NAME.fullmatch(name)
-        models.setdefault(part["stem"] if part else name.removesuffix(".gguf"), []).append(name)
-    if quant is None and len(models) == 1:
-        return next(iter(models.values()))
-    for wanted in [quant] if quant else PREFERRED_QUANTS:
-        ending = re.compile(rf"(^|[-./]|(?<!Q\d)_){re.escape(wanted.removesuffix('.gguf'))}$", re.IGNORECASE)
-        if matches := [stem for stem in models if ending.search(stem)]:
-            return models[min(matches, key=len)]
-    offered = ", ".join(sorted({re.split(r"[-./]", stem)[-1] for stem in models}))
-    raise UserError(f"the repository has no {quant or 'usual'} file; end the name with a colon and one of {offered}")
+def fetch_header(reference: str) -> ModelFile:
+    """The model's metadata and its tensors' shapes, without a download of its weights."""
+    repository, quant = _parse(reference)
+    files = _list_files(repository)
+    with tempfile.TemporaryDirectory() as scratch:
+        if _has_gguf(files):
+            paths = [_gguf_header(repository, name, Path(scratch)) for name in choose_gguf(files, quant)]
+            return open_model_file(paths[0], is_header_only=True)
+        weights, tensor_type = _weight_files(repository, files), checkpoint.tensor_type(quant)
+        config = checkpoint.read_config(_download(repository, ["config.json"])[0].parent)
+        shapes = {tensor: shape for name in weights for tensor, shape in _safetensors_shapes(repository, name).items()}
+        checkpoint.import_header(config, shapes, Path(scratch, "imported.gguf"), repository, tensor_type)
+        return open_model_file(Path(scratch, "imported.gguf"), is_header_only=True)
+
+
+def _parse(reference: str) -> tuple[str, str | None]:
+    named = REFERENCE.fullmatch(reference.strip())
+    if not named:
+        raise UserError(f"{reference!r} is not a hub reference; write hf:OWNER/REPO or hf:OWNER/REPO:QUANT")
+    return named["repository"], None if named["quant"] == "latest" else named["quant"]
+
+
+def _has_gguf(files: list[str]) -> bool:
+    return any(map(is_model_gguf, files))
+
+
+def _weight_files(repository: str, files: list[str]) -> list[str]:
+    weights = [name for name in files if checkpoint.WEIGHT_FILES.fullmatch(name)]
+    if not weights or "config.json" not in files:
+        raise UserError(f"{repository} has no language model, in GGUF or safetensors; name a GGUF repository of one")
+    return weights
+
+
+def _gguf_header(repository: str, name: str, folder: Path) -> Path:
+    """A file with at least the header. Only parsing tells a header's length, so what is fetched doubles."""
+    path, size = folder / Path(name).name, FIRST_FETCH_BYTES
+    if cached := _cached(repository, name):
+        path.symlink_to(cached.absolute())
+        return path
+    start = b""
+    while True:
+        start += _fetch_range(repository, name, len(start), size)
+        path.write_bytes(start)
+        if len(start) < size:
+            return path
+        with suppress(HeaderCutShort):
+            read_gguf(path, is_header_only=True)
+            return path
+        if (size := 2 * size) > MAX_HEADER_BYTES:
+            raise UserError(f"the header of {name} is longer than {MAX_HEADER_BYTES >> 20} MiB; choose another file")
+
+
+def _fetch_range(repository: str, name: str, start: int, stop: int) -> bytes:
+    url = huggingface_hub.hf_hub_url(repository, name)
+    headers = build_hf_headers() | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+    timeout = huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT
+    with _hub_errors(repository), get_session().stream("GET", url, headers=headers, timeout=timeout) as response:
+        hf_raise_for_status(response)
+        first = start if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0  # a mirror may ignore the range
+        return next(response.iter_bytes(stop - first), b"")[start - first :]
+
+
+def _safetensors_shapes(repository: str, name: str) -> dict[str, list[int]]:
+    with _hub_errors(repository):
+        if cached := _cached(repository, name):
+            with safetensors.safe_open(cached, "numpy") as file:
+                return {key: file.get_slice(key).get_shape() for key in file.offset_keys()}
+        tensors = huggingface_hub.parse_safetensors_file_metadata(repository, name).tensors
+        return {key: tensor.shape for key, tensor in tensors.items()}
+
+
+def _cached(repository: str, name: str) -> Path | None:
+    found = huggingface_hub.try_to_load_from_cache(repository, name)
+    return Path(found) if isinstance(found, str) else None
 
 
 def _list_files(repository: str) -> list[str]:

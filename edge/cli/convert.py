@@ -21,6 +21,9 @@ def convert(
     target: Annotated[str | None, Option(help="Default: the board's fastest.")] = None,
     board: Annotated[str | None, Option(help="Default: this machine.")] = None,
     context: Annotated[int | None, Option(min=2, max=MAX_CONTEXT, help="Default: up to 8192.")] = None,
+    template: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="A Jinja file, in place of the model's chat template.")
+    ] = None,
 ) -> None:
     """Make a bundle from a GGUF model."""
     from converters import convert as converter  # serving imports no converter code
@@ -34,7 +37,7 @@ def convert(
     with progress_bars() as progress, contextlib.ExitStack() as stack:
         is_remote = source.startswith("hf:")
         path = stack.enter_context(hub.fetch(source, output.parent, progress)) if is_remote else Path(source)
-        manifest = converter.convert(path, output, profile, chosen.name, context, progress, sample_text)
+        manifest = converter.convert(path, output, profile, chosen.name, context, progress, sample_text, template)
     size = sum(record.size for record in manifest.files.values())
     print(f"Wrote {output}: target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB")
     if manifest.requantisation_kl is not None:

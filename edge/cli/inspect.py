@@ -52,8 +52,9 @@ def _describe(path: Path) -> Description:
         )
     from converters.architectures.registry import read_model  # serving imports no converter code
     from converters.reading.model_file import open_model_file
+    from converters.sources.headers import is_on_hub, open_header
 
-    model = open_model_file(path)
+    model = open_header(path) if is_on_hub(path) else open_model_file(path)
     return Description(name=model.name, tensor_types=model.type_counts(), spec=read_model(model)[0])
 
 

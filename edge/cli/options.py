@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder made by `edgellm convert`.")]
-ModelPath = Annotated[Path, Argument(metavar="GGUF_OR_BUNDLE")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A GGUF file, a bundle, or hf:OWNER/REPO[:QUANT].")]
 PromptText = Annotated[str, Argument(metavar="PROMPT", help="The question, or - to read it from standard input.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Config = Annotated[Path | None, Option(help="A TOML settings file.")]

@@ -1,24 +1,33 @@
 import hashlib
 import json
 import os
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import gguf
 import huggingface_hub
 import numpy as np
 import pytest
 import tokenizers
 
+from boards.profile import find_board
 from common.errors import UserError
+from converters.architectures.registry import read_model
+from converters.convert import convert
+from converters.reading.metadata import Metadata
 from converters.reading.model_file import open_model_file
 from converters.sources import checkpoint
 from converters.sources.checkpoint_families import LlamaConfig
-from converters.sources.hub import choose_gguf
+from converters.sources.checkpoint_tokenizer import write_tokenizer
+from converters.sources.file_names import choose_gguf
+from converters.sources.headers import open_header
 from converters.vocabulary import read_vocabulary
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
 from tests.support.command import output, refusal
-from tests.support.models import TinyModel
+from tests.support.models import CHATML, TinyModel
 from tests.support.outside import shared
 
 SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
@@ -33,24 +42,73 @@ def test_choosing_a_file(quant, chosen):
     assert choose_gguf(FILES, quant) == chosen
 
 
+@pytest.mark.parametrize(
+    ("quant", "chosen"),
+    [
+        *((spelling, "m-Q4_K_M.gguf") for spelling in ("q4km", "Q4-K-M", "q4_km", "Q4K_M", "m-Q4_K_M.gguf")),
+        *(("fp16", "m.f16.gguf"), ("bf16", "m-BF16.gguf"), ("UD-Q4_K_XL", "m-UD-Q4_K_XL.gguf"), ("q8", SPLIT[0])),
+        *(("iq4xs", "m.i1-IQ4_XS.gguf"), ("Q5_K_M", "m-q5-k-m-imatrix.gguf"), ("Q6_K", "m_q6_k-it.gguf")),
+    ],
+)
+def test_the_usual_spellings(quant, chosen):
+    assert choose_gguf([*FILES, "m.i1-IQ4_XS.gguf", "m-q5-k-m-imatrix.gguf", "m_q6_k-it.gguf"], quant)[0] == chosen
+
+
+@pytest.mark.parametrize(
+    "companion",
+    [
+        "mtp-m-Q8_0",
+        "MTP/m-Q8_0",
+        "m-MTP-Q8_0",
+        "m-Q8_0-mtp",
+        "m-assistant-Q8_0",
+        "draft-Q8_0",
+        "mmproj-Q8_0",
+        "imatrix",
+    ],
+)
+def test_a_companion_is_never_the_model(companion):
+    files = [f"{companion}.gguf", "the-model-with-a-long-name-Q5_K_M.gguf"]
+    assert choose_gguf(files, None) == files[1:]
+    with pytest.raises(UserError, match=r"no Q8_0 file.* one of Q5_K_M$"):
+        choose_gguf(files, "Q8_0")
+
+
+def test_a_model_that_includes_its_drafter_is_a_model():
+    assert choose_gguf(["m-MTP-Q4_0.gguf", "m-MTP-Q8_0.gguf", "mtp-m-Q4_0.gguf"], None) == ["m-MTP-Q4_0.gguf"]
+
+
 def test_an_absent_quantisation_lists_the_others():
     with pytest.raises(UserError, match=r"no Q4_K file.*Q4_K_M"):
         choose_gguf(FILES, "Q4_K")
 
 
 @pytest.fixture
-def hub(tmp_path):
-    """A stand-in for the hub on loopback, with one repository of a split model."""
+def repository(tmp_path):
+    """The files of `us/tiny`: a split model."""
     TinyModel().write(tmp_path / "tiny-Q4_0.gguf", split_max_tensors=12)
-    files = {path.name: path.read_bytes() for path in tmp_path.glob("*.gguf")} | {"mmproj-Q4_0.gguf": b"vision"}
+    return {path.name: path.read_bytes() for path in tmp_path.glob("*.gguf")} | {"mmproj-Q4_0.gguf": b"vision"}
+
+
+@pytest.fixture
+def sent():
+    """The length of each body that the hub has sent."""
+    return []
+
+
+@pytest.fixture
+def hub(tmp_path, repository, sent):
+    """A stand-in for the hub on loopback."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             name = self.path.rpartition("/")[2]
-            listing = [{"type": "file", "path": path, "size": len(data), "oid": path} for path, data in files.items()]
+            listing = [{"type": "file", "path": p, "size": len(data), "oid": p} for p, data in repository.items()]
             is_known = "/us/tiny/" in self.path
-            body = files.get(name) or json.dumps(listing if is_known else {"error": "Repository not found"}).encode()
-            self.send_response(200 if is_known else 404)
+            body = repository.get(name) or json.dumps(listing if is_known else {"error": "Not found"}).encode()
+            if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+                body = body[int(span[1]) : int(span[2]) + 1]
+            self.send_response(206 if span else 200 if is_known else 404)
             headers = {
                 "X-Repo-Commit": "a" * 40,
                 "ETag": hashlib.sha256(body).hexdigest(),
@@ -63,7 +121,7 @@ def hub(tmp_path):
             return body
 
         def do_GET(self):
-            self.wfile.write(self.do_HEAD())
+            sent.append(self.wfile.write(self.do_HEAD()))
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever).start()
@@ -71,10 +129,28 @@ def hub(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.parametrize("command", ["plan", "inspect"])
+def test_only_the_header_is_fetched(hub, repository, sent, tmp_path, command):
+    model = TinyModel()
+    model.keys |= {"general.name": "large", "general.description": "x" * 1_500_000}
+    path = model.write(tmp_path / "large-Q8_0.gguf")
+    repository[path.name] = path.read_bytes() + bytes(20_000_000)
+    arguments = ["--json", "--memory", "4"] if command == "plan" else ["--json"]
+    assert output(command, "hf:us/tiny:q8_0", *arguments, env=hub) == output(command, path, *arguments)
+    assert 1_500_000 < sum(sent) < 2_200_000
+
+
+def test_a_checkpoints_header_describes_what_its_import_gives(smollm2):
+    imported = open_model_file(smollm2("Q8_0"))
+    header = open_header("hf:HuggingFaceTB/SmolLM2-135M-Instruct:q8")
+    assert read_model(header)[0] == read_model(imported)[0] and header.type_counts() == imported.type_counts()
+
+
 def test_a_gguf_repository_online_and_then_offline(hub, tmp_path):
     output("convert", "hf:us/tiny", "-o", tmp_path / "first", env=hub)
     output("convert", "hf:us/tiny:q4_0", "-o", tmp_path / "second", env=hub | {"HF_HUB_OFFLINE": "1"})
     assert open_bundle(tmp_path / "first").manifest.source == open_bundle(tmp_path / "second").manifest.source
+    assert "2 layers" in output("inspect", "hf:us/tiny", env=hub | {"HF_HUB_OFFLINE": "1"})
     assert "no repository us/other" in refusal("convert", "hf:us/other", "-o", tmp_path / "third", env=hub)
     assert "hf:OWNER/REPO" in refusal("convert", "hf:tiny", "-o", tmp_path / "third", env=hub)
 
@@ -84,6 +160,23 @@ def test_an_imported_tokenizer_agrees_with_the_publishers(smollm2):
     path = huggingface_hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")
     text = "<|im_start|>user\nIt's  21.5 °C in the   Küche 💡\n\n\t1234 times<|im_end|>\n"
     assert ours.encode(text) == tokenizers.Tokenizer.from_file(path).compile().encode(text).ids
+
+
+@pytest.mark.parametrize(
+    ("repository", "pre"), [("ibm-granite/granite-4.0-350m", "dbrx"), ("HuggingFaceTB/SmolLM3-3B", "smaug-bpe")]
+)
+def test_other_tokenizers_agree_with_their_publishers(tmp_path, repository, pre):
+    try:
+        path = huggingface_hub.hf_hub_download(repository, "tokenizer.json")
+    except Exception as error:
+        pytest.skip(f"cannot fetch {repository}: {error}")
+    writer = gguf.GGUFWriter(tmp_path / "vocabulary.gguf", "llama")
+    write_tokenizer(writer, Path(path).parent, 130_000)
+    keys = {key: entry.value for key, entry in writer.kv_data[0].items()}
+    text = "<tool_call>It's  21.5 °C in the   Küche 💡\n\n\t1234 times, Cửa Việt"
+    expected = tokenizers.Tokenizer.from_file(path).compile().encode(text).ids
+    for label in ({}, {"tokenizer.ggml.pre": pre}):  # as we import it, and as llama.cpp's converter labels it
+        assert Tokenizer(read_vocabulary(Metadata(keys | label))).encode(text) == expected
 
 
 def test_llama3_rope_scaling_agrees_with_llama_cpps_converter():
@@ -100,3 +193,14 @@ def test_other_safetensors_are_refused_by_name(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "gemma4"}')
     with pytest.raises(UserError, match=r"'gemma4'.*GGUF repository"):
         checkpoint.read_config(tmp_path)
+
+
+def test_a_template_file_replaces_the_models(tmp_path):
+    model, template = TinyModel().write(tmp_path / "model.gguf"), tmp_path / "mine.jinja"
+    template.write_text(CHATML + "Ü", "utf-16", newline="\r\n")
+    convert(model, tmp_path / "bundle", find_board("generic"), "cpu", template_file=template)
+    assert (tmp_path / "bundle/chat_template.jinja").read_bytes().decode() == CHATML + "Ü"
+    for other in (json.dumps({"chat_template": CHATML}), "{{ .Prompt }}"):
+        template.write_text(other)
+        with pytest.raises(UserError, match="not a Jinja chat template"):
+            convert(model, tmp_path / "bundle", find_board("generic"), "cpu", template_file=template)

@@ -1,8 +1,10 @@
+import jinja2
 import numpy as np
 import pytest
 
+from converters.reading.metadata import Metadata
 from converters.reading.model_file import open_model_file
-from converters.vocabulary import read_vocabulary
+from converters.vocabulary import read_chat_template, read_vocabulary
 from edge.text.tokenizer import Tokenizer
 from tests.support.models import TOKENS, TinyModel
 from tests.support.outside import shared
@@ -11,15 +13,60 @@ from tests.support.text import published_metadata, published_tokenizer
 NAMES = ["gemma-4", "llama-bpe", "llama-spm", "qwen2"]
 
 
+def vectors(name):
+    text = shared(f"vocab/{name}.inp").read_bytes().decode()
+    cases = text.removesuffix("\n__ggml_vocab_test__\n").split("\n__ggml_vocab_test__\n")
+    return cases, [list(map(int, line.split())) for line in shared(f"vocab/{name}.out").read_text().splitlines()]
+
+
+def relabelled(name, **keys):
+    """A published vocabulary's metadata with other `tokenizer.ggml` keys. None takes one out."""
+    values = published_metadata(name)._values | {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    return Metadata({key: value for key, value in values.items() if value is not None})
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_llama_cpps_vectors(name):
-    text = shared(f"vocab/ggml-vocab-{name}.gguf.inp").read_bytes().decode()
-    cases = text.removesuffix("\n__ggml_vocab_test__\n").split("\n__ggml_vocab_test__\n")
-    lines = shared(f"vocab/ggml-vocab-{name}.gguf.out").read_text().splitlines()
+    cases, expected = vectors(f"ggml-vocab-{name}.gguf")
     assert len(cases) >= 45
-    assert [published_tokenizer(name).encode(case) for case in cases] == [
-        list(map(int, line.split())) for line in lines
-    ]
+    assert [published_tokenizer(name).encode(case) for case in cases] == expected
+
+
+def test_qwen35_takes_combining_marks_for_letters():
+    tokenizer = Tokenizer(read_vocabulary(relabelled("qwen2", pre="qwen35")))
+    tokenizer.prepare()
+    for cases, expected in map(vectors, ("ggml-vocab-qwen35.gguf", "qwen35-marks")):
+        assert [tokenizer.encode(case) for case in cases] == expected
+
+
+@pytest.mark.parametrize(
+    ("pre", "adds_bos", "pieces"),
+    [
+        ("lfm2", True, ["It", "'s", " iPhone", " ", "123", "45", "!\n", "/b"]),
+        ("smaug-bpe", False, ["It", "'s", " iPhone", " ", "123", "45", "!\n", "/b"]),
+        ("refact", False, ["It", "'s", " iPhone", " ", *"12345", "!", "\n", "/", "b"]),
+        ("tekken", True, ["It", "'s", " i", "Phone", " ", *"12345", "!\n", "/", "b"]),
+    ],
+)
+def test_other_pre_tokenizers_cut_as_llama_cpps(pre, adds_bos, pieces):
+    tokenizer = Tokenizer(read_vocabulary(relabelled("llama-bpe", pre=pre)))
+    assert [tokenizer.piece(token).decode() for token in tokenizer.encode("It's iPhone 12345!\n/b")] == pieces
+    assert tokenizer.vocabulary.add_bos == adds_bos
+
+
+def test_gemma4_as_ollama_labels_it(caplog):
+    scores = [float(index) for index in range(262144)]
+    metadata = relabelled("gemma-4", model="llama", pre="gemma4", scores=scores, add_space_prefix=None)
+    del metadata._values["tokenizer.chat_template"]
+    vocabulary = read_vocabulary(metadata)
+    assert vocabulary == read_vocabulary(published_metadata("gemma-4"))
+    assert Tokenizer(vocabulary).encode("Turn on the kitchen light") == [22354, 580, 506, 8351, 2214]
+    messages = [{"role": role, "content": "Hi."} for role in ("system", "user", "assistant", "user")]
+    prompt = jinja2.Template(read_chat_template(metadata)).render(
+        messages=messages, bos_token="<bos>", add_generation_prompt=True
+    )
+    turns = "".join(f"<|turn>{role}\nHi.<turn|>\n" for role in ("system", "user", "model", "user"))
+    assert prompt == f"<bos>{turns}<|turn>model\n" and "--template" in caplog.text
 
 
 @pytest.mark.parametrize("name", NAMES)

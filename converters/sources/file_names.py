@@ -1,0 +1,56 @@
+"""Chooses a model among a repository's GGUF files, by their names."""
+
+import re
+from pathlib import PurePosixPath
+
+from common.errors import UserError
+from converters.reading.model_file import PART_NAME
+
+PREFERRED_QUANTS = ("Q4_K_M", "Q4_0", "Q8_0")
+SHORT_NAMES = {"FP16": "F16", "FP32": "F32", "Q8": "Q8_0"}
+NOT_MODELS = re.compile(r"mmproj|^(?!.*Q\d).*imatrix", re.IGNORECASE)  # "NAME-Q4_0-imatrix" is a model
+# "mtp-NAME" and "MTP/NAME" are drafters.
+DRAFTER_PREFIX = re.compile(r"(^|/)(mtp|draft|drafter|dflash|eagle3?)[-._/]", re.IGNORECASE)
+# "NAME-MTP-Q4_0" may be a drafter or a whole model that includes one.
+DRAFTER_WORD = re.compile(r"[-._](mtp|draft|drafter|assistant|dflash|eagle3?)([-._/]|$)", re.IGNORECASE)
+
+
+def is_model_gguf(name: str) -> bool:
+    return name.endswith(".gguf") and not (NOT_MODELS.search(name) or DRAFTER_PREFIX.search(name))
+
+
+def usual_spelling(quant: str) -> str:
+    """`q4-k-m` and `Q4KM` become `Q4_K_M`, `q80` becomes `Q8_0`, and `fp16` becomes `F16`."""
+    name = re.sub(r"[-.]", "_", quant.upper())
+    if parts := re.fullmatch(r"([IT]?Q\d)_?(K?)_?([A-Z]*|\d)", name):
+        name = "_".join(filter(None, parts.groups()))
+    return SHORT_NAMES.get(name, name)
+
+
+def choose_gguf(files: list[str], quant: str | None) -> list[str]:
+    """The file with this quantisation or this name, or all its parts."""
+    models: dict[str, list[str]] = {}
+    for name in sorted(filter(is_model_gguf, files)):
+        part = PART_NAME.fullmatch(name)
+        models.setdefault(part["stem"] if part else name.removesuffix(".gguf"), []).append(name)
+    for names in models.values():
+        if any(quant in (name, PurePosixPath(name).name) for name in names):
+            return names
+    models = {stem: names for stem, names in models.items() if not DRAFTER_WORD.search(stem)} or models
+    if quant is None and len(models) == 1:
+        return next(iter(models.values()))
+    for wanted in [usual_spelling(quant.removesuffix(".gguf"))] if quant else PREFERRED_QUANTS:
+        if matches := [stem for stem in models if wanted in _endings(stem)]:
+            return models[min(matches, key=len)]
+    offered = ", ".join(sorted({re.split(r"[-./]", stem)[-1] for stem in models}))
+    raise UserError(f"the repository has no {quant or 'usual'} file; end the name with a colon and one of {offered}")
+
+
+def _endings(stem: str) -> set[str]:
+    """What the name could give as its quantisation. Some publishers put a word after it: `q4_0-it`, `Q4_K_M-imat`."""
+    stems = {stem, re.sub(r"[-._](it|qat|imat|imatrix|mtp)$", "", stem, flags=re.IGNORECASE)}
+    return {
+        usual_spelling(each[start.end() :])
+        for each in stems
+        for start in re.finditer(r"^|[-./]|(?<!Q\d)_", each, re.IGNORECASE)
+    }
