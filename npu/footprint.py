@@ -2,13 +2,14 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
+from math import prod
 
 from npu.bundle.manifest import Offload
 from npu.bundle.reader import Bundle
 from npu.cache.memory import slot_limit
 from npu.cpu.formats import FORMATS
 from npu.executor import DEFAULT_CHUNK, KvType, Mode
-from npu.spec import ModelSpec
+from npu.spec import Attention, Mixer, ModelSpec
 from npu.targets import Target, target_of
 
 # Fitted to measurements; docs/performance.md compares.
@@ -71,8 +72,10 @@ class ModelSize:
 
 
 def kv_bytes(spec: ModelSpec, context: int, kv: KvType) -> int:
+    """With the recurrent layers' state."""
     entry_bytes = FORMATS[kv.upper()].entry_bytes
-    return sum(
+    states = sum(4 * prod(shape) for mixer in spec.recurrent_layers.values() for shape in mixer.state_shapes)
+    return states + sum(
         2 * owner.kv_heads * slot_limit(owner.window, context, DEFAULT_CHUNK) * entry_bytes(owner.head_size)
         for owner in spec.kv_owners.values()
     )
@@ -80,6 +83,10 @@ def kv_bytes(spec: ModelSpec, context: int, kv: KvType) -> int:
 
 def _scratch_bytes(spec: ModelSpec, chunk: int) -> int:
     """The values that are alive together in the widest of the layers that a whole chunk passes through."""
-    layers = spec.layers[: max(spec.kv_owners) + 1]
-    widest = max(3 * (layer.feed_forward.size + layer.attention.heads * layer.attention.head_size) for layer in layers)
+    layers = spec.layers[: spec.last_stateful_layer + 1]
+    widest = max(3 * (layer.feed_forward.size + _mixer_width(layer.mixer)) for layer in layers)
     return 4 * chunk * (widest + 5 * spec.width + 4 * len(spec.layers) * spec.per_layer_width)
+
+
+def _mixer_width(mixer: Mixer) -> int:
+    return mixer.heads * mixer.head_size if isinstance(mixer, Attention) else mixer.channels

@@ -1,15 +1,20 @@
 """The forward pass, written once. A target supplies the operations and decides what a value is."""
 
-from typing import Protocol, TypeVar
+from collections.abc import Mapping
+from typing import Generic, Literal, Protocol, TypeVar
 
-from npu.spec import Activation, Attention, ModelSpec
+from npu.spec import Activation, Attention, DeltaRule, Dense, DenseAndExperts, Experts, ModelSpec, ShortConvolution
 
 Value = TypeVar("Value")
+Gating = Activation | Literal["sigmoid", "identity"]
 
 TOKEN_TABLE = "token_embd"
 PER_LAYER_TABLE = "per_layer_token_embd"
 EXPERT_MATRICES = ("ffn_gate_exps", "ffn_up_exps", "ffn_down_exps")
 EXPERT_SCALES = "ffn_down_exps.scale"
+EXPERT_SELECTION_BIAS = "exp_probs_b.bias"
+DECAY_RATES, DECAY_BIAS = "ssm_a", "ssm_dt.bias"
+L2_EPSILON = 1e-6
 
 
 class Operations(Protocol[Value]):
@@ -17,14 +22,11 @@ class Operations(Protocol[Value]):
 
     def embed(self, table: str, width: int) -> Value: ...
 
-    def linear(self, x: Value, weight: str) -> Value:
-        """With the weight's bias, where it has one."""
-
-    def linears(self, x: Value, weights: list[str]) -> list[Value]:
-        """Several projections of one value, which a target may run as one."""
+    def linears(self, x: Value, weights: Mapping[str, int]) -> list[Value]:
+        """Projections of one value, which a target may run as one: each weight's name and rows. It adds any bias."""
 
     def experts(self, x: Value, scores: Value, layer: int) -> Value:
-        """The best-scored experts' gated MLPs, each times its softmax share and its own scale, added up."""
+        """The best-scored experts' gated MLPs, each times its share and any scale of its own, added up."""
 
     def norm(self, x: Value, weight: str | None) -> Value:
         """RMS norm over the last axis."""
@@ -35,11 +37,14 @@ class Operations(Protocol[Value]):
 
     def softcap(self, x: Value, limit: float) -> Value: ...
 
-    def gate(self, gate: Value, x: Value, activation: Activation) -> Value:
-        """activation(gate) * x"""
+    def gate(self, gate: Value, x: Value, activation: Gating) -> Value:
+        """activation(gate) * x. Only a shared expert's gate has a single column, which serves the whole row."""
 
     def split(self, x: Value, parts: int, size: int) -> Value:
         """Cuts each row into `parts` vectors: heads, or per-layer inputs."""
+
+    def join(self, x: Value) -> Value:
+        """Undoes `split`."""
 
     def part(self, x: Value, index: int) -> Value:
         """One of the vectors of a split value."""
@@ -50,6 +55,21 @@ class Operations(Protocol[Value]):
 
     def attend(self, layer: int, queries: Value) -> Value:
         """Attends over what the layer's `kv_layer` has stored, and joins the heads."""
+
+    def convolve(self, layer: int, x: Value, weight: str, then_silu: bool) -> Value:
+        """A causal convolution of each column, which continues and updates the layer's first state array.
+
+        The weight is [taps, channels], and its last tap meets the current token.
+        """
+
+    def delta_rule(self, layer: int, qkv: Value, beta: Value, alpha: Value) -> Value:
+        """Updates each value head's matrix M in the layer's second state array, token by token, and joins the heads.
+
+        q and k are divided by sqrt(sum of squares + L2_EPSILON). Then, with the layer's vectors:
+            M *= exp(DECAY_RATES * softplus(alpha + DECAY_BIAS))
+            M += outer(k, sigmoid(beta) * (v - k @ M))
+            result = q @ M / sqrt(head_size)
+        """
 
     def narrow(self, values: list[Value]) -> list[Value]:
         """Keeps the rows whose logits are wanted. `rope` and `attend` apply to those rows from here on."""
@@ -64,59 +84,121 @@ def table_widths(spec: ModelSpec) -> dict[str, int]:
 def forward(ops: Operations[Value], spec: ModelSpec) -> Value:
     x = ops.scale(ops.embed(TOKEN_TABLE, spec.width), spec.embedding_scale)
     per_layer = [_per_layer_inputs(ops, spec, x)] if spec.per_layer_width else []
-    last_owner = max(spec.kv_owners)
+    last_stateful = spec.last_stateful_layer
     for index, layer in enumerate(spec.layers):
-        block = f"blk.{index}."
-        queries = _project_and_store(ops, layer.attention, index, ops.norm(x, block + "attn_norm"))
-        attended = ops.attend(index, queries)
-        if index == last_owner:  # nothing past this point leaves a trace in the cache
-            x, attended, *per_layer = ops.narrow([x, attended, *per_layer])
-        y = ops.linear(attended, block + "attn_output")
-        y = ops.norm(y, block + "post_attention_norm") if layer.post_norms else y
-        x = ops.add(x, ops.scale(y, spec.residual_scale))
-        x = ops.add(x, ops.scale(_feed_forward(ops, spec, index, x), spec.residual_scale))
+        block = _Block(ops, spec, index)
+        mixed, projection = block.mix(block.norm(x, "attn_norm"))
+        if index == last_stateful:  # nothing past this point leaves a trace in the cache
+            x, mixed, *per_layer = ops.narrow([x, mixed, *per_layer])
+        x = block.add_result(x, block.linear(mixed, projection, spec.width), "post_attention_norm")
+        x = block.add_result(x, block.feed_forward(x), "post_ffw_norm")
         if per_layer:
-            gated = ops.gate(ops.linear(x, block + "inp_gate"), ops.part(per_layer[0], index), "gelu")
-            x = ops.add(x, ops.norm(ops.linear(gated, block + "proj"), block + "post_norm"))
+            gated = ops.gate(block.linear(x, "inp_gate", spec.per_layer_width), ops.part(per_layer[0], index), "gelu")
+            x = ops.add(x, block.norm(block.linear(gated, "proj", spec.width), "post_norm"))
         x = ops.scale(x, layer.output_scale)
-    logits = ops.scale(ops.linear(ops.norm(x, "output_norm"), "output"), spec.logit_scale)
+    (logits,) = ops.linears(ops.norm(x, "output_norm"), {"output": spec.vocabulary_size})
+    logits = ops.scale(logits, spec.logit_scale)
     return ops.softcap(logits, spec.logit_softcap) if spec.logit_softcap else logits
 
 
 def _per_layer_inputs(ops: Operations[Value], spec: ModelSpec, x: Value) -> Value:
     count, size = len(spec.layers), spec.per_layer_width
-    projected = ops.scale(ops.linear(x, "per_layer_model_proj"), spec.width**-0.5)
-    projected = ops.norm(ops.split(projected, count, size), "per_layer_proj_norm")
+    (projected,) = ops.linears(x, {"per_layer_model_proj": count * size})
+    projected = ops.norm(ops.split(ops.scale(projected, spec.width**-0.5), count, size), "per_layer_proj_norm")
     looked_up = ops.split(ops.scale(ops.embed(PER_LAYER_TABLE, count * size), size**0.5), count, size)
     return ops.scale(ops.add(projected, looked_up), 0.5**0.5)
 
 
-def _project_and_store(ops: Operations[Value], attention: Attention, index: int, x: Value) -> Value:
-    """Stores the layer's keys and values, if it owns any, and returns its queries."""
-    block = f"blk.{index}."
+class _Block(Generic[Value]):
+    """One layer's mixer and feed-forward. Weights go by their names within the layer."""
 
-    def turned(projected: Value, heads: int, name: str) -> Value:
-        split = ops.split(projected, heads, attention.head_size)
-        return ops.rope(ops.norm(split, block + name) if attention.qk_norm else split, attention.rope)
+    def __init__(self, ops: Operations[Value], spec: ModelSpec, index: int) -> None:
+        self._ops, self._spec, self._index = ops, spec, index
+        self._layer, self._prefix = spec.layers[index], f"blk.{index}."
 
-    if attention.kv_layer != index:
-        return turned(ops.linear(x, block + "attn_q"), attention.heads, "attn_q_norm")
-    names = ["attn_q", "attn_k"] if attention.value_from_key else ["attn_q", "attn_k", "attn_v"]
-    projected = ops.linears(x, [block + name for name in names])
-    values = ops.split(projected[-1], attention.kv_heads, attention.head_size)
-    if attention.value_norm:
-        values = ops.norm(values, None)
-    ops.store(index, turned(projected[1], attention.kv_heads, "attn_k_norm"), values)
-    return turned(projected[0], attention.heads, "attn_q_norm")
+    def norm(self, x: Value, weight: str) -> Value:
+        return self._ops.norm(x, self._prefix + weight)
 
+    def linear(self, x: Value, weight: str, rows: int) -> Value:
+        return self._linears(x, {weight: rows})[0]
 
-def _feed_forward(ops: Operations[Value], spec: ModelSpec, index: int, x: Value) -> Value:
-    layer, block = spec.layers[index], f"blk.{index}."
-    gate, up = ops.linears(ops.norm(x, block + "ffn_norm"), [block + "ffn_gate", block + "ffn_up"])
-    y = ops.linear(ops.gate(gate, up, layer.feed_forward.activation), block + "ffn_down")
-    if layer.experts:
-        routed = ops.scale(ops.norm(x, block + "ffn_gate_inp.scale"), spec.width**-0.5)
-        scores = ops.linear(routed, block + "ffn_gate_inp")
-        mixed = ops.experts(ops.norm(x, block + "pre_ffw_norm_2"), scores, index)
-        y = ops.add(ops.norm(y, block + "post_ffw_norm_1"), ops.norm(mixed, block + "post_ffw_norm_2"))
-    return ops.norm(y, block + "post_ffw_norm") if layer.post_norms else y
+    def add_result(self, x: Value, result: Value, post_norm: str) -> Value:
+        result = self.norm(result, post_norm) if self._layer.post_norms else result
+        return self._ops.add(x, self._ops.scale(result, self._spec.residual_scale))
+
+    def mix(self, x: Value) -> tuple[Value, str]:
+        """The mixer up to its output projection, and that projection's name."""
+        match self._layer.mixer:
+            case Attention() as attention:
+                return self._attend(attention, x), "attn_output"
+            case DeltaRule() as rule:
+                return self._delta_rule(rule, x), "ssm_out"
+            case ShortConvolution() as convolution:
+                return self._short_convolution(convolution, x), "shortconv.out_proj"
+
+    def feed_forward(self, x: Value) -> Value:
+        normed = self.norm(x, "ffn_norm")
+        match self._layer.feed_forward:
+            case Dense() as dense:
+                return self._mlp(normed, dense.size, dense.activation)
+            case Experts() as experts:
+                return self._experts(experts, normed, normed)
+            case DenseAndExperts() as both:
+                y = self.norm(self._mlp(normed, both.size, both.activation), "post_ffw_norm_1")
+                routed = self._ops.scale(self.norm(x, "ffn_gate_inp.scale"), self._spec.width**-0.5)
+                mixed = self._experts(both.experts, self.norm(x, "pre_ffw_norm_2"), routed)
+                return self._ops.add(y, self.norm(mixed, "post_ffw_norm_2"))
+
+    def _linears(self, x: Value, weights: dict[str, int]) -> list[Value]:
+        return self._ops.linears(x, {self._prefix + name: rows for name, rows in weights.items()})
+
+    def _attend(self, attention: Attention, x: Value) -> Value:
+        ops, size, is_owner = self._ops, attention.head_size, attention.kv_layer == self._index
+        rows = {"attn_q": attention.heads * size}
+        if is_owner:
+            rows["attn_k"] = attention.kv_heads * size
+        if is_owner and not attention.value_from_key:
+            rows["attn_v"] = attention.kv_heads * size
+        if attention.output_gate:
+            rows["attn_q_gate"] = attention.heads * size
+        projected = dict(zip(rows, self._linears(x, rows), strict=True))
+
+        def turned(name: str, heads: int, rope: int) -> Value:
+            split = ops.split(projected[name], heads, size)
+            return ops.rope(self.norm(split, f"{name}_norm") if attention.qk_norm else split, rope)
+
+        if is_owner:
+            values = ops.split(projected["attn_k" if attention.value_from_key else "attn_v"], attention.kv_heads, size)
+            values = ops.norm(values, None) if attention.value_norm else values
+            ops.store(self._index, turned("attn_k", attention.kv_heads, attention.rope), values)
+        query_rope = attention.rope if attention.query_rope is None else attention.query_rope
+        attended = ops.attend(self._index, turned("attn_q", attention.heads, query_rope))
+        return ops.gate(projected["attn_q_gate"], attended, "sigmoid") if attention.output_gate else attended
+
+    def _delta_rule(self, rule: DeltaRule, x: Value) -> Value:
+        ops, heads, size = self._ops, rule.value_heads, rule.head_size
+        rows = {"attn_qkv": rule.channels, "attn_gate": heads * size, "ssm_beta": heads, "ssm_alpha": heads}
+        qkv, gate, beta, alpha = self._linears(x, rows)
+        qkv = ops.convolve(self._index, qkv, self._prefix + "ssm_conv1d", then_silu=True)
+        recalled = ops.split(ops.delta_rule(self._index, qkv, beta, alpha), heads, size)
+        return ops.gate(gate, ops.join(self.norm(recalled, "ssm_norm")), "silu")
+
+    def _short_convolution(self, convolution: ShortConvolution, x: Value) -> Value:
+        ops, names = self._ops, ("shortconv.in_gate", "shortconv.out_gate", "shortconv.in")
+        in_gate, out_gate, y = self._linears(x, dict.fromkeys(names, convolution.channels))
+        y = ops.convolve(
+            self._index, ops.gate(in_gate, y, "identity"), self._prefix + "shortconv.conv", then_silu=False
+        )
+        return ops.gate(out_gate, y, "identity")
+
+    def _mlp(self, x: Value, size: int, activation: Activation, suffix: str = "") -> Value:
+        gate, up = self._linears(x, {f"ffn_gate{suffix}": size, f"ffn_up{suffix}": size})
+        return self.linear(self._ops.gate(gate, up, activation), f"ffn_down{suffix}", self._spec.width)
+
+    def _experts(self, experts: Experts, x: Value, routed: Value) -> Value:
+        ops = self._ops
+        y = ops.scale(ops.experts(x, self.linear(routed, "ffn_gate_inp", experts.count), self._index), experts.scale)
+        if not experts.shared_size:
+            return y
+        shared = self._mlp(x, experts.shared_size, experts.activation, "_shexp")
+        return ops.add(y, ops.gate(self.linear(x, "ffn_gate_inp_shexp", 1), shared, "sigmoid"))

@@ -9,15 +9,18 @@ from npu.arrays import Floats, Indices
 from npu.spec import Rope
 
 
-def turns(rope: Rope, positions: Indices) -> tuple[Floats, Floats]:
-    """cos and sin, each [positions, frequencies]."""
+def turns(rope: Rope, positions: Indices, start: int) -> tuple[Floats, Floats]:
+    """cos and sin, each [positions, frequencies]. `start` is the position of the cache's first token."""
     angles = np.outer(positions, rope.frequencies)
-    return (rope.magnitude * np.cos(angles)).astype(np.float32), (rope.magnitude * np.sin(angles)).astype(np.float32)
+    magnitudes = np.full((len(positions), 1), rope.magnitude)
+    if rope.growth:
+        magnitudes[:, 0] *= 1 + rope.growth.rate * np.log1p((positions - start) // rope.growth.period)
+    return (magnitudes * np.cos(angles)).astype(np.float32), (magnitudes * np.sin(angles)).astype(np.float32)
 
 
-def cos_and_sin(rope: Rope, positions: Indices) -> tuple[Floats, Floats]:
+def cos_and_sin(rope: Rope, positions: Indices, start: int) -> tuple[Floats, Floats]:
     """Each [positions, rope.size]; both halves of a row are the same."""
-    cos, sin = turns(rope, positions)
+    cos, sin = turns(rope, positions, start)
     return np.hstack([cos, cos]), np.hstack([sin, sin])
 
 

@@ -18,6 +18,7 @@ class Target:
     weights_file: str
     kv_types: tuple[KvType, ...] = get_args(KvType)
     has_experts: bool = True
+    has_recurrence: bool = False
     weight_copies: float = 1  # that are resident while it runs
     runtime_bytes: int = 0
     device: str = "CPU"  # the usual one

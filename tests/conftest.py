@@ -17,7 +17,7 @@ from npu.executor import ExecutorOptions
 from npu.rknn.environment import FOLDER_VARIABLE
 from npu.targets import open_executor
 from tests.support.bundles import BOARDS, CPU_TARGETS, NPU_DEVICES, tiny_sample
-from tests.support.models import SHAPES, TinyModel
+from tests.support.models import RECURRENT_SHAPES, SHAPES, TinyModel
 from tests.support.outside import missing, program, require_rknn_toolkit
 from tests.support.reference import Reference
 
@@ -65,7 +65,8 @@ def executor_of(bundle_of):
 def tiny(tmp_path_factory):
     """The GGUF file of a named shape."""
     folder = tmp_path_factory.mktemp("tiny")
-    return functools.cache(lambda shape: TinyModel(**SHAPES[shape]).endless().write(folder / f"{shape}.gguf"))
+    shapes = SHAPES | RECURRENT_SHAPES
+    return functools.cache(lambda shape: TinyModel(**shapes[shape]).endless().write(folder / f"{shape}.gguf"))
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """Gemma 2, 3 and 4: window layers between global ones."""
 
 from converters.architectures.common import Shape
-from npu.spec import Attention, Layer, ModelSpec, Rope
+from npu.spec import DenseAndExperts, FeedForward, Layer, ModelSpec, Rope
 
 GLOBAL_ROPE, LOCAL_ROPE = 0, 1
 # The 27B models scale scores by width / heads, which no key records. Their depth gives them away.
@@ -31,11 +31,9 @@ def gemma4(shape: Shape) -> ModelSpec:
         if window not in last_owner:
             raise shape.keys.invalid("attention.shared_kv_layers", f"leaves layer {index} no KV to read")
         has_values = any(f"blk.{index}.{name}.weight" in tensors for name in ("attn_v", "attn_qkv"))
-        has_router = shape.expert_count and f"blk.{index}.ffn_gate_inp.weight" in tensors
         scale = f"blk.{index}.layer_output_scale.weight"
-        attention = Attention(
-            heads=shape.heads[index],
-            kv_heads=shape.kv_heads[index],
+        attention = shape.attention(
+            index,
             head_size=local_size if window else global_size,
             window=window,
             rope=LOCAL_ROPE if window else GLOBAL_ROPE,
@@ -47,9 +45,8 @@ def gemma4(shape: Shape) -> ModelSpec:
         )
         layers.append(
             Layer(
-                attention=attention,
-                feed_forward=shape.feed_forward(index, "gelu"),
-                experts=shape.experts("gelu") if has_router else None,
+                mixer=attention,
+                feed_forward=_gemma4_feed_forward(shape, index),
                 post_norms=True,
                 output_scale=float(shape.model.vector(scale, 1)[0]) if scale in tensors else 1.0,
             )
@@ -62,11 +59,18 @@ def gemma4(shape: Shape) -> ModelSpec:
     return shape.spec(layers, ropes, embedding_scale=shape.width**0.5, per_layer_width=per_layer_width)
 
 
+def _gemma4_feed_forward(shape: Shape, layer: int) -> FeedForward:
+    dense = shape.dense(layer, "gelu")
+    if not shape.expert_count or f"blk.{layer}.ffn_gate_inp.weight" not in shape.model.tensors:
+        return dense
+    return DenseAndExperts(size=dense.size, activation="gelu", experts=shape.experts("gelu", has_scales=True))
+
+
 def _windows(shape: Shape, period: int, default_window: int = 0) -> list[int | None]:
     key = "attention.sliding_window_pattern"
     window = shape.keys.count("attention.sliding_window", default_window, least=0) or None
     if shape.keys.is_array(key):
-        return [window if is_local else None for is_local in shape.keys.per_layer(key, shape.layer_count, least=0)]
+        return [window if is_local else None for is_local in shape.per_layer(key, least=0)]
     period = shape.keys.count(key, period)
     return [window if (index + 1) % period else None for index in range(shape.layer_count)]
 
@@ -75,18 +79,15 @@ def _classic(shape: Shape, windows: list[int | None], ropes: list[Rope], *, qk_n
     head_size = shape.head_size()
     layers = [
         Layer(
-            attention=Attention(
-                heads=shape.heads[index],
-                kv_heads=shape.kv_heads[index],
-                head_size=head_size,
+            mixer=shape.attention(
+                index,
                 window=window,
                 rope=LOCAL_ROPE if window else GLOBAL_ROPE,
-                kv_layer=index,
                 scale=(shape.width / shape.heads[index] if is_27b else head_size) ** -0.5,
                 softcap=shape.optional("attn_logit_softcapping"),
                 qk_norm=qk_norm,
             ),
-            feed_forward=shape.feed_forward(index, "gelu"),
+            feed_forward=shape.dense(index, "gelu"),
             post_norms=True,
         )
         for index, window in enumerate(windows)

@@ -1,16 +1,14 @@
 """Llama, and the families that differ from it in a detail."""
 
+from typing import Any
+
 from converters.architectures.common import NO_ROPE, Shape
-from npu.spec import Attention, Layer, ModelSpec
+from npu.spec import Growth, Layer, ModelSpec
 
 
 def llama(shape: Shape) -> ModelSpec:
     """Qwen 2 as well: its biases come with its weights."""
     return shape.spec(_layers(shape), [shape.rope(shape.head_size(), divisors="rope_freqs.weight")])
-
-
-def qwen3(shape: Shape) -> ModelSpec:
-    return shape.spec(_layers(shape, qk_norm=True), [shape.rope(shape.head_size())])
 
 
 def phi3(shape: Shape) -> ModelSpec:
@@ -28,7 +26,7 @@ def granite(shape: Shape) -> ModelSpec:
     keys = shape.keys
     rope = shape.rope(shape.head_size()) if keys.get("rope.scaling.finetuned", bool, True) else NO_ROPE
     return shape.spec(
-        _layers(shape, scale=shape.optional("attention.scale")),
+        _layers(shape, scale=shape.optional("attention.scale") or shape.head_size() ** -0.5),
         [rope],
         embedding_scale=shape.optional("embedding_scale") or 1.0,
         residual_scale=shape.optional("residual_scale") or 1.0,
@@ -36,23 +34,32 @@ def granite(shape: Shape) -> ModelSpec:
     )
 
 
-def _layers(
-    shape: Shape, *, qk_norm: bool = False, window: int | None = None, scale: float | None = None
-) -> list[Layer]:
-    head_size = shape.head_size()
+def smollm3(shape: Shape) -> ModelSpec:
+    """Every fourth layer has no RoPE, unless the file has a pattern."""
+    key = "attention.rope_pattern"
+    rotates = shape.per_layer(key, least=0) if key in shape.keys else [(i + 1) % 4 for i in range(shape.layer_count)]
+    layers = [
+        Layer(mixer=shape.attention(index, rope=0 if has_rope else 1), feed_forward=shape.dense(index))
+        for index, has_rope in enumerate(rotates)
+    ]
+    return shape.spec(layers, [shape.rope(shape.head_size()), *([] if all(rotates) else [NO_ROPE])])
+
+
+def mistral3(shape: Shape) -> ModelSpec:
+    """Its queries grow with each original context's worth of tokens."""
+    rope, rate = (
+        shape.rope(shape.head_size(), divisors="rope_freqs.weight"),
+        shape.optional("attention.temperature_scale"),
+    )
+    if not rate:
+        return shape.spec(_layers(shape), [rope])
+    period = shape.keys.count("rope.scaling.original_context_length", shape.keys.count("context_length"))
+    growing = rope.model_copy(update={"growth": Growth(rate=rate, period=period)})
+    return shape.spec(_layers(shape, query_rope=1), [rope, growing])
+
+
+def _layers(shape: Shape, **attention: Any) -> list[Layer]:
     return [
-        Layer(
-            attention=Attention(
-                heads=shape.heads[index],
-                kv_heads=shape.kv_heads[index],
-                head_size=head_size,
-                window=window,
-                rope=0,
-                kv_layer=index,
-                scale=scale or head_size**-0.5,
-                qk_norm=qk_norm,
-            ),
-            feed_forward=shape.feed_forward(index, "silu"),
-        )
+        Layer(mixer=shape.attention(index, **attention), feed_forward=shape.dense(index))
         for index in range(shape.layer_count)
     ]

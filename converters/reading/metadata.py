@@ -21,6 +21,9 @@ class Metadata:
     def __contains__(self, key: str) -> bool:
         return self._prefix + key in self._values
 
+    def has_keys_under(self, prefix: str) -> bool:
+        return any(key.startswith(f"{self._prefix}{prefix}.") for key in self._values)
+
     def is_array(self, key: str) -> bool:
         return isinstance(self._values.get(self._prefix + key), list)
 

@@ -32,7 +32,7 @@ class ModelFile:
         if name not in self.tensors:
             raise UserError(f"{self.paths[0]} lacks the tensor {name}; get a complete copy of the model")
         tensor = self.tensors[name]
-        if tensor.shape != shape:
+        if _squeezed(tensor.shape) != _squeezed(shape):
             raise UserError(
                 f"tensor {name} has shape {tensor.shape}, but the metadata implies {shape}; get a sound copy"
             )
@@ -40,8 +40,11 @@ class ModelFile:
         return tensor
 
     def vector(self, name: str, size: int) -> Floats:
-        tensor = self.tensor(name, (size,))
-        return np.ones(size, np.float32) if self.is_header_only else decode(tensor, tensor.data).reshape(size)
+        return self.floats(name, (size,))
+
+    def floats(self, name: str, shape: tuple[int, ...]) -> Floats:
+        tensor = self.tensor(name, shape)
+        return np.ones(shape, np.float32) if self.is_header_only else decode(tensor, tensor.data).reshape(shape)
 
     def type_counts(self) -> dict[str, int]:
         return dict(Counter(tensor.type.name for tensor in self.tensors.values()).most_common())
@@ -53,6 +56,11 @@ class ModelFile:
                 while block := file.read(1 << 22):
                     digest.update(block)
         return digest.hexdigest()
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Converters differ on axes of length 1, as in a matrix of one row."""
+    return *(side for side in shape[:-1] if side != 1), *shape[-1:]
 
 
 def decode(tensor: Tensor, rows: Bytes) -> Floats:

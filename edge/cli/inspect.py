@@ -2,15 +2,16 @@
 
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_serializer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from edge.cli.options import AsJson, ModelPath
 from npu.bundle.reader import open_bundle
-from npu.spec import Layer, ModelSpec
+from npu.spec import DeltaRule, DenseAndExperts, Experts, FeedForward, Layer, Mixer, ModelSpec, ShortConvolution
 
 
 class Description(BaseModel):
@@ -19,6 +20,14 @@ class Description(BaseModel):
     context: int | None = None
     tensor_types: dict[str, int]
     spec: ModelSpec
+
+    @field_serializer("spec")
+    def _with_released_fields(self, spec: ModelSpec) -> dict[str, Any]:
+        """Each layer also has `attention` and `experts`, null where it has none."""
+        fields, attentions = spec.model_dump(), spec.attention_layers
+        for index, layer in enumerate(fields["layers"]):
+            layer |= {"attention": attentions.get(index), "experts": spec.layers[index].experts}
+        return fields
 
 
 def inspect(model: ModelPath, as_json: AsJson = False) -> None:
@@ -33,7 +42,7 @@ def inspect(model: ModelPath, as_json: AsJson = False) -> None:
     if description.target:
         print(f"Bundle for {description.target}, context {description.context}")
     print("Tensor types:", ", ".join(f"{name} ({count})" for name, count in description.tensor_types.items()))
-    table = Table("Layers", "Attention", "Heads/KV", "Head size", "KV", "Feed-forward", box=box.SIMPLE)
+    table = Table("Layers", "Mixer", "Heads/KV", "Head size", "KV", "Feed-forward", box=box.SIMPLE)
     for cells, group in groupby(enumerate(spec.layers), lambda numbered: _cells(*numbered)):
         first, *rest = (index for index, _ in group)
         table.add_row(f"{first}-{rest[-1]}" if rest else str(first), *cells)
@@ -59,13 +68,31 @@ def _describe(path: Path) -> Description:
 
 
 def _cells(index: int, layer: Layer) -> tuple[str, ...]:
-    attention = layer.attention
-    experts = f" + {layer.experts.used} of {layer.experts.count} x {layer.experts.size}" if layer.experts else ""
-    own = "own, K=V" if attention.value_from_key else "own"
+    return *_mixer_cells(index, layer.mixer), _feed_forward_cell(layer.feed_forward)
+
+
+def _mixer_cells(index: int, mixer: Mixer) -> tuple[str, str, str, str]:
+    match mixer:
+        case DeltaRule():
+            return "delta rule", f"{mixer.value_heads}/{mixer.key_heads}", str(mixer.head_size), "recurrent"
+        case ShortConvolution():
+            return f"convolution {mixer.taps}", "", "", "recurrent"
+    own = "own, K=V" if mixer.value_from_key else "own"
     return (
-        f"window {attention.window}" if attention.window else "global",
-        f"{attention.heads}/{attention.kv_heads}",
-        str(attention.head_size),
-        own if attention.kv_layer == index else f"shares {attention.kv_layer}",
-        f"{layer.feed_forward.size}{experts} {layer.feed_forward.activation}",
+        f"window {mixer.window}" if mixer.window else "global",
+        f"{mixer.heads}/{mixer.kv_heads}",
+        str(mixer.head_size),
+        own if mixer.kv_layer == index else f"shares {mixer.kv_layer}",
     )
+
+
+def _feed_forward_cell(feed_forward: FeedForward) -> str:
+    match feed_forward:
+        case DenseAndExperts():
+            return f"{feed_forward.size} + {_feed_forward_cell(feed_forward.experts)}"
+        case Experts():
+            shared = f"{feed_forward.shared_size} + " if feed_forward.shared_size else ""
+            return (
+                f"{shared}{feed_forward.used} of {feed_forward.count} x {feed_forward.size} {feed_forward.activation}"
+            )
+    return f"{feed_forward.size} {feed_forward.activation}"

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from npu.executor import KvType, Mode
 from npu.spec import Frozen, ModelSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 VOCABULARY_FILE = "vocabulary.json"
 TEMPLATE_FILE = "chat_template.jinja"

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from common.errors import UserError
 from common.validation import describe_faults
 from npu.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, TEMPLATE_FILE, VOCABULARY_FILE, FileRecord, Manifest
+from npu.bundle.migration import migrated
 from npu.vocabulary import Vocabulary
 
 MAX_MANIFEST_BYTES = 16 << 20
@@ -70,7 +71,7 @@ def open_bundle(folder: Path) -> Bundle:
     if version > FORMAT_VERSION:
         raise UserError(f"{folder} has format version {version}; this edgellm reads up to {FORMAT_VERSION}: upgrade it")
     try:
-        bundle = Bundle(folder, Manifest.model_validate(fields), _identity(fields))
+        bundle = Bundle(folder, Manifest.model_validate(migrated(fields)), _identity(fields))
     except ValidationError as error:
         raise _damaged(folder, f"{MANIFEST_FILE}: {describe_faults(error)}") from error
     bundle.verify(ALWAYS_HASHED_BYTES)

@@ -4,9 +4,14 @@ from ctypes import Structure, c_bool, c_char_p, c_float, c_int, c_int32, c_void_
 from enum import IntEnum
 from typing import Any
 
-VERSION = 2
-ACTIVATIONS = {"gelu": 0, "silu": 1}
-Kind = IntEnum("Kind", "LINEAR EXPERTS NORM ADD SCALE SOFTCAP GATE PART ROPE STORE ATTEND NARROW", start=0)
+VERSION = 3
+ACTIVATIONS = {"gelu": 0, "silu": 1, "sigmoid": 2, "identity": 3}
+STRIP = 16
+Kind = IntEnum(
+    "Kind",
+    "LINEAR EXPERTS NORM ADD SCALE SOFTCAP GATE PART ROPE STORE ATTEND NARROW ROW_GATE CONVOLVE DELTA_RULE",
+    start=0,
+)
 
 
 def _of(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -18,7 +23,19 @@ class Matrix(Structure):
 
 
 class Experts(Structure):
-    _fields_ = _of(Matrix, "gate up down") + _of(c_void_p, "scales") + _of(c_int32, "count used activation")
+    _fields_ = (
+        _of(Matrix, "gate up down")
+        + _of(c_void_p, "scales selection_bias")
+        + _of(c_int32, "count used activation is_sigmoid")
+    )
+
+
+class Convolution(Structure):
+    _fields_ = _of(c_void_p, "weights history") + _of(c_int32, "taps then_silu")
+
+
+class DeltaRule(Structure):
+    _fields_ = _of(c_void_p, "decay_rates decay_bias matrices") + _of(c_int32, "key_heads value_heads head_size")
 
 
 class Window(Structure):
@@ -35,7 +52,7 @@ class Attention(Structure):
 
 class Op(Structure):
     _fields_ = (
-        _of(c_void_p, "a b out detail") + _of(c_int32, "kind parts size number is_narrow") + _of(c_float, "factor")
+        _of(c_void_p, "a b c out detail") + _of(c_int32, "kind parts size number is_narrow") + _of(c_float, "factor")
     )
 
 

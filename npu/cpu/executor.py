@@ -12,6 +12,7 @@ from npu.cpu.accelerator import Accelerator
 from npu.cpu.library import Kernels, instruction_sets
 from npu.cpu.lowering import Lowering
 from npu.cpu.program import Program
+from npu.cpu.states import HostStates
 from npu.cpu.storage import HostStorage
 from npu.cpu.weights import MappedWeights
 from npu.embeddings import open_tables
@@ -31,12 +32,15 @@ class CpuExecutor:
         self._kernels = Kernels(_instruction_set(options.device), options.worker_cores, is_exact=options.kv == "f32")
         context = options.context or bundle.manifest.context
         self._storage = HostStorage(spec, self._kernels, options.kv, context, options.chunk)
+        states = HostStates(spec)
         self.cache = Memory(spec, self._storage, context, options.chunk)
         self._tables = open_tables(bundle)
         weights = MappedWeights(bundle)
-        self._on_host = Program(Lowering(spec, weights, self._storage), self.cache.chunk, None)
+        self._on_host = Program(Lowering(spec, weights, self._storage, states), self.cache.chunk, None)
         self._accelerator = accelerator
-        self._shared = accelerator and Program(Lowering(spec, weights, self._storage), self.cache.chunk, accelerator)
+        self._shared = accelerator and Program(
+            Lowering(spec, weights, self._storage, states), self.cache.chunk, accelerator
+        )
 
     def use_threads(self, count: int) -> int:
         return self._kernels.use_workers(count)
@@ -53,7 +57,8 @@ class CpuExecutor:
         for name, value in program.lowering.tables.items():
             program.buffer(value)[:count] = embedded[name]
         for rope, value in program.lowering.turns.items():
-            np.concatenate(turns(self.spec.ropes[rope], step.positions), axis=1, out=program.buffer(value)[:count])
+            cos_and_sin = turns(self.spec.ropes[rope], step.positions, self.cache.start)
+            np.concatenate(cos_and_sin, axis=1, out=program.buffer(value)[:count])
         return program.run(self._kernels, count, np.array(wanted, np.int64))
 
 

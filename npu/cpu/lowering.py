@@ -1,15 +1,25 @@
 """The forward pass as a list of the kernels' operations. Every size is checked here, since the kernels check none."""
 
 import ctypes
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npu.cpu import abi
 from npu.cpu.abi import Kind
+from npu.cpu.states import HostStates
 from npu.cpu.storage import HostStorage
 from npu.cpu.weights import MappedWeights
-from npu.forward import EXPERT_MATRICES, EXPERT_SCALES
-from npu.spec import Activation, ModelSpec
+from npu.forward import (
+    DECAY_BIAS,
+    DECAY_RATES,
+    EXPERT_MATRICES,
+    EXPERT_SCALES,
+    EXPERT_SELECTION_BIAS,
+    L2_EPSILON,
+    Gating,
+)
+from npu.spec import DeltaRule, ModelSpec
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,7 @@ class Lowering:
     spec: ModelSpec
     weights: MappedWeights
     storage: HostStorage
+    states: HostStates
     instructions: list[Instruction] = field(default_factory=list)
     tables: dict[str, Value] = field(default_factory=dict)  # the inputs
     turns: dict[int, Value] = field(default_factory=dict)
@@ -48,11 +59,9 @@ class Lowering:
     def embed(self, table: str, width: int) -> Value:
         return self.tables.setdefault(table, self._fresh(Value(0, 1, width)))
 
-    def linear(self, x: Value, weight: str) -> Value:
-        return self.linears(x, [weight])[0]
-
-    def linears(self, x: Value, weights: list[str]) -> list[Value]:
+    def linears(self, x: Value, weights: Mapping[str, int]) -> list[Value]:
         matrices = (abi.Matrix * len(weights))(*(self.weights.matrix(name, x.width) for name in weights))
+        self._require([matrix.rows for matrix in matrices] == list(weights.values()))
         outputs = [self._fresh(replace(x, parts=1, size=matrix.rows)) for matrix in matrices]
         self._emit(Kind.LINEAR, [x], outputs, matrices, number=len(weights)).weights = tuple(weights)
         return outputs
@@ -67,8 +76,12 @@ class Lowering:
         self._require(
             (gate.rows, up.rows, down.rows, scores.width) == (experts.size, experts.size, x.width, experts.count)
         )
-        scales = self.weights.vector(block + EXPERT_SCALES, experts.count)
-        detail = abi.Experts(gate, up, down, scales, experts.count, experts.used, abi.ACTIVATIONS[experts.activation])
+        detail = abi.Experts(gate, up, down, count=experts.count, used=experts.used)
+        detail.activation, detail.is_sigmoid = abi.ACTIVATIONS[experts.activation], experts.routing == "sigmoid"
+        if experts.has_scales:
+            detail.scales = self.weights.vector(block + EXPERT_SCALES, experts.count)
+        if experts.has_selection_bias:
+            detail.selection_bias = self.weights.vector(block + EXPERT_SELECTION_BIAS, experts.count)
         return self._like(Kind.EXPERTS, [x, scores], detail)
 
     def norm(self, x: Value, weight: str | None) -> Value:
@@ -85,13 +98,18 @@ class Lowering:
     def softcap(self, x: Value, limit: float) -> Value:
         return self._like(Kind.SOFTCAP, [x], factor=limit)
 
-    def gate(self, gate: Value, x: Value, activation: Activation) -> Value:
+    def gate(self, gate: Value, x: Value, activation: Gating) -> Value:
+        if (gate.width, activation) == (1, "sigmoid"):
+            return self._like(Kind.ROW_GATE, [self.join(x), gate])
         self._require(gate.width == x.width)
         return self._like(Kind.GATE, [gate, x], number=abi.ACTIVATIONS[activation])
 
     def split(self, x: Value, parts: int, size: int) -> Value:
         self._require(x.width == parts * size)
         return replace(x, parts=parts, size=size)
+
+    def join(self, x: Value) -> Value:
+        return self.split(x, 1, x.width)
 
     def part(self, x: Value, index: int) -> Value:
         self._require(index < x.parts)
@@ -107,7 +125,28 @@ class Lowering:
 
     def attend(self, layer: int, queries: Value) -> Value:
         attended = self._like(Kind.ATTEND, [queries], self.storage.describe(self.spec.layers[layer].attention))
-        return replace(attended, parts=1, size=attended.width)
+        return self.join(attended)
+
+    def convolve(self, layer: int, x: Value, weight: str, then_silu: bool) -> Value:
+        mixer = self.spec.recurrent_layers[layer]
+        self._require((x.parts, x.size) == (1, mixer.channels))
+        weights = self.weights.vector(weight, mixer.taps * mixer.channels)
+        return self._like(
+            Kind.CONVOLVE, [x], abi.Convolution(weights, self.states.address(layer, 0), mixer.taps, then_silu)
+        )
+
+    def delta_rule(self, layer: int, qkv: Value, beta: Value, alpha: Value) -> Value:
+        rule = self.spec.recurrent_layers[layer]
+        assert isinstance(rule, DeltaRule)
+        self._require((qkv.size, beta.width, alpha.width) == (rule.channels, rule.value_heads, rule.value_heads))
+        rates, bias = (
+            self.weights.vector(f"blk.{layer}.{name}", rule.value_heads) for name in (DECAY_RATES, DECAY_BIAS)
+        )
+        detail = abi.DeltaRule(
+            rates, bias, self.states.address(layer, 1), rule.key_heads, rule.value_heads, rule.head_size
+        )
+        result = self._fresh(replace(qkv, size=rule.value_heads * rule.head_size))
+        return self._emit(Kind.DELTA_RULE, [qkv, beta, alpha], [result], detail, factor=L2_EPSILON).outputs[0]
 
     def narrow(self, values: list[Value]) -> list[Value]:
         return [self._emit(Kind.NARROW, [x], [self._fresh(replace(x, is_narrow=True))]).outputs[0] for x in values]

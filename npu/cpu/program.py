@@ -71,7 +71,7 @@ def _as_array(instructions: list[Instruction]) -> "ctypes.Array[abi.Op]":
 
 
 def _value_fields(instruction: Instruction) -> Iterator[tuple[ctypes.Structure, str, Value]]:
-    for name, value in zip("ab", instruction.inputs, strict=False):
+    for name, value in zip("abc", instruction.inputs, strict=False):
         yield instruction.op, name, value
     for index, value in enumerate(instruction.outputs):
         yield instruction.detail[index] if instruction.weights else instruction.op, "out", value

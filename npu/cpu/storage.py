@@ -1,6 +1,7 @@
 """Keys and values in arrays that the kernels read and write in place."""
 
 import ctypes
+import math
 import mmap
 
 import numpy as np
@@ -26,7 +27,7 @@ class HostStorage:
         self._arrays: dict[int, Rows] = {}
         for layer, owner in spec.kv_owners.items():
             shape = owner.kv_heads, slot_limit(owner.window, context, chunk), self._format.entry_bytes(owner.head_size)
-            self._arrays[layer] = Rows(_untouched(shape), _untouched(shape))
+            self._arrays[layer] = Rows(untouched(shape), untouched(shape))
         self._bytes_in_use = dict.fromkeys(self._arrays, 0)
         self._windows = {window: abi.Window() for window in spec.windows}
         self._shown: list[tuple[Indices, ...]] = []
@@ -74,10 +75,10 @@ class HostStorage:
             view.slots, view.order, view.first, view.stop = (array.ctypes.data for array in arrays)
 
 
-def _untouched(shape: tuple[int, int, int]) -> Bytes:
-    """NumPy would ask for huge pages, and each head's first token would cost one."""
+def untouched(shape: tuple[int, ...]) -> Bytes:
+    """Zeros, free until written. NumPy would ask for huge pages, and each head's first token would cost one."""
     try:
-        pages = mmap.mmap(-1, shape[0] * shape[1] * shape[2], flags=mmap.MAP_PRIVATE)
+        pages = mmap.mmap(-1, math.prod(shape), flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
         raise MemoryError from error
     return np.frombuffer(pages, np.uint8).reshape(shape)

@@ -90,7 +90,7 @@ class IntelNpuExecutor:
         rows = {name: table.gather(tokens) for name, table in self._tables.items()}
         step = self.cache.extend(count)
         for index, rope in enumerate(self.spec.ropes):
-            rows[ports.cos(index)], rows[ports.sin(index)] = cos_and_sin(rope, step.positions)
+            rows[ports.cos(index)], rows[ports.sin(index)] = cos_and_sin(rope, step.positions, self.cache.start)
         slots = {self._windows[name]: backing.array.shape[1] for name, backing in self._backings.items()}
         for window, placement in step.placements.items():
             rows[ports.mask(window)] = _mask(placement, slots[window], size)

@@ -46,7 +46,7 @@ class OpenVinoExecutor:
         inputs[ports.WANTED_ROWS] = np.array(wanted, np.int32)
         step = self.cache.extend(len(tokens))
         for index, rope in enumerate(self.spec.ropes):
-            inputs[ports.cos(index)], inputs[ports.sin(index)] = cos_and_sin(rope, step.positions)
+            inputs[ports.cos(index)], inputs[ports.sin(index)] = cos_and_sin(rope, step.positions, self.cache.start)
         for window, placement in step.placements.items():
             inputs[ports.slots(window)] = placement.slots.astype(np.int32)
             inputs[ports.mask(window)] = np.where(placement.visible(), SEEN, HIDDEN)

@@ -11,7 +11,7 @@ from converters.architectures.registry import read_model
 from converters.convert import convert
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_vocabulary
-from tests.support.models import TinyModel
+from tests.support.models import RECURRENT_SHAPES, TinyModel
 
 
 def assert_refused(path, cause):
@@ -68,9 +68,13 @@ def test_a_cut_file(tmp_path, share):
         ({"llama.feed_forward_length": [64]}, "1 entries for 2 layers"),
         ({"llama.embedding_length": "wide"}, "not a usable int"),
         ({"llama.rope.freq_base": float("nan")}, "not a usable float"),
-        ({"llama.rope.scaling.type": "yarn"}, "'yarn' is not supported"),
+        ({"llama.rope.scaling.type": "dynamic"}, "'dynamic' is not supported"),
+        ({"llama.rope.scaling.type": "yarn"}, "scaling.factor is missing"),
+        ({"llama.attention.head_count_kv": 0}, "kv_heads"),
+        ({"llama.nextn_predict_layers": 2}, "nextn_predict_layers is 2"),
+        ({"prism.hadamard.block_size": 128}, "Hadamard"),
         ({"llama.expert_count": 8}, "mixture of 8 experts"),
-        ({"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "tekken"}, "pre-tokenizer 'tekken'.*smollm"),
+        ({"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "jais"}, "pre-tokenizer 'jais'.*smollm"),
         ({"tokenizer.ggml.model": "bert"}, "tokenizer 'bert'"),
         ({"tokenizer.ggml.eos_token_id": 9999}, "9999 is outside"),
     ],
@@ -101,6 +105,29 @@ def test_unsound_tensors(tmp_path, name, tensor, cause):
 
 def test_another_architecture(tmp_path):
     assert_refused(TinyModel("gemma3n").write(tmp_path / "model.gguf"), "'gemma3n'.*gemma4, gemma3.*phi3")
+
+
+def test_mamba_layers_are_refused_by_name(tmp_path):
+    assert_refused(TinyModel("granitehybrid").write(tmp_path / "model.gguf"), "'granitehybrid'.*Mamba-2")
+
+
+@pytest.mark.parametrize(
+    ("shape", "keys", "cause"),
+    [
+        ("delta", {"qwen35.ssm.inner_size": 256}, "another size"),
+        ("delta", {"qwen35.ssm.group_count": 3}, "4 value heads over 3"),
+        ("delta", {"qwen35.ssm.state_size": 24}, "multiple of 16"),
+        ("delta", {"qwen35.ssm.conv_kernel": 3}, "ssm_conv1d.weight has shape"),
+        ("delta", {"qwen35.attention.recurrent_layers": [True] * 4}, "no layer owns keys"),
+        ("delta", {"qwen35.attention.recurrent_layers": [False] * 4}, "attn_qkv.weight has shape"),
+        ("conv", {"lfm2.shortconv.l_cache": 99}, "taps"),
+        ("conv", {"lfm2.attention.causal": False}, "an encoder"),
+    ],
+)
+def test_unsound_recurrent_layers(tmp_path, shape, keys, cause):
+    model = TinyModel(**RECURRENT_SHAPES[shape])
+    model.keys |= keys
+    assert_refused(model.write(tmp_path / "model.gguf"), cause)
 
 
 def test_a_corrupted_header_is_read_or_refused_but_never_a_crash(tmp_path, tiny):

@@ -23,7 +23,7 @@ def test_plain_openvino_runs_the_ir_from_its_own_state(bundle_of, tiny):
     for position, token in enumerate(tokens):
         inputs = {name: EmbeddingTable(opened, table).gather([token]) for name, table in opened.manifest.tables.items()}
         for index, rope in enumerate(opened.manifest.spec.ropes):
-            inputs[f"cos.{index}"], inputs[f"sin.{index}"] = cos_and_sin(rope, np.array([position]))
+            inputs[f"cos.{index}"], inputs[f"sin.{index}"] = cos_and_sin(rope, np.array([position]), 0)
         for kind, size in (("global", slots), ("window12", window)):
             inputs[f"slots.{kind}"] = np.array([position % size], np.int32)
             inputs[f"mask.{kind}"] = np.where(np.arange(size) <= position, 0, -np.inf).astype(np.float32)[None]

@@ -14,6 +14,9 @@ from tests.support.outside import shared
 from tests.support.reference import Reference, all_logits, mean_kl
 
 DENSE = ["gemma4", "gemma4_dense", "gemma3", "gemma2", "llama", "qwen2", "qwen3", "phi3", "granite"]
+VARIANTS = ["granite_v4", "smollm3", "mistral3"]
+MIXTURES = ["gemma4_moe", "qwen3moe"]
+RECURRENT = ["qwen35", "qwen35_equal", "qwen35_fused", "qwen35moe", "qwen35moe_fused", "lfm2", "lfm2moe"]
 WINDOW = 32
 
 
@@ -48,13 +51,14 @@ def test_the_npu_targets_are_close(executor_of, npu, name):
     assert mean_kl(expected[wanted], executor.run(tokens[:256], wanted)) < 5e-3
 
 
-@pytest.mark.parametrize("chunk", [1, 13, WINDOW, 100])
-def test_experts_are_exact(executor_of, chunk):
-    path, tokens, expected = oracle("gemma4_moe")
+@pytest.mark.parametrize("name", [*VARIANTS, *MIXTURES])
+@pytest.mark.parametrize("chunk", [1, 13, WINDOW, 64, 100])
+def test_the_kernels_are_exact(executor_of, name, chunk):
+    path, tokens, expected = oracle(name)
     assert mean_kl(expected, all_logits(executor_of(path, kv="f32", chunk=chunk), tokens)) < 1e-5
 
 
-@pytest.mark.parametrize("name", [*DENSE, "gemma4_moe", "granite_v4"])
+@pytest.mark.parametrize("name", [*DENSE, *VARIANTS, *MIXTURES, *RECURRENT])
 def test_the_reference_itself(name):
     path, tokens, expected = oracle(name)
     assert mean_kl(expected, Reference(path).run(tokens)) < 1e-7

@@ -69,6 +69,8 @@ class TinyModel:
     per_layer: int = 0
     experts: int = 0  # two of them are used
     expert_size: int = 20
+    recurrent: tuple = ()  # which layers have the architecture's recurrent mixer
+    state_size: int = 32  # of a delta rule's heads: 2 for keys, 4 for values
     types: tuple = (Quant.F16,)  # given to the matrices in turn
     keys: dict = field(init=False)
     tensors: dict = field(init=False)
@@ -88,7 +90,7 @@ class TinyModel:
         }
         self.tensors = {}
         self.matrix("token_embd", len(TOKENS), self.width)
-        self.vector("output_norm", self.width, 3.0)
+        self.vector("token_embd_norm" if self.architecture == "lfm2" else "output_norm", self.width, 3.0)
         if self.per_layer:
             self.matrix("per_layer_token_embd", len(TOKENS), self.layers * self.per_layer)
             self.matrix("per_layer_model_proj", self.layers * self.per_layer, self.width)
@@ -144,6 +146,14 @@ class TinyModel:
             keys["attention.shared_kv_layers"] = self.shared
             keys["embedding_length_per_layer_input"] = self.per_layer
             keys["final_logit_softcapping"] = 30.0
+        if self.architecture == "qwen35":
+            keys["attention.recurrent_layers"] = [layer in self.recurrent for layer in range(self.layers)]
+            keys["rope.dimension_count"] = self.head_size // 4
+            keys |= {"ssm.group_count": 2, "ssm.time_step_rank": 4, "ssm.conv_kernel": 4}
+            keys |= {"ssm.state_size": self.state_size, "ssm.inner_size": 4 * self.state_size}
+        if self.architecture == "lfm2":
+            keys["attention.head_count_kv"] = [self.kv_heads * (i not in self.recurrent) for i in range(self.layers)]
+            keys["shortconv.l_cache"] = 3
         if self.experts:
             keys |= {"expert_count": self.experts, "expert_used_count": 2}
             keys["expert_feed_forward_length"] = self.expert_size
@@ -152,15 +162,17 @@ class TinyModel:
     def _add_layer(self, layer):
         block, is_gemma4 = f"blk.{layer}.", self.architecture == "gemma4"
         head = self.head_size * (2 if is_gemma4 and layer not in self.local else 1)
-        self.matrix(block + "attn_q", self.heads * head, self.width)
-        if layer < self.layers - self.shared:
-            self.matrix(block + "attn_k", self.kv_heads * head, self.width)
-            if not is_gemma4 or layer in self.local or self.per_layer:
-                self.matrix(block + "attn_v", self.kv_heads * head, self.width)
-        self.matrix(block + "attn_output", self.width, self.heads * head)
+        if layer not in self.recurrent:
+            self._add_attention(layer, head)
+        elif self.architecture == "qwen35":
+            self._add_delta_rule(block)
+        else:
+            self.matrix(block + "shortconv.in_proj", 3 * self.width, self.width)
+            self.matrix(block + "shortconv.out_proj", self.width, self.width)
+            self.vector(block + "shortconv.conv", (self.width, 3), 0.5)
         for name in ("ffn_gate", "ffn_up", "ffn_down"):
             self.matrix(block + name, self.width, self.width)
-        norms = ["attn_norm", "ffn_norm"]
+        norms = ["attn_norm", "post_attention_norm" if self.architecture == "qwen35" else "ffn_norm"]
         if self.architecture.startswith("gemma"):
             norms += ["post_attention_norm", "post_ffw_norm"]
         if self.per_layer:
@@ -176,9 +188,29 @@ class TinyModel:
             norms += ["pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2"]
         for name in norms:
             self.vector(block + name, self.width)
-        if self.architecture in ("gemma3", "gemma4", "qwen3"):
+        if self.architecture in ("gemma3", "gemma4", "qwen3", "qwen35", "lfm2") and layer not in self.recurrent:
             self.vector(block + "attn_q_norm", head, 0.5 if is_gemma4 else 1.0)
             self.vector(block + "attn_k_norm", head)
+
+    def _add_attention(self, layer, head):
+        block = f"blk.{layer}."
+        self.matrix(block + "attn_q", self.heads * head * (2 if self.architecture == "qwen35" else 1), self.width)
+        if layer < self.layers - self.shared:
+            self.matrix(block + "attn_k", self.kv_heads * head, self.width)
+            if self.architecture != "gemma4" or layer in self.local or self.per_layer:
+                self.matrix(block + "attn_v", self.kv_heads * head, self.width)
+        self.matrix(block + "attn_output", self.width, self.heads * head)
+
+    def _add_delta_rule(self, block):
+        size = self.state_size
+        for name, rows in {"attn_qkv": 8 * size, "attn_gate": 4 * size, "ssm_beta": 4, "ssm_alpha": 4}.items():
+            self.matrix(block + name, rows, self.width)
+        self.matrix(block + "ssm_out", self.width, 4 * size)
+        self.vector(block + "ssm_conv1d", (8 * size, 4), 0.2)
+        self.vector(block + "ssm_norm", size)
+        self.vector(block + "ssm_dt.bias", 4, 0.0, suffix="")
+        # The heads remember from a few tokens to a thousand.
+        self.tensors[block + "ssm_a"] = (np.array([-0.5, -0.05, -0.01, -0.001], np.float32), Quant.F32)
 
 
 SHAPES = {
@@ -193,3 +225,7 @@ SHAPES = {
     "quantisable": {"architecture": "gemma3", "window": 9, "local": (0,), "head_size": 64},
     "experts": {"architecture": "gemma4", "window": 7, "local": (0,), "head_size": 32, "experts": 5},
 }  # fmt: skip
+RECURRENT_SHAPES = {
+    "delta": {"architecture": "qwen35", "layers": 4, "recurrent": (0, 1, 3), "head_size": 32},
+    "conv": {"architecture": "lfm2", "layers": 4, "recurrent": (0, 2), "head_size": 32},
+}

@@ -8,7 +8,7 @@ import numpy as np
 
 from converters.architectures.registry import read_model
 from converters.reading.model_file import open_model_file
-from npu.forward import EXPERT_MATRICES, EXPERT_SCALES, forward
+from npu.forward import DECAY_BIAS, DECAY_RATES, EXPERT_MATRICES, EXPERT_SCALES, EXPERT_SELECTION_BIAS, forward
 
 
 def mean_kl(expected, actual):
@@ -21,17 +21,29 @@ def mean_kl(expected, actual):
     return float((np.exp(p) * (p - q)).sum(-1).mean())
 
 
+def sigmoid(x):
+    return (1 + np.tanh(x / 2)) / 2
+
+
 def all_logits(executor, tokens):
     chunks = (tokens[start : start + executor.cache.chunk] for start in range(0, len(tokens), executor.cache.chunk))
     return np.concatenate([executor.run(chunk, range(len(chunk))) for chunk in chunks])
 
 
 class Reference:
-    """It keeps keys unrotated and numbers its tokens from 0, so a roll is only a deletion."""
+    """It keeps keys unrotated and numbers its tokens from 0, so a roll is only a deletion.
+
+    `delete` leaves `states`, the recurrent layers' arrays, alone: that is a roll. To rewind them, copy them beforehand
+    (`dict(reference.states)`; the arrays are never changed in place).
+    """
 
     def __init__(self, path):
         self.spec, self._weights = read_model(open_model_file(path))
         self.cache = {}
+        self.states = {
+            layer: tuple(np.zeros(shape, np.float32) for shape in mixer.state_shapes)
+            for layer, mixer in self.spec.recurrent_layers.items()
+        }
 
     def run(self, tokens):
         self._tokens = list(tokens)
@@ -57,9 +69,10 @@ class Reference:
         gate, up, down = (self._dense(block + name) for name in EXPERT_MATRICES)
         gate, up, down = (matrix.reshape(experts.count, -1, matrix.shape[-1]).mT for matrix in (gate, up, down))
         outputs = self.gate(x @ gate, x @ up, experts.activation) @ down
-        is_chosen = scores >= np.sort(scores)[:, [-experts.used]]
-        shares = np.exp(scores - scores.max(-1, keepdims=True)) * is_chosen
-        shares *= self._weights.vectors[block + EXPERT_SCALES] / shares.sum(-1, keepdims=True)
+        shares = sigmoid(scores) if experts.routing == "sigmoid" else np.exp(scores - scores.max(-1, keepdims=True))
+        ranks = shares + self._weights.vectors[block + EXPERT_SELECTION_BIAS] if experts.has_selection_bias else scores
+        shares *= ranks >= np.sort(ranks)[:, [-experts.used]]
+        shares *= self._weights.vectors.get(block + EXPERT_SCALES, 1) / shares.sum(-1, keepdims=True)
         return np.einsum("te,etw->tw", shares, outputs)
 
     def norm(self, x, weight):
@@ -76,11 +89,16 @@ class Reference:
         return limit * np.tanh(x / limit)
 
     def gate(self, gate, x, activation):
+        if activation in ("identity", "sigmoid"):
+            return (gate if activation == "identity" else sigmoid(gate)) * x
         inner = gate / 2 if activation == "silu" else (2 / np.pi) ** 0.5 * (gate + 0.044715 * gate**3)
         return gate / 2 * (1 + np.tanh(inner)) * x
 
     def split(self, x, parts, size):
         return x.reshape(len(x), parts, size)
+
+    def join(self, x):
+        return x.reshape(len(x), -1)
 
     def part(self, x, index):
         return x[:, index]
@@ -99,7 +117,8 @@ class Reference:
         )
         positions = np.arange(len(keys))
         new = positions[-len(queries) :]
-        queries, keys = self._turn(queries, new, attention), self._turn(keys, positions, attention)
+        query_rope = attention.rope if attention.query_rope is None else attention.query_rope
+        queries, keys = self._turn(queries, new, query_rope), self._turn(keys, positions, attention.rope)
         scores = queries.transpose(1, 0, 2) @ keys.transpose(1, 2, 0) * attention.scale
         if attention.softcap:
             scores = self.softcap(scores, attention.softcap)
@@ -109,6 +128,29 @@ class Reference:
         mixed = shares / shares.sum(-1, keepdims=True) @ values.transpose(1, 0, 2)
         return mixed.transpose(1, 0, 2).reshape(len(queries), -1)
 
+    def convolve(self, layer, x, weight, then_silu):
+        history, *others = self.states[layer]
+        inputs = np.concatenate([history, x])
+        self.states[layer] = (inputs[len(x) :], *others)
+        y = sum(tap * inputs[age : age + len(x)] for age, tap in enumerate(self._weights.vectors[weight]))
+        return y * sigmoid(y) if then_silu else y
+
+    def delta_rule(self, layer, qkv, beta, alpha):
+        rule, (history, matrices) = self.spec.layers[layer].mixer, self.states[layer]
+        heads = qkv.reshape(len(qkv), -1, rule.head_size)
+        unit = heads / np.sqrt((heads * heads).sum(-1, keepdims=True) + 1e-6)
+        key_head = np.arange(rule.value_heads) % rule.key_heads
+        rates, bias = (self._weights.vectors[f"blk.{layer}.{name}"] for name in (DECAY_RATES, DECAY_BIAS))
+        decays, results = np.exp(rates * np.logaddexp(0, alpha + bias)), []
+        for t in range(len(qkv)):
+            q, k, v = unit[t, key_head], unit[t, rule.key_heads + key_head], heads[t, 2 * rule.key_heads :]
+            matrices = matrices * decays[t, :, None, None]
+            update = sigmoid(beta[t, :, None]) * (v - np.einsum("hk,hkv->hv", k, matrices))
+            matrices = matrices + k[:, :, None] * update[:, None, :]
+            results.append(np.einsum("hk,hkv->hv", q, matrices).ravel() / rule.head_size**0.5)
+        self.states[layer] = (history, matrices)
+        return np.array(results)
+
     def narrow(self, values):
         return values
 
@@ -116,8 +158,10 @@ class Reference:
         matrix = self._weights.matrices[weight]
         return gguf.dequantize(matrix.tensor.data[matrix.rows], matrix.tensor.type)
 
-    def _turn(self, x, positions, attention):
-        rope = self.spec.ropes[attention.rope]
+    def _turn(self, x, positions, index):
+        rope = self.spec.ropes[index]
+        if rope.growth:
+            x = x * (1 + rope.growth.rate * np.log(1 + positions // rope.growth.period))[:, None, None]
         half = rope.size // 2
         turns = rope.magnitude * np.exp(1j * np.outer(positions, rope.frequencies))[:, None]
         turned = (x[..., :half] + 1j * x[..., half : 2 * half]) * turns

@@ -35,7 +35,7 @@ class CpuWriter(Writer):
         index = WeightIndex(matrices={}, vectors={})
         with (job.folder / WEIGHTS_FILE).open("wb") as file:
             for name, vector in (job.weights.vectors | biases).items():
-                index.vectors[name] = StoredVector(offset=_align(file), size=len(vector))
+                index.vectors[name] = StoredVector(offset=_align(file), size=vector.size)
                 file.write(np.asarray(vector, "<f4").tobytes())
             for name, matrix in matrices.items():
                 rows, columns = matrix.shape

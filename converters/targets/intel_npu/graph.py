@@ -4,6 +4,7 @@ No constant depends on the number of tokens or slots, so the graph can be given 
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,11 +16,11 @@ from converters.targets.intel_npu.scaled import Scaled, nearest_power, root_mean
 from converters.targets.intel_npu.weights import NpuWeightStore
 from converters.targets.openvino.nodes import join_heads, named_input, regroup, rotate, scalar, split_heads, times
 from npu.arrays import Indices
-from npu.forward import forward
+from npu.forward import Gating, forward
 from npu.intel.shapes import new_entries
 from npu.openvino import ports
 from npu.openvino.runtime import opset, ov
-from npu.spec import Activation, ModelSpec
+from npu.spec import ModelSpec
 
 SAMPLED_ROWS = 256
 SMALLEST_NORMAL, LARGEST = 2.0**-14, 65504.0
@@ -65,7 +66,7 @@ class _Graph:
         bias = opset.constant((matrix.bias / np.float32(unit_for(typical))).reshape(1, 1, -1))
         return self.add(y, Scaled(bias, unit_for(typical), typical))
 
-    def linears(self, x: Scaled, weights: list[str]) -> list[Scaled]:
+    def linears(self, x: Scaled, weights: Mapping[str, int]) -> list[Scaled]:
         return [self.linear(x, weight) for weight in weights]
 
     def experts(self, x: Scaled, scores: Scaled, layer: int) -> Scaled:
@@ -96,7 +97,7 @@ class _Graph:
     def softcap(self, x: Scaled, limit: float) -> Scaled:
         return Scaled(opset.tanh(x.in_unit(limit)), limit, min(x.typical, limit))
 
-    def gate(self, gate: Scaled, x: Scaled, activation: Activation) -> Scaled:
+    def gate(self, gate: Scaled, x: Scaled, activation: Gating) -> Scaled:
         """Both activations are g * sigmoid(a * g + b * g^3), and only the sigmoid needs g at its true size."""
         linear, cubic = SIGMOID_TERMS[activation]
         reach = min(SATURATION / abs(gate.unit), LARGEST)
@@ -107,6 +108,9 @@ class _Graph:
 
     def split(self, x: Scaled, parts: int, size: int) -> Scaled:
         return x.holding(split_heads(x.node, parts, size))
+
+    def join(self, x: Scaled) -> Scaled:
+        return x.holding(join_heads(x.node, -1))
 
     def part(self, x: Scaled, index: int) -> Scaled:
         return x.holding(opset.gather(x.node, index, 1))
@@ -133,6 +137,12 @@ class _Graph:
         masked = opset.add(regroup(scores.in_unit(1), attention.heads), self._masks[attention.window])
         mixed = opset.matmul(regroup(opset.softmax(masked, 3), attention.kv_heads), values.node, False, False)
         return values.holding(join_heads(regroup(mixed, attention.heads), attention.heads * attention.head_size))
+
+    def convolve(self, layer: int, x: Scaled, weight: str, then_silu: bool) -> Scaled:
+        raise NotImplementedError("the converter refuses recurrent layers for this target")
+
+    def delta_rule(self, layer: int, qkv: Scaled, beta: Scaled, alpha: Scaled) -> Scaled:
+        raise NotImplementedError("the converter refuses recurrent layers for this target")
 
     def narrow(self, values: list[Scaled]) -> list[Scaled]:
         wanted = self._input(ports.WANTED_ROWS, [1], ov.Type.i32)

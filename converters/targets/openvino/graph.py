@@ -1,5 +1,6 @@
 """The forward pass's operations as OpenVINO nodes, with the cache in the graph's state."""
 
+from collections.abc import Mapping
 from itertools import groupby
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from converters.reading.weights import Weights
 from converters.targets.openvino.nodes import join_heads, named_input, regroup, rotate, scalar, split_heads, times
 from converters.targets.openvino.weights import WeightStore
-from npu.forward import forward
+from npu.forward import Gating, forward
 from npu.openvino import ports
 from npu.openvino.runtime import opset, ov
-from npu.spec import Activation, Attention, ModelSpec
+from npu.spec import Attention, ModelSpec
 
 
 def build_model(spec: ModelSpec, weights: Weights, store: WeightStore) -> ov.Model:
@@ -36,10 +37,7 @@ class _Graph:
     def embed(self, table: str, width: int) -> ov.Node:
         return opset.unsqueeze(self._input(table, [-1, width], ov.Type.f32), 0)
 
-    def linear(self, x: ov.Node, weight: str) -> ov.Node:
-        return self.linears(x, [weight])[0]
-
-    def linears(self, x: ov.Node, weights: list[str]) -> list[ov.Node]:
+    def linears(self, x: ov.Node, weights: Mapping[str, int]) -> list[ov.Node]:
         """Neighbours of one type become one product, since each product has a fixed cost."""
         results = []
         matrices = (self._weights.matrices[weight] for weight in weights)
@@ -71,11 +69,14 @@ class _Graph:
     def softcap(self, x: ov.Node, limit: float) -> ov.Node:
         return self.scale(opset.tanh(self.scale(x, 1 / limit)), limit)
 
-    def gate(self, gate: ov.Node, x: ov.Node, activation: Activation) -> ov.Node:
+    def gate(self, gate: ov.Node, x: ov.Node, activation: Gating) -> ov.Node:
         return opset.multiply(opset.gelu(gate, "tanh") if activation == "gelu" else opset.swish(gate), x)
 
     def split(self, x: ov.Node, parts: int, size: int) -> ov.Node:
         return split_heads(x, parts, size)
+
+    def join(self, x: ov.Node) -> ov.Node:
+        return join_heads(x, -1)
 
     def part(self, x: ov.Node, index: int) -> ov.Node:
         return opset.gather(x, index, 1)
@@ -101,6 +102,12 @@ class _Graph:
         grouped.set_friendly_name(ports.queries_node(layer))
         attended.set_friendly_name(ports.attended_node(layer))
         return attended
+
+    def convolve(self, layer: int, x: ov.Node, weight: str, then_silu: bool) -> ov.Node:
+        raise NotImplementedError("the converter refuses recurrent layers for this target")
+
+    def delta_rule(self, layer: int, qkv: ov.Node, beta: ov.Node, alpha: ov.Node) -> ov.Node:
+        raise NotImplementedError("the converter refuses recurrent layers for this target")
 
     def narrow(self, values: list[ov.Node]) -> list[ov.Node]:
         wanted = self._input(ports.WANTED_ROWS, [-1], ov.Type.i32)

@@ -8,11 +8,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EDGELLM_ABI 2
+#define EDGELLM_ABI 3
 #define EXPORT __attribute__((visibility("default")))
 
 typedef enum { Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, F16, BF16, F32 } Format;
-typedef enum { GELU, SILU } Activation;
+typedef enum { GELU, SILU, SIGMOID, IDENTITY } Activation;
 
 typedef struct {
     const uint8_t *tiles; /* see formats.h */
@@ -24,9 +24,25 @@ typedef struct {
 /* Each matrix is the first expert's, and the others follow it. */
 typedef struct {
     Matrix gate, up, down;
-    const float *scales; /* [count] */
+    const float *scales, *selection_bias; /* each [count], or NULL */
     int32_t count, used, activation;
+    int32_t is_sigmoid; /* else the shares are a softmax */
 } Experts;
+
+typedef struct {
+    const float *weights; /* [taps][channels] */
+    float *history;       /* [taps - 1][channels], oldest first */
+    int32_t taps, then_silu;
+} Convolution;
+
+/* A delta rule's matrix lies in strips of this many columns. No strip depends on another. */
+enum { STRIP = 16 };
+
+typedef struct {
+    const float *decay_rates, *decay_bias; /* [value_heads] */
+    float *matrices;                       /* [value_heads][strips][head_size][STRIP] */
+    int32_t key_heads, value_heads, head_size;
+} DeltaRule;
 
 /* What this step's tokens write and see, in all the layers of one window. */
 typedef struct {
@@ -56,10 +72,11 @@ typedef enum {
     OP_STORE,  /* a: keys; b: values; detail: Attention */
     OP_ATTEND, /* detail: Attention */
     OP_NARROW, /* the wanted rows */
+    OP_ROW_GATE,   /* each row of a, times the sigmoid of b's one number for it */
 } OpKind;
 
 typedef struct {
-    const float *a, *b;
+    const float *a, *b, *c;
     float *out;
     const void *detail;
     int32_t kind, parts, size, number;

@@ -1,23 +1,29 @@
 /* A mixture of experts. Each chosen expert is read once for all its tokens, and the others are never touched. */
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
 #include "runtime.h"
 
-/* Gives the best experts their softmax shares, and the others 0. Scores that are NaN give shares that are NaN. */
-static void route(const Experts *experts, const float *scores, float *shares) {
-    memset(shares, 0, (size_t)experts->count * sizeof(float));
+static float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+/* Gives the best experts their shares, and the others 0. Scores that are NaN give shares that are NaN. */
+static void route(const Experts *experts, const float *scores, float *ranks, float *shares) {
+    for (int i = 0; i < experts->count; i++) {
+        ranks[i] = experts->selection_bias ? sigmoid(scores[i]) + experts->selection_bias[i] : scores[i];
+        shares[i] = 0;
+    }
     float top = 0, total = 0;
     for (int rank = 0; rank < experts->used; rank++) {
         int best = -1;
         for (int i = 0; i < experts->count; i++)
-            if (shares[i] == 0 && (best < 0 || scores[i] > scores[best])) best = i;
+            if (shares[i] == 0 && (best < 0 || ranks[i] > ranks[best])) best = i;
         if (rank == 0) top = scores[best];
-        shares[best] = expf(scores[best] - top);
-        total += shares[best];
+        float share = experts->is_sigmoid ? sigmoid(scores[best]) : expf(scores[best] - top);
+        total += shares[best] = share == 0 ? FLT_MIN : share; /* 0 would mean that it is still free */
     }
     for (int i = 0; i < experts->count; i++)
-        if (shares[i] != 0) shares[i] *= experts->scales[i] / total;
+        if (shares[i] != 0) shares[i] *= (experts->scales ? experts->scales[i] : 1) / total;
 }
 
 static Matrix of_expert(Matrix matrix, int expert, float *out) {
@@ -32,11 +38,11 @@ bool run_experts(const Call *call) {
     const Experts *experts = op->detail;
     size_t rows = (size_t)call->rows, count = (size_t)experts->count;
     size_t width = (size_t)op->size, inner = (size_t)experts->gate.rows;
-    float *shares = reserve(&runtime->experts, rows * (count + width + 2 * inner) * sizeof(float));
+    float *shares = reserve(&runtime->experts, (rows * (count + width + 2 * inner) + count) * sizeof(float));
     if (!shares) return false;
-    float *x = shares + rows * count, *gate = x + rows * width, *up = gate + rows * inner;
+    float *x = shares + rows * count, *gate = x + rows * width, *up = gate + rows * inner, *ranks = up + rows * inner;
 
-    for (size_t row = 0; row < rows; row++) route(experts, op->b + row * count, shares + row * count);
+    for (size_t row = 0; row < rows; row++) route(experts, op->b + row * count, ranks, shares + row * count);
     memset(op->out, 0, rows * width * sizeof(float));
     for (int expert = 0; expert < experts->count; expert++) {
         const float *share = shares + expert;
@@ -61,4 +67,10 @@ bool run_experts(const Call *call) {
         }
     }
     return true;
+}
+
+void run_row_gate(const Call *call) {
+    const Op *op = call->op;
+    for (size_t row = 0; row < (size_t)call->rows; row++)
+        call->runtime->isa->scale(op->a + row * op->size, sigmoid(op->b[row]), op->size, op->out + row * op->size);
 }

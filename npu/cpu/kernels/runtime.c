@@ -34,6 +34,7 @@ static bool run_op(const Call *call) {
     case OP_LINEAR: return multiply(call->runtime, op->detail, op->number, op->a, call->rows);
     case OP_EXPERTS: return run_experts(call);
     case OP_ATTEND: return run_attention(call);
+    case OP_ROW_GATE: run_row_gate(call); break;
     case OP_STORE: run_store(call); break;
     case OP_NORM:
     case OP_ROPE: run_vectorwise(call); break;

@@ -38,6 +38,7 @@ static inline int token_of(const Call *call, int row) { return call->op->is_narr
 bool multiply(Runtime *runtime, const Matrix *matrices, int count, const float *x, int tokens);
 bool run_experts(const Call *call);
 bool run_attention(const Call *call);
+void run_row_gate(const Call *call);
 void run_store(const Call *call);
 void run_vectorwise(const Call *call);
 void run_elementwise(const Call *call);

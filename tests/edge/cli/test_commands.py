@@ -29,6 +29,8 @@ def test_inspect(tiny, bundle):
     for model in (tiny("shared-kv"), bundle):
         assert all(text in output("inspect", model) for text in ("gemma4", "window 12", "global", "shares 3", "F16"))
     assert json.loads(output("inspect", bundle, "--json"))["spec"]["layers"][4]["attention"]["kv_layer"] == 2
+    assert "64 + 2 of 5 x 20 gelu" in output("inspect", tiny("experts"))
+    assert "delta rule" in output("inspect", tiny("delta")) and "convolution 3" in output("inspect", tiny("conv"))
 
 
 def test_tokenize_keeps_line_endings(tiny, bundle):
