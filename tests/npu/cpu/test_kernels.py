@@ -29,7 +29,7 @@ def random(*shape):
 def run(kernels, kind, a, b=None, out=None, detail=None, **fields):
     """`a` is [tokens, parts, size]."""
     out = np.full_like(a, np.nan) if out is None else out
-    op = abi.Op(a.ctypes.data, b if b is None else b.ctypes.data, out.ctypes.data, kind=kind, **fields)
+    op = abi.Op(a.ctypes.data, b if b is None else b.ctypes.data, out=out.ctypes.data, kind=kind, **fields)
     op.parts, op.size, op.detail = *a.shape[1:], detail and ctypes.addressof(detail)
     kernels.run((abi.Op * 1)(op), abi.Step(None, len(a), 0))
     return out
