@@ -47,6 +47,7 @@ def convert(
     progress: Progress = no_progress,
     sample_text: SampleText | None = None,
     template_file: Path | None = None,
+    regroup: bool = False,
 ) -> Manifest:
     """Without `sample_text`, the bundle gets no golden vectors."""
     chosen = choose_target(target, board)
@@ -75,7 +76,7 @@ def convert(
             (folder / VOCABULARY_FILE).write_bytes(vocabulary.model_dump_json().encode())
             (folder / TEMPLATE_FILE).write_bytes(template.encode())
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                original = Job(spec, weights, board, context, folder, Path(scratch), checkpoints, progress)
+                original = Job(spec, weights, board, context, folder, Path(scratch), checkpoints, progress, regroup)
                 job = replace(original, weights=writer.adapt(original))
                 writer.write(job)
                 _write_tables(job)

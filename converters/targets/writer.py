@@ -22,6 +22,7 @@ class Job:
     scratch: Path  # it is removed when the conversion ends
     checkpoints: Path  # it outlives a conversion that fails, and need not exist
     progress: Progress
+    regroup: bool = False  # the `intel-npu` target rounds 4-bit weights again, in larger groups
 
     def stage(self, name: str) -> Callable[[int], None]:
         """A stage that advances by the bytes of each piece of a matrix that it has read."""

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from boards.profile import find_board
+from common.errors import UserError
 from edge.cli.terminal import progress_bars
 from edge.text.prompt import PromptBuilder
 from edge.text.tokenizer import Tokenizer
@@ -24,6 +25,7 @@ def convert(
     template: Annotated[
         Path | None, Option(exists=True, dir_okay=False, help="A Jinja file, in place of the model's chat template.")
     ] = None,
+    regroup: Annotated[bool, Option("--regroup", help="For intel-npu: 4-bit groups of 128, not the file's.")] = False,
 ) -> None:
     """Make a bundle from a GGUF model."""
     from converters import convert as converter  # serving imports no converter code
@@ -33,11 +35,15 @@ def convert(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stop cleans up too
     profile = find_board(board)
     chosen = choose_target(target, profile)
+    if regroup and chosen.name != "intel-npu":
+        raise UserError(f"--regroup is for the intel-npu target, not {chosen.name}; leave it out")
     writer_for(chosen).check_ready(profile)  # before any download
     with progress_bars() as progress, contextlib.ExitStack() as stack:
         is_remote = source.startswith("hf:")
         path = stack.enter_context(hub.fetch(source, output.parent, progress)) if is_remote else Path(source)
-        manifest = converter.convert(path, output, profile, chosen.name, context, progress, sample_text, template)
+        manifest = converter.convert(
+            path, output, profile, chosen.name, context, progress, sample_text, template, regroup
+        )
     size = sum(record.size for record in manifest.files.values())
     print(f"Wrote {output}: target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB")
     if manifest.requantisation_kl is not None:
