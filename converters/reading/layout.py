@@ -141,6 +141,11 @@ def _refuse_leftovers(model: ModelFile, spec: ModelSpec, claimed: set[str], bloc
     known |= {f"blk.{index}.{name}" for index in range(len(spec.layers)) for name in IN_THE_SPEC}
     drafting = tuple(f"blk.{index}." for index in range(len(spec.layers), block_count))
     for name in model.tensors:
+        if name.endswith(".scale") and name not in claimed and name.removesuffix("scale") + "weight" in claimed:
+            raise UserError(
+                f"tensor {name!r:.80} scales a whole matrix, as in NVFP4 checkpoints, which is not supported; "
+                "use another quantisation, such as Q4_K_M"
+            )
         if name.startswith("blk.") and name not in known and not name.startswith(drafting):
             raise UserError(
                 f"tensor {name!r:.80} has no place in a {len(spec.layers)}-layer "

@@ -95,6 +95,8 @@ def test_unsound_metadata(tmp_path, keys, cause):
         ("blk.1.ffn_up.weight", (np.full((64, 64), np.nan, np.float16), Quant.F16), "ffn_up.weight holds NaN"),
         ("blk.1.ffn_up.weight", (np.zeros((64, 64), np.int32), Quant.I32), "type I32"),
         ("blk.0.attn_sinks.weight", (np.zeros(4, np.float32), Quant.F32), "attn_sinks.*not supported"),
+        ("blk.0.ffn_up.scale", (np.ones(1, np.float32), Quant.F32), "ffn_up.scale.*NVFP4"),
+        ("token_embd.scale", (np.ones(1, np.float32), Quant.F32), "token_embd.scale.*NVFP4"),
     ],
 )
 def test_unsound_tensors(tmp_path, name, tensor, cause):
