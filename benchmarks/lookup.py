@@ -1,4 +1,4 @@
-"""How the prefix store's look-up time and memory grow with the prompt."""
+"""How the prefix cache's look-up time and memory grow with the prompt."""
 
 import argparse
 import timeit
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edge.engine.context import RollingContext
+from edge.engine.live_context import LiveContext
 from edge.text.prompt import Prompt
 from npu.bundle.reader import open_bundle
 from npu.executor import ExecutorOptions
@@ -15,8 +15,8 @@ from npu.targets import open_executor
 USUAL_TOKENS, TURN_TOKENS = 2800, 280
 
 
-class Unread:
-    """Moves the real cache's positions and computes nothing, since only the store is timed."""
+class Idle:
+    """Moves the real cache's positions and computes nothing, since only the prefix cache is timed."""
 
     least_batch = 16
 
@@ -28,19 +28,23 @@ class Unread:
 
 
 def measure(bundle: Path, length: int) -> tuple[float, int]:
-    """A long conversation, fetched from the store into an empty cache."""
-    context = RollingContext(Unread(bundle, length + 1), store_bytes=10**10)
+    """A long conversation, fetched from the prefix cache into an empty cache."""
+    context = LiveContext(Idle(bundle, length + 1), cache_bytes=10**10)
     starts = list(range(TURN_TOKENS, length, TURN_TOKENS))
-    prompt = Prompt(np.random.default_rng(0).integers(0, 1000, length).tolist(), starts, [], starts[0])
-    context.begin(prompt, None)
-    list(context.read())
+    prompt = Prompt(
+        np.random.default_rng(0).integers(0, 1000, length).tolist(), starts, list(range(len(starts))), starts[0]
+    )
+    prefill = context.begin(prompt, None)
+    while chunk := context.next_chunk(prompt.tokens, prefill, length):
+        context.evaluate(chunk)
+        context.follow(prefill)
 
     def look_up() -> None:
         context.reset()
-        if context.begin(prompt, None).cached != length - 1:
+        if context.begin(prompt, None).plan.cached != length - 1:
             raise RuntimeError("the prompt was not reused")
 
-    return min(timeit.repeat(look_up, number=1, repeat=9)), context.store.nbytes
+    return min(timeit.repeat(look_up, number=1, repeat=9)), context.cache.nbytes
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""What `reuse = "shift"` costs: mean KL from an exact reading, over the answer that follows an edit."""
+"""What `reuse = "shift"` costs: mean KL from an exact prefill, over the answer that follows an edit."""
 
 import argparse
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.reuse import read_request
 from edge.api.messages import Message
 from edge.api.request import Request
-from edge.engine.context import RollingContext
+from edge.engine.live_context import LiveContext
 from edge.text.prompt import PromptBuilder
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
@@ -44,19 +44,22 @@ def main() -> None:
     for title, requests in edits.items():
         answer, rows = [], []
         for least_shifted in (None, 64):
-            context = RollingContext(open_executor(bundle, ExecutorOptions()), 10**9, least_shifted)
+            context = LiveContext(open_executor(bundle, ExecutorOptions()), 10**9, least_shifted)
             for request in requests if least_shifted else requests[1:]:
-                reuse = context.begin(prompts.build(request.messages, request.tools or ()), None)
-                logits = [list(context.read())[-1]]
+                prompt = prompts.build(request.messages, request.tools or ())
+                prefill = context.begin(prompt, None)
+                while chunk := context.next_chunk(prompt.tokens, prefill, len(prompt.tokens)):
+                    logits = [context.evaluate(chunk, logits=1)]
+                    context.follow(prefill)
                 context.finish()
             length = len(context.tokens)
             for index in range(ANSWER_TOKENS):
                 answer += [int(logits[-1].argmax())] if len(answer) == index else []
-                logits.append(np.array(context.append(answer[index], [])[1]))
+                logits.append(context.evaluate([answer[index]], logits=1))
             rows.append(np.concatenate(logits))
         agreement = np.mean(rows[0].argmax(1) == rows[1].argmax(1))
         print(
-            f"{title}: {reuse.shifted} of {length} tokens moved, {length - reuse.cached} read; "
+            f"{title}: {prefill.moved_tokens} of {length} tokens moved, {prefill.plan.cached} kept; "
             f"mean KL {kl_by_row(*rows).mean():.2g}, top-1 agreement {agreement:.0%}"
         )
 

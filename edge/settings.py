@@ -63,7 +63,8 @@ class Settings(BaseModel):
     kv: KvType = "f16"
     max_tokens: int = Field(DEFAULT_MAX_TOKENS, ge=1, le=MAX_ANSWER_TOKENS)
 
-    prefix_cache_mb: float = Field(512, ge=0, le=1 << 20)
+    prefix_cache_mb: float | None = Field(None, ge=0, le=1 << 20)  # None: sized from the model
+    suspended_mb: float | None = Field(None, ge=0, le=1 << 20)
     reuse: Literal["exact", "shift"] = "exact"
     shift_min_tokens: int = Field(64, ge=4, le=4096)
     volatile_lines: tuple[str, ...] = HOME_ASSISTANT_LINES

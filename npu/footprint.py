@@ -1,11 +1,13 @@
 """The memory that serving a model takes, worked out without loading it."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
 from npu.bundle.manifest import Offload
 from npu.bundle.reader import Bundle
+from npu.cache.layers import SPARE_ROWS
 from npu.cache.memory import slot_limit
 from npu.cpu.formats import FORMATS
 from npu.executor import DEFAULT_CHUNK, KvType, Mode
@@ -15,6 +17,9 @@ from npu.targets import Target, target_of
 # Fitted to measurements; docs/performance.md compares.
 PROGRAM_BYTES = 75_000_000
 TOKENIZER_BYTES_PER_TOKEN = 600
+GRAMMAR_BYTES_PER_TOKEN = 450
+PINNED_TOKENS = 8192  # of a longer prefix that rolls, the prefix cache makes room for the rest
+LIVE_CHECKPOINTS = 3  # at the pinned prefix's end, at the prompt's, and before a draft
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,24 @@ class Footprint:
     experts: int  # read from disk again when there is no room to keep them
     accelerator: int  # its copy of the layers that it runs
     kv: int
+    pinned: int  # the untouched copy of what stays when the context rolls
+    checkpoints: int
     scratch: int
+    grammar: int
     program: int
 
     @property
     def least(self) -> int:
-        return self.weights + self.accelerator + self.kv + self.scratch + self.program
+        return (
+            self.weights
+            + self.accelerator
+            + self.kv
+            + self.pinned
+            + self.checkpoints
+            + self.scratch
+            + self.grammar
+            + self.program
+        )
 
     @property
     def total(self) -> int:
@@ -61,6 +78,9 @@ class ModelSize:
             accelerator=sum(offload.device_bytes for offload in in_use),
             experts=self.expert_bytes,
             kv=kv_bytes(spec, context, kv),
+            pinned=min(context, PINNED_TOKENS) * token_bytes(spec, kv),
+            checkpoints=LIVE_CHECKPOINTS * checkpoint_bytes(spec, context, kv),
+            grammar=GRAMMAR_BYTES_PER_TOKEN * spec.vocabulary_size,
             scratch=_scratch_bytes(spec, min(context, DEFAULT_CHUNK)),
             program=PROGRAM_BYTES + target.runtime_bytes + TOKENIZER_BYTES_PER_TOKEN * spec.vocabulary_size,
         )
@@ -73,10 +93,27 @@ class ModelSize:
 
 def kv_bytes(spec: ModelSpec, context: int, kv: KvType) -> int:
     """With the recurrent layers' state."""
+    return _state_bytes(spec) + _entries_bytes(spec, kv, lambda window: slot_limit(window, context, DEFAULT_CHUNK))
+
+
+def token_bytes(spec: ModelSpec, kv: KvType) -> int:
+    """Of the global layers."""
+    return _entries_bytes(spec, kv, lambda window: window is None)
+
+
+def checkpoint_bytes(spec: ModelSpec, context: int, kv: KvType) -> int:
+    rings = _entries_bytes(spec, kv, lambda window: min(context, window + SPARE_ROWS) if window else 0)
+    return rings + _state_bytes(spec)
+
+
+def _state_bytes(spec: ModelSpec) -> int:
+    return sum(4 * prod(shape) for mixer in spec.recurrent_layers.values() for shape in mixer.state_shapes)
+
+
+def _entries_bytes(spec: ModelSpec, kv: KvType, tokens_of_window: Callable[[int | None], int]) -> int:
     entry_bytes = FORMATS[kv.upper()].entry_bytes
-    states = sum(4 * prod(shape) for mixer in spec.recurrent_layers.values() for shape in mixer.state_shapes)
-    return states + sum(
-        2 * owner.kv_heads * slot_limit(owner.window, context, DEFAULT_CHUNK) * entry_bytes(owner.head_size)
+    return sum(
+        2 * owner.kv_heads * tokens_of_window(owner.window) * entry_bytes(owner.head_size)
         for owner in spec.kv_owners.values()
     )
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from power.meters.meter import Scope
-from power.monitor import Mark, PowerMonitor, joules_between
+from power.monitor import Mark, PowerMonitor, joules_during
 
 
 @dataclass(frozen=True)
@@ -20,28 +20,43 @@ class Energy:
     decode_above_idle_joules: float | None = None
 
 
-class Bill:
-    """It runs from its making until `close`."""
+class EnergyMeasurement:
+    """Measures one piece of work from its creation to `close`, but not between `pause` and `resume`."""
 
     def __init__(self, monitor: PowerMonitor) -> None:
         self._monitor = monitor
-        self._start = monitor.begin_work()
-        self._turn: Mark | None = None
+        self._prefill: list[tuple[Mark, Mark]] = []
+        self._decode: list[tuple[Mark, Mark]] = []
+        self._stretches = self._prefill  # of the present phase
+        self._since: Mark | None = None
+        self.resume()
 
-    def note_prompt_read(self) -> None:
-        self._turn = self._monitor.sample()
+    def resume(self) -> None:
+        self._since = self._since or self._monitor.begin_work()
+
+    def pause(self) -> None:
+        if self._since:
+            self._stretches.append((self._since, self._monitor.end_work()))
+            self._since = None
+
+    def end_prefill(self) -> None:
+        if self._since and self._stretches is self._prefill:
+            self._prefill.append((self._since, now := self._monitor.sample()))
+            self._stretches, self._since = self._decode, now
 
     def close(self) -> Energy | None:
-        end, meter, idle_watts = self._monitor.end_work(), self._monitor.meter, self._monitor.idle_watts()
+        self.pause()
+        meter, idle_watts = self._monitor.meter, self._monitor.idle_watts()
 
-        def part(first: Mark | None, last: Mark | None) -> tuple[float | None, float | None]:
-            if first is None or last is None or (joules := joules_between(first, last)) is None:
+        def part(stretches: list[tuple[Mark, Mark]]) -> tuple[float | None, float | None]:
+            if (joules := joules_during(stretches)) is None:
                 return None, None
-            above = None if idle_watts is None else max(0.0, joules - idle_watts * (last.time - first.time))
+            seconds = sum(end.time - start.time for start, end in stretches)
+            above = None if idle_watts is None else max(0.0, joules - idle_watts * seconds)
             return round(joules, 3), above and round(above, 3)
 
-        joules, above_idle = part(self._start, end)
+        joules, above_idle = part(self._prefill + self._decode)
         if joules is None:
             return None
-        prompt, decode = part(self._start, self._turn), part(self._turn, end)
-        return Energy(joules, meter.scope, meter.source, above_idle, *prompt, *decode)
+        prefill = part(self._prefill if self._decode else [])
+        return Energy(joules, meter.scope, meter.source, above_idle, *prefill, *part(self._decode))

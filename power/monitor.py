@@ -4,6 +4,7 @@ import statistics
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from power.meters.meter import Clock, Meter, Reading
@@ -89,11 +90,14 @@ class PowerMonitor:
         return Power((last.joules - first.joules) / (end - start), start, end)
 
 
-def joules_between(start: Mark, end: Mark) -> float | None:
-    """None unless the meter was there throughout, and fast enough to tell."""
-    first, last = start.reading, end.reading
-    if first is None or last is None or start.failures != end.failures or last.is_coarse:
-        return None
-    if last.samples is not None and last.samples - (first.samples or 0) < LEAST_GAUGE_SAMPLES:
-        return None
-    return last.joules - first.joules
+def joules_during(stretches: Sequence[tuple[Mark, Mark]]) -> float | None:
+    """None unless the meter was there throughout each, and fast enough to tell their sum."""
+    joules, samples = 0.0, None
+    for start, end in stretches:
+        first, last = start.reading, end.reading
+        if first is None or last is None or start.failures != end.failures or last.is_coarse:
+            return None
+        joules += last.joules - first.joules
+        if last.samples is not None:
+            samples = (samples or 0) + last.samples - (first.samples or 0)
+    return joules if stretches and (samples is None or samples >= LEAST_GAUGE_SAMPLES) else None

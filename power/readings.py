@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from power.energy import Bill
+from power.energy import Energy, EnergyMeasurement
 from power.health.clocks import Throttling, read_clocks
 from power.health.npu_load import NpuLoad
 from power.health.thermal import read_temperatures
@@ -31,6 +31,31 @@ class Readings(BaseModel):
     npu_load: float | None
 
 
+class Measurements:
+    """One piece of work's energy, by the meter and by the owner's calibration."""
+
+    def __init__(self, monitor: PowerMonitor | None, estimate: PowerMonitor | None) -> None:
+        self._measured, self._estimated = (each and EnergyMeasurement(each) for each in (monitor, estimate))
+        self._all = [each for each in (self._measured, self._estimated) if each]
+
+    def resume(self) -> None:
+        for measurement in self._all:
+            measurement.resume()
+
+    def pause(self) -> None:
+        for measurement in self._all:
+            measurement.pause()
+
+    def end_prefill(self) -> None:
+        if self._measured:
+            self._measured.end_prefill()
+
+    def close(self) -> tuple[Energy | None, float | None]:
+        """The measured energy, and the estimated joules."""
+        energy, estimated = (each.close() if each else None for each in (self._measured, self._estimated))
+        return energy, estimated.joules if estimated else None
+
+
 class Sensors:
     def __init__(self, root: Path, monitor: PowerMonitor | None, estimate: PowerMonitor | None) -> None:
         self.monitor = monitor
@@ -44,12 +69,14 @@ class Sensors:
     @contextmanager
     def at_work(self) -> Iterator[None]:
         """So that what is drawn meanwhile is not taken for the idle power."""
-        bills = [Bill(monitor) for monitor in (self.monitor, self.estimate) if monitor]
+        measurements = self.measure()
         try:
             yield
         finally:
-            for bill in bills:
-                bill.close()
+            measurements.close()
+
+    def measure(self) -> Measurements:
+        return Measurements(self.monitor, self.estimate)
 
     def read(self) -> Readings:
         monitor, temperatures = self.monitor, read_temperatures(self._root)

@@ -4,7 +4,7 @@ import time
 
 from benchmarks.contenders.contender import Setup
 from edge.api.request import Request
-from edge.daemon.warmth import Warmth
+from edge.daemon.persistence import PrefixPersistence
 from edge.engine.loading import load_engine
 from edge.settings import load_settings
 from npu.bundle.reader import open_bundle
@@ -17,8 +17,8 @@ class Runtime:
             environment={}, threads=setup.threads, context=setup.context, state_dir=setup.state_dir
         )
         self._engine = load_engine(bundle, settings)
-        self._warmth = Warmth(settings, bundle, self._engine)
-        self._warmth.restore([])
+        self._persistence = PrefixPersistence(settings, bundle, self._engine, folder_budget=10**10)
+        self._persistence.restore([])
 
     def first_token(self, request: Request) -> tuple[int, float]:
         """Tokens evaluated and seconds, from the messages on."""
@@ -27,4 +27,4 @@ class Runtime:
         return usage.prompt_tokens - usage.cached_tokens, time.perf_counter() - started
 
     def stop(self) -> None:
-        self._warmth.save_all()
+        self._persistence.save_all()

@@ -21,7 +21,7 @@ class Runtime:
         if self._cache.length != depth:
             self._cache.reset()
             self._test.fill(depth)
-        rings = self._cache.snapshot_rings()
+        checkpoint = self._cache.checkpoint()
         speed = self._test.decode(count).tokens_per_s
-        self._cache.restore_rings(rings)
+        self._cache.restore(checkpoint)
         return speed

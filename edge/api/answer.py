@@ -32,6 +32,7 @@ class Timing:
     decode_s: float
     prompt_tokens_per_s: float | None
     decode_tokens_per_s: float | None
+    suspended_s: float = 0.0  # while other requests ran; no part of the times above
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ MAX_TOOLS = 256
 MAX_STOPS = 32
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
+Priority = Literal["interactive", "normal", "background"]  # the most urgent first
 RequestId = StrictInt | Name
 
 
@@ -44,6 +45,7 @@ class Request(Payload):
     output_schema: dict[str, Any] | None = Field(None, alias="schema")
     tools: tuple[Tool, ...] | None = Field(None, max_length=MAX_TOOLS)
     tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
+    priority: Priority = "normal"
     reply_to: str | None = None
 
     @property
@@ -58,6 +60,11 @@ class Request(Payload):
     @classmethod
     def _one_or_many(cls, stop: Any) -> Any:
         return [stop] if isinstance(stop, str) else stop
+
+    @field_validator("priority", mode="before")
+    @classmethod
+    def _in_any_case(cls, word: Any) -> Any:
+        return word.strip().lower() if isinstance(word, str) else word
 
     @model_validator(mode="after")
     def _has_one_question(self) -> Self:

@@ -57,10 +57,10 @@ def bench(
         cache, test = executor.cache, SpeedTest(executor, sensors.monitor)
         test.warm_up()
         test.fill(depth)
-        rings = cache.snapshot_rings()
+        checkpoint = cache.checkpoint()
         reading = test.prompt(prompt) if prompt else None
         kv_bytes = cache.nbytes
-        cache.restore_rings(rings)
+        cache.restore(checkpoint)
         decoding = test.decode(generate) if generate else None
     report = Report(
         prompt_tokens_per_s=round(reading.tokens_per_s, 2) if reading else None,

@@ -48,6 +48,7 @@ def ask(
     mqtt: options.Mqtt = None,
     node: options.Node = None,
     conversation: Annotated[str | None, typer.Option(help="Continue the conversation of this name.")] = None,
+    priority: Annotated[str | None, typer.Option(help="interactive, normal (default) or background.")] = None,
     system: options.System = None,
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,

@@ -12,6 +12,7 @@ from boards.memory import usable_memory, usable_share
 from boards.profile import Board, find_board
 from common.errors import UserError
 from edge.cli import options
+from edge.engine.budgets import Budgets
 from edge.settings import load_settings
 from npu.bundle.manifest import default_context
 from npu.bundle.reader import open_bundle
@@ -25,6 +26,8 @@ class Fit(BaseModel):
     fits: bool
     holds_all_experts: bool
     largest_context: int
+    prefix_cache_bytes: int
+    suspended_bytes: int
 
 
 class Placed(BaseModel):
@@ -44,8 +47,14 @@ class Plan(BaseModel):
     experts_bytes: int
     accelerator_bytes: int
     kv_bytes: int
+    pinned_bytes: int
+    checkpoints_bytes: int
     scratch_bytes: int
+    grammar_bytes: int
     program_bytes: int
+    least_bytes: int  # without the experts and the two budgets below, which shrink to the memory that is left
+    prefix_cache_bytes: int
+    suspended_bytes: int
     total_bytes: int
     fits: bool  # in the largest of the machines
     largest_context: int
@@ -62,16 +71,17 @@ def plan(
     context: options.Context = None,
     kv: options.Kv = None,
     mode: Annotated[str | None, Option(help="fast (default) or eco.")] = None,
+    config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Tell from a model's header what memory it needs, and whether it fits."""
-    settings = load_settings(board=board, context=context, kv=kv, mode=mode)
+    settings = load_settings(config, board=board, context=context, kv=kv, mode=mode)
     profile = find_board(settings.board, settings.sysfs_root)
     size, usual_context = _size(model, target, profile)
     size = replace(size, mode=settings.mode or "fast")
     size.target.check_kv(settings.kv, size.spec)
     context = settings.context or usual_context
-    needs = size.footprint(context, settings.kv)
+    needs, budgets = size.footprint(context, settings.kv), Budgets.wanted(size.spec, context, settings)
     sizes = (profile.memory_gb if board else ()) if memory is None else (memory,)
     memories = {f"{gb:g} GB": usable_share(gb) for gb in sizes} or {"this machine": _own_memory(settings.sysfs_root)}
     machines = [
@@ -81,6 +91,8 @@ def plan(
             fits=needs.least <= usable,
             holds_all_experts=needs.total <= usable,
             largest_context=size.largest_context(usable, settings.kv),
+            prefix_cache_bytes=budgets.within(usable - needs.least).prefix_cache,
+            suspended_bytes=budgets.within(usable - needs.least).suspended,
         )
         for name, usable in memories.items()
     ]
@@ -90,7 +102,10 @@ def plan(
         context=context,
         kv=settings.kv,
         **{f"{name}_bytes": value for name, value in vars(needs).items()},
-        total_bytes=needs.total,
+        least_bytes=needs.least,
+        prefix_cache_bytes=budgets.prefix_cache,
+        suspended_bytes=budgets.suspended,
+        total_bytes=needs.total + budgets.total,
         fits=machines[-1].fits,
         largest_context=machines[-1].largest_context,
         machines=machines,
@@ -130,14 +145,16 @@ def _as_text(report: Plan) -> str:
     lines = [f"Target {report.target}, board {report.board}, context {report.context}, {report.kv} KV", ""]
     for name, value in report:
         if name.endswith("_bytes") and value:
-            lines.append(f"{name.removesuffix('_bytes'):12}{value / 2**30:8.2f} GiB")
+            lines.append(f"{name.removesuffix('_bytes').replace('_', ' '):14}{value / 2**30:8.2f} GiB")
     lines.append("")
     for fit in report.machines:
         verdict = "fits" if fit.holds_all_experts else "fits, reading experts from disk" if fit.fits else "does not fit"
+        if fit.fits and fit.prefix_cache_bytes < report.prefix_cache_bytes:
+            verdict += f", with a prefix cache of {fit.prefix_cache_bytes / 2**30:.2f} GiB"
         lines.append(f"{fit.machine}: {verdict}; largest context {fit.largest_context or 'none'}")
     for placed in report.placement:
         kinds = Counter(name.rpartition(".")[2] for name in placed.npu_weights)
-        work = "reads the prompt" if placed.mode == "fast" else "reads the prompt and decodes"
+        work = "prefills" if placed.mode == "fast" else "prefills and decodes"
         lines += [
             "",
             f"Mode {placed.mode}{' (planned above)' * (placed.mode == report.mode)}: the NPU {work}, "

@@ -47,7 +47,7 @@ def run(
     if as_json:
         print(TypeAdapter(Answer).dump_json(engine.answer(request)).decode())
         return
-    answer = engine.answer(request, show)
+    answer = _shown_answer(engine, request, threading.Event())
     print(flush=True)
     print(speed_line(answer.usage, answer.timing), file=sys.stderr)
 
@@ -95,10 +95,18 @@ def _lines() -> Iterator[str]:
                 yield line
 
 
+def _shown_answer(engine: Engine, request: Request, interrupted: threading.Event) -> Answer:
+    sequence = engine.start(request)
+    while not (sequence.is_finished or interrupted.is_set()):
+        for piece in engine.step(sequence).pieces:
+            show(*piece)
+    return engine.finish(sequence)
+
+
 def _interruptible_answer(engine: Engine, request: Request) -> Answer:
     interrupted = threading.Event()
     previous = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
     try:
-        return engine.answer(request, show, interrupted.is_set)
+        return _shown_answer(engine, request, interrupted)
     finally:
         signal.signal(signal.SIGINT, previous)

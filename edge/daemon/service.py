@@ -1,4 +1,4 @@
-"""The daemon's life. A worker thread runs the model, and the main thread watches over it."""
+"""The daemon's life. The scheduler's thread runs the model, and the main thread watches over it."""
 
 import logging
 import os
@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING
 from common.errors import UserError
 from edge.api.answer import Answer
 from edge.api.errors import RequestError
-from edge.daemon.changes import Changes, Wishes
-from edge.daemon.jobs import JobQueue, shutting_down, stalled
+from edge.daemon.model_manager import ModelManager, PendingChanges
 from edge.daemon.sensors import open_sensors
 from edge.daemon.systemd import Notifier
-from edge.daemon.telemetry import TelemetrySource
-from edge.daemon.worker import Worker
+from edge.daemon.telemetry import TelemetryRecorder
 from edge.mqtt.frontend import MqttFrontend
+from edge.scheduler.pacing import Pacer
+from edge.scheduler.queue import JobQueue, shutting_down, stalled
+from edge.scheduler.scheduler import Scheduler
 from edge.settings import Settings
 from npu.executor import Mode
 from power.control.governor import Governor
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 WORKING_TICK_SECONDS, RESTING_TICK_SECONDS = 0.25, 0.75
-STOP_SECONDS = 15.0  # for the worker to end its step
+STOP_SECONDS = 15.0  # for the scheduler to end its step
 
 
 class Daemon:
@@ -39,7 +40,7 @@ class Daemon:
         self._read_settings = read_settings
         self._settings = settings = read_settings()
         self._jobs = JobQueue(settings.queue_size)
-        self._notifier, self._wishes = Notifier(), Wishes()
+        self._notifier, self._pending = Notifier(), PendingChanges()
         self._telemetry_due, self._stopping = threading.Event(), threading.Event()
         self._is_asked_to_stop = False  # a signal handler must take no lock
         if not (settings.uses_mqtt or settings.http):
@@ -47,7 +48,7 @@ class Daemon:
         self._mqtt: MqttFrontend | None = None
         self._http: HttpServer | None = None
         if settings.uses_mqtt:
-            self._mqtt = MqttFrontend(settings, self._jobs, self._telemetry_due.set, self._wish_for)
+            self._mqtt = MqttFrontend(settings, self._jobs, self._telemetry_due.set, self._request_mode)
         if settings.http:
             from edge.http import server  # aiohttp is slow to import, and most commands never need it
 
@@ -56,29 +57,31 @@ class Daemon:
     def run(self) -> None:
         """Serves until SIGTERM or SIGINT. SIGHUP reloads."""
         settings = self._settings
-        signal.signal(signal.SIGHUP, lambda *_: setattr(self._wishes, "reload", True))
+        signal.signal(signal.SIGHUP, lambda *_: setattr(self._pending, "reload", True))
         with open_sensors(settings) as sensors:
             settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             governor = Governor(sensors.monitor or sensors.estimate, partial(hottest, settings.sysfs_root))
-            self._changes = Changes(settings, self._read_settings, self._wishes, sensors, governor, self._notifier)
-            self._telemetry = TelemetrySource(settings, self._changes.keeper, self._jobs, sensors, governor)
+            self._models = ModelManager(
+                settings, self._read_settings, self._pending, sensors, governor, self._notifier, self._present
+            )
+            self._telemetry = TelemetryRecorder(settings, self._models, self._jobs, sensors, governor)
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: setattr(self, "_is_asked_to_stop", True))
             self._serve(sensors, governor)
 
     def _serve(self, sensors: Sensors, governor: Governor) -> None:
-        stall_timeout, keeper = self._settings.stall_timeout, self._changes.keeper
-        worker = Worker(self._jobs, self._changes, sensors, governor, stall_timeout, self._note, self._present)
+        models, stall_timeout = self._models, self._settings.stall_timeout
+        scheduler = Scheduler(self._jobs, models, sensors, Pacer(governor), stall_timeout, self._note)
         self._present()
         threads = ThreadPoolExecutor(3, "edgellm")
-        working = threads.submit(worker.run)
+        working = threads.submit(scheduler.run)
         tasks = [working, threads.submit(self._keep_ledger)]
         try:
             if self._http:
-                self._http.start(lambda: keeper.served.bundle.manifest, self._telemetry)
+                self._http.start(lambda: models.config.bundle.manifest, self._telemetry)
             if self._mqtt:
                 tasks.append(threads.submit(self._mqtt.connect, self._stopping))  # HTTP does not wait for the broker
-            self._notifier.send("READY=1", status=self._changes.status)
+            self._notifier.send("READY=1", status=models.status)
             self._watch(governor, has_failed=lambda: any(task.done() and task.exception() for task in tasks))
         finally:
             self._notifier.send("STOPPING=1")
@@ -94,8 +97,7 @@ class Daemon:
             if not has_ended:
                 log.error("stopping without the model, which does not return")
                 os._exit(1)  # its thread cannot be ended
-            if keeper.model:
-                keeper.model.warmth.save_all()
+            models.save()
         for task in tasks:
             task.result()
 
@@ -124,8 +126,8 @@ class Daemon:
         while not self._stopping.wait(self._settings.ledger_interval):
             self._telemetry.save_energy()
 
-    def _wish_for(self, mode: Mode) -> None:
-        self._wishes.modes.append(mode)
+    def _request_mode(self, mode: Mode) -> None:
+        self._pending.modes.append(mode)
         self._jobs.wake()
 
     def _note(self, result: Answer | RequestError) -> None:
@@ -134,5 +136,4 @@ class Daemon:
 
     def _present(self) -> None:
         if self._mqtt:
-            served = self._changes.keeper.served
-            self._mqtt.present(served.bundle.manifest.source.name, served.settings.mode or "fast")
+            self._mqtt.present(self._models.config.name, self._models.config.mode)

@@ -2,16 +2,15 @@
 
 import time
 from collections import Counter, deque
-from dataclasses import dataclass
 
-from edge.api.answer import Answer, Timing, Usage
+from edge.api.answer import Answer, Timing
 from edge.api.errors import RequestError
-from edge.daemon.jobs import JobQueue
-from edge.daemon.keeper import ModelKeeper
+from edge.api.telemetry import Point, Result, Telemetry
+from edge.daemon.model_manager import ModelManager
+from edge.scheduler.queue import JobQueue
 from edge.settings import Settings
-from npu.executor import Mode
 from npu.targets import target_of
-from power.control.governor import Governor, State
+from power.control.governor import Governor
 from power.ledger import Ledger
 from power.readings import Readings, Sensors
 
@@ -20,54 +19,12 @@ HISTORY_POINTS, HISTORY_STEP_SECONDS = 600, 0.9
 RECENT_REQUESTS = 20
 
 
-class Telemetry(Readings):
-    node: str
-    energy_kwh: float | None
-    model: str
-    device: str | None
-    fallback: bool  # the device is not the one that was asked for
-    mode: Mode
-    governor: State
-    max_watts: float | None
-    pace: float
-    threads: int
-    busy: bool
-    queue: int
-    prompt_tokens_per_s: float | None
-    decode_tokens_per_s: float | None
-    cache_tokens: int
-    context: int | None
-    kv_bytes: int
-    prefix_cache_bytes: int
-
-
-@dataclass(frozen=True, slots=True)
-class Point:
-    time: float  # on the monotonic clock: many boards do not know the date
-    power_w: float | None
-    estimated_power_w: float | None
-    temperature_c: float | None
-    tokens_per_s: float | None  # generated since the last point
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    """It holds nothing that the client wrote."""
-
-    time: float
-    outcome: str
-    usage: Usage | None = None
-    timing: Timing | None = None
-    joules: float | None = None
-    estimated_joules: float | None = None
-
-
-class TelemetrySource:
+class TelemetryRecorder:
     def __init__(
-        self, settings: Settings, keeper: ModelKeeper, jobs: JobQueue, sensors: Sensors, governor: Governor
+        self, settings: Settings, models: ModelManager, jobs: JobQueue, sensors: Sensors, governor: Governor
     ) -> None:
         self._node = settings.node
-        self._keeper = keeper
+        self._models = models
         self._jobs = jobs
         self._sensors = sensors
         self._governor = governor
@@ -94,7 +51,7 @@ class TelemetrySource:
             self._ledger.save(self._sensors.monitor.joules)
 
     def read(self) -> Telemetry:
-        readings, served, model = self._sensors.read(), self._keeper.served, self._keeper.model
+        readings, served, model = self._sensors.read(), self._models.config, self._models.loaded
         settings, executor = served.settings, model.engine.executor if model else None
         is_usual = (
             not executor or executor.device.upper() == (settings.device or target_of(served.bundle).device).upper()
@@ -104,10 +61,10 @@ class TelemetrySource:
             **dict(readings),
             node=self._node,
             energy_kwh=self._ledger.kwh if self._ledger and readings.source else None,
-            model=served.bundle.manifest.source.name,
+            model=served.name,
             device=executor.device if executor else None,
             fallback=settings.fallback_device is not None and not is_usual,
-            mode=settings.mode or "fast",
+            mode=served.mode,
             governor=self._governor.state,
             max_watts=self._governor.limits.max_watts,
             pace=round(self._governor.pace, 3),
@@ -119,7 +76,8 @@ class TelemetrySource:
             cache_tokens=executor.cache.length if executor else 0,
             context=executor.cache.context if executor else None,
             kv_bytes=executor.cache.nbytes if executor else 0,
-            prefix_cache_bytes=model.engine.context.store.nbytes if model else 0,
+            prefix_cache_bytes=model.engine.context.cache.nbytes if model else 0,
+            suspended_bytes=model.engine.suspended.nbytes if model else 0,
         )
 
     def _extend_history(self, now: Readings, generated: int) -> None:

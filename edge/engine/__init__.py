@@ -1,1 +1,1 @@
-"""One request in, one answer out, over a rolling cache."""
+"""Turns a request into an answer, one step at a time."""

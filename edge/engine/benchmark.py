@@ -10,7 +10,7 @@ from edge.api.request import Request
 from edge.engine.sampler import Sampler
 from npu.arrays import Floats
 from npu.executor import Executor, feed
-from power.energy import Bill, Energy
+from power.energy import Energy, EnergyMeasurement
 from power.monitor import PowerMonitor
 
 RUN_TOKENS = 8
@@ -53,11 +53,11 @@ class SpeedTest:
     def decode_for(self, seconds: float) -> Phase:
         """It keeps going back to where it began, so that fast cores do not work at a greater depth."""
         cache, count = self._executor.cache, 0
-        end, run = cache.end, min(RUN_TOKENS, cache.context - cache.length)
+        start, run = cache.checkpoint(), min(RUN_TOKENS, cache.context - cache.length)
         self._start()
         while time.perf_counter() - self._started < seconds:
             self._decode(run)
-            cache.truncate(end)
+            cache.restore(start)
             count += run
         return self._stop(count)
 
@@ -67,9 +67,9 @@ class SpeedTest:
             token = self._sampler.sample(self._executor.run([token], [0])[0], ())
 
     def _start(self) -> None:
-        self._bill = Bill(self._monitor) if self._monitor else None
+        self._measurement = EnergyMeasurement(self._monitor) if self._monitor else None
         self._started = time.perf_counter()
 
     def _stop(self, count: int) -> Phase:
         seconds = time.perf_counter() - self._started
-        return Phase(count / seconds, self._bill.close() if self._bill else None)
+        return Phase(count / seconds, self._measurement.close() if self._measurement else None)

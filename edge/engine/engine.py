@@ -1,136 +1,184 @@
-"""Answers one request at a time."""
+"""Starts sequences and steps them. It holds what outlives a request, and runs one sequence at a time."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from edge.api.answer import Answer, Channel, Timing, Usage
+from edge.api.answer import Answer, Piece, Usage
 from edge.api.errors import RequestError, UnfinishedCall
 from edge.api.messages import Message
 from edge.api.request import DEFAULT_MAX_TOKENS, Request
-from edge.engine.context import RollingContext
-from edge.engine.conversations import Conversation, Conversations
-from edge.engine.drafting import Drafter
-from edge.engine.generation import Generation, Outcome
+from edge.engine import rolling
+from edge.engine.conversations import Conversations
+from edge.engine.live_context import LiveContext, Prefill
 from edge.engine.sampler import Sampler
+from edge.engine.sequence import Sequence, Stopwatch
+from edge.engine.speculation import MAX_DRAFT, EarlierAnswers, NgramDrafter
+from edge.engine.suspension import Suspended
 from edge.text.answer import AnswerParser
 from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.grammar.constraint import Constraint
-from edge.text.prompt import Prompt, PromptBuilder
+from edge.text.prompt import PromptBuilder
 from edge.text.tokenizer import Tokenizer
-from npu.arrays import Floats
-from npu.executor import Executor
+from npu.executor import MAX_CHUNK, Executor
 
 
 @dataclass(frozen=True)
 class EngineOptions:
     max_tokens: int = DEFAULT_MAX_TOKENS
-    store_bytes: int = 0
+    prefix_cache_bytes: int = 0
+    suspended_bytes: int = 0
     least_shifted: int | None = None  # None: only exact reuse
     volatile_lines: tuple[str, ...] = ()
     drafts: bool = False
 
 
+class StepOutput(NamedTuple):
+    pieces: list[Piece]  # of the answer, to stream
+    evaluated: int  # tokens
+    is_replay: bool  # it only made up for a suspension without a copy
+
+
 class Engine:
     def __init__(self, executor: Executor, tokenizer: Tokenizer, template: str, options: EngineOptions) -> None:
         self.executor = executor
-        self.context = RollingContext(executor, options.store_bytes, options.least_shifted)
+        self.context = LiveContext(executor, options.prefix_cache_bytes, options.least_shifted)
+        self.suspended = Suspended(options.suspended_bytes)
         self.conversations = Conversations()
         self.generated = 0  # tokens, counted as they come
         self._tokenizer = tokenizer
         self._prompts = PromptBuilder(tokenizer, template, options.volatile_lines)
         self.grammars = GrammarCompiler(tokenizer, self._prompts.dialect)
-        self._max_tokens = options.max_tokens
-        self._drafter = Drafter(executor.extra_token_cost if options.drafts else 1)
+        self._options = options
+        self._earlier_answers = EarlierAnswers()
+        self._running: Sequence | None = None  # the one whose tokens the executor holds
 
-    def answer(
-        self,
-        request: Request,
-        listener: Callable[[Channel, str], None] = lambda channel, text: None,
-        is_cancelled: Callable[[], bool] = lambda: False,
-        on_prompt_read: Callable[[], None] = lambda: None,
-    ) -> Answer:
-        """`listener` hears the text as it comes. `is_cancelled` is asked between chunks and between tokens."""
-        started = time.perf_counter()
+    def start(self, request: Request) -> Sequence:
+        """Renders, tokenises and compiles grammars. It leaves the executor alone, and raises RequestError."""
+        stopwatch, context = Stopwatch(), self.executor.cache.context
         conversation = self.conversations.get(request.conversation).continued(request)
         tools = () if request.tool_choice == "none" else conversation.tools
         constraint = Constraint(request, tools, self._tokenizer, self.grammars)
         build = self._prompts.build_rolled if conversation.is_rolled else self._prompts.build
         may_think = request.think and not request.forces_call and request.output_schema is None
         prompt = build(conversation.messages, tools, may_think)
+        rolling.check_fits(prompt, context)
         parser = AnswerParser(self._prompts.dialect, request.stop, bool(tools), prompt.in_reasoning)
         constraint.begin(parser)
-
-        def publish() -> bool:
-            for piece in parser.take_pieces():
-                listener(*piece)
-            return False
-
         vocabulary = self._tokenizer.vocabulary
         sampler = Sampler(request, vocabulary.suppressed_ids, len(vocabulary.tokens))
-        generation = Generation(
-            self.context, sampler, constraint, self._drafter, request.max_tokens or self._max_tokens
-        )
-        try:
-            reuse = self.context.begin(prompt, request.conversation)
-            logits = self._read_prompt(is_cancelled)
-            on_prompt_read()
-            prompt_tokens, read = len(self.context.tokens), time.perf_counter()
-            reason, count, drafted = (
-                Outcome("cancelled", 0, 0)
-                if logits is None
-                else generation.run(logits, lambda: publish() or is_cancelled(), self._count_token)
-            )
-            self.context.finish()
-        except BaseException as error:
-            if not isinstance(error, RequestError) or error.code == "internal":
-                self.context.reset()  # a step may be half done
-            raise
-        if reason != "cancelled":
-            parser.finish()
-        publish()
-        if reason == "stop":
-            constraint.check_finished()
-        cached = min(reuse.cached, prompt_tokens)  # a cancelled prompt may not have reached its moved tokens
-        finished = time.perf_counter()
-        answer = Answer(
-            text=parser.output["text"],
-            reasoning=parser.output["reasoning"].rstrip(),
-            tool_calls=tuple(parser.calls),
-            finish_reason="tool_calls" if parser.calls and reason == "stop" else reason,
-            rolled=self.context.rolled,
-            usage=Usage(prompt_tokens, cached, count, reuse.shifted, reuse.diverged_at, reuse.miss, drafted),
-            timing=Timing(
-                prompt_s=round(read - started, 4),
-                decode_s=round(finished - read, 4),
-                prompt_tokens_per_s=_rate(prompt_tokens - cached, read - started),
-                decode_tokens_per_s=_rate(count - 1, finished - read),  # the first token comes with the prompt
-            ),
-        )
-        if reason == "length" and parser.section == "call":
+        cost = self.executor.extra_token_cost if self._options.drafts else 1
+        drafter = NgramDrafter(cost, prompt.tokens, self._earlier_answers)
+        max_tokens = request.max_tokens or self._options.max_tokens
+        sequence = Sequence(request, conversation, prompt, sampler, constraint, parser, drafter, max_tokens, stopwatch)
+        if request.conversation is None:
+            sequence.drop_turns(rolling.turns_to_cut(prompt, context))
+        return sequence
+
+    def step(self, sequence: Sequence, max_chunk: int = MAX_CHUNK) -> StepOutput:
+        """One prefill chunk or one decode step. A suspended sequence is resumed first.
+
+        Both evaluate the tokens that the executor does not yet hold; a step that reaches the last of them samples.
+        """
+        context, generated = self.context, sequence.generated
+        with self._aborted_on_error(sequence):
+            prefill = self._make_running(sequence)
+            if not context.room:
+                self._roll(sequence)
+            tokens = context.next_chunk(sequence.tokens, prefill, max_chunk)
+            is_replay = len(context.tokens) + len(tokens) <= sequence.evaluated
+            if len(context.tokens) + len(tokens) < len(sequence.tokens):
+                context.evaluate(tokens)
+            else:
+                draft = sequence.draft(min(MAX_DRAFT + 1, context.memory.chunk, context.room) - len(tokens))
+                logits = context.evaluate(tokens + draft, logits=len(draft) + 1, tentative=len(draft))
+                context.reject(len(draft) - sequence.advance(logits, draft))
+            context.follow(prefill)
+        sequence.evaluated = max(sequence.evaluated, len(context.tokens))
+        self.generated += sequence.generated - generated
+        return StepOutput(sequence.parser.take_pieces(), len(tokens), is_replay)
+
+    def suspend(self, sequence: Sequence) -> bool:
+        """Frees the executor for another sequence. False if it has rolled, and the budget has no room for its copy."""
+        if sequence is self._running:
+            if not self.suspended.put(sequence, self.context):
+                return False
+            self._running = None
+        sequence.stopwatch.switch("suspended")
+        return True
+
+    def finish(self, sequence: Sequence) -> Answer:
+        """Ends a sequence, which cancels an unfinished one. Raises RequestError if the answer is of no use."""
+        sequence.drafter.finish()
+        if sequence is self._running:
+            with self._aborted_on_error(sequence):
+                self.context.finish()
+        self.abort(sequence)
+        answer = sequence.answer()
+        if sequence.finish_reason == "stop":
+            sequence.constraint.check_finished()
+        if sequence.finish_reason == "length" and sequence.parser.section == "call":
             raise UnfinishedCall(answer)
-        if request.conversation:
-            self._remember(request.conversation, conversation, prompt, answer)
+        if sequence.request.conversation:
+            self._remember(sequence.request.conversation, sequence, answer)
         return answer
 
-    def _count_token(self) -> None:
-        self.generated += 1
+    def abort(self, sequence: Sequence) -> None:
+        """Frees all that a sequence holds, with no answer."""
+        self.suspended.take(sequence)
+        if sequence is self._running:
+            self._running = None
 
-    def _read_prompt(self, is_cancelled: Callable[[], bool]) -> Floats | None:
-        logits = None
-        for logits in self.context.read():  # noqa: B007
-            if is_cancelled():
-                return None
-        return logits
+    def answer(self, request: Request) -> Answer:
+        """From start to finish, for a caller that does nothing in between."""
+        sequence = self.start(request)
+        while not sequence.is_finished:
+            self.step(sequence)
+        return self.finish(sequence)
 
-    def _remember(self, name: str, conversation: Conversation, prompt: Prompt, answer: Answer) -> None:
-        """The history loses the turns that the cache lost, so that the two go on matching."""
-        first, kept = prompt.turn_messages[0], prompt.turn_messages[self.context.dropped_turns]
+    def _make_running(self, sequence: Sequence) -> Prefill:
+        if sequence is self._running and sequence.prefill:
+            return sequence.prefill
+        if self._running and not self.suspend(self._running):
+            raise RequestError("busy", "another answer cannot be suspended; ask again later")
+        self._running = sequence
+        sequence.stopwatch.switch(sequence.phase)
+        if (saved := self.suspended.take(sequence)) and sequence.prefill:
+            self.context.load(saved)
+            return sequence.prefill
+        name = sequence.request.conversation
+        prefill = self.context.begin(sequence.prompt, name, is_continued=bool(self.conversations.get(name).messages))
+        if sequence.prefill is None:
+            plan, moved = prefill.plan, prefill.moved_tokens
+            sequence.drop_turns(len(sequence.prompt.turn_starts) - len(plan.prompt.turn_starts))
+            sequence.usage = Usage(len(sequence.tokens), plan.cached + moved, 0, moved, plan.diverged_at, plan.miss)
+        sequence.prefill = prefill
+        return prefill
+
+    def _roll(self, sequence: Sequence) -> None:
+        """The oldest turns go first. When only the last is left, its question stays and the answer's start goes."""
+        prompt, context = sequence.prompt, self.executor.cache.context
+        keep, count = prompt.turn_starts[0], sequence.drop_turns(rolling.turns_to_roll(prompt, context, context))
+        if not count:
+            keep, count = len(prompt.tokens), rolling.freed_tokens(len(prompt.tokens), context)
+            sequence.drop_tokens(keep, count)
+        self.context.shift(keep, count)
+
+    @contextmanager
+    def _aborted_on_error(self, sequence: Sequence) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if sequence is self._running and (not isinstance(error, RequestError) or error.code == "internal"):
+                self.context.reset()  # a step may be half done
+            self.abort(sequence)
+            raise
+
+    def _remember(self, name: str, sequence: Sequence, answer: Answer) -> None:
+        """The history loses the turns that the context lost, so that the two go on matching."""
+        conversation, first, kept = sequence.conversation, sequence.first_turn, sequence.prompt.turn_messages[0]
         said = Message(role="assistant", content=answer.text, tool_calls=answer.tool_calls)
         messages = (*conversation.messages[:first], *conversation.messages[kept:], said)
         is_rolled = conversation.is_rolled or kept > first
         self.conversations.put(name, replace(conversation, messages=messages, is_rolled=is_rolled))
-
-
-def _rate(tokens: int, seconds: float) -> float | None:
-    return round(tokens / seconds, 2) if tokens > 0 else None

@@ -1,4 +1,4 @@
-"""From settings to a running model on the right cores."""
+"""Loads an executor on the right cores, and an engine around it."""
 
 import logging
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from boards.affinity import confine_process, granted_cpus
 from boards.profile import find_board
 from boards.topology import choose_cores
 from common.errors import DeviceError, UserError
+from edge.engine.budgets import Budgets
 from edge.engine.engine import Engine, EngineOptions
 from edge.settings import Settings
 from edge.text.tokenizer import Tokenizer
@@ -53,13 +54,21 @@ def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK
     return executor
 
 
-def load_engine(bundle: Bundle, settings: Settings, is_for_one_answer: bool = False, vet: Vet = _trust) -> Engine:
+def load_engine(
+    bundle: Bundle,
+    settings: Settings,
+    budgets: Budgets | None = None,
+    is_for_one_answer: bool = False,
+    vet: Vet = _trust,
+) -> Engine:
+    budgets = budgets or Budgets.wanted(bundle.manifest.spec, settings.context or bundle.manifest.context, settings)
     tokenizer = Tokenizer(bundle.vocabulary())
     if not is_for_one_answer:
         tokenizer.prepare()  # its peak of memory comes before the weights'
     options = EngineOptions(
         max_tokens=settings.max_tokens,
-        store_bytes=0 if is_for_one_answer else int(settings.prefix_cache_mb * 1e6),
+        prefix_cache_bytes=0 if is_for_one_answer else budgets.prefix_cache,
+        suspended_bytes=budgets.suspended,
         least_shifted=settings.shift_min_tokens if settings.reuse == "shift" else None,
         volatile_lines=settings.volatile_lines,
         drafts=settings.draft,

@@ -15,7 +15,8 @@ from edge.api.answer import Answer, Channel, Piece
 from edge.api.errors import RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload
 from edge.api.request import Request
-from edge.daemon.jobs import Job, JobQueue
+from edge.scheduler.job import Job
+from edge.scheduler.queue import JobQueue
 from npu.bundle.manifest import Manifest
 
 READ_SECONDS = 30.0

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edge.daemon.telemetry import TelemetrySource
+from edge.api.telemetry import TelemetrySource
 from power.ledger import JOULES_PER_KWH
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -37,7 +37,8 @@ class Metrics(Collector):
             ("decode_tokens_per_second", "Of the last answer", now.decode_tokens_per_s),
             ("cache_tokens", "Tokens in the live cache", now.cache_tokens),
             ("kv_bytes", "The live cache's size", now.kv_bytes),
-            ("prefix_cache_bytes", "The prefix store's size", now.prefix_cache_bytes),
+            ("prefix_cache_bytes", "The prefix cache's size", now.prefix_cache_bytes),
+            ("suspended_bytes", "The copies of suspended answers", now.suspended_bytes),
         ):
             if value is not None:
                 yield GaugeMetricFamily(f"edgellm_{name}", meaning, float(value))

@@ -13,11 +13,11 @@ from aiohttp.typedefs import Handler
 from common.errors import UserError
 from edge.api.errors import ErrorCode, RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES
-from edge.daemon.jobs import JobQueue
-from edge.daemon.telemetry import TelemetrySource
+from edge.api.telemetry import TelemetrySource
 from edge.http import metrics, ollama, openai, status
 from edge.http.address import Address
 from edge.http.exchange import READ_SECONDS, Service
+from edge.scheduler.queue import JobQueue
 from edge.settings import Settings
 from npu.bundle.manifest import Manifest
 

@@ -6,7 +6,7 @@ from importlib import resources
 
 from aiohttp import web
 
-from edge.daemon.telemetry import TelemetrySource
+from edge.api.telemetry import TelemetrySource
 
 FILES = {
     "/": ("index.html", "text/html"),

@@ -14,13 +14,14 @@ from edge.api.answer import Answer, Channel
 from edge.api.errors import RequestError
 from edge.api.parsing import decode_payload, parse_request, read_word, request_id
 from edge.api.request import RequestId
-from edge.daemon.jobs import Job, JobQueue
 from edge.mqtt import discovery
 from edge.mqtt.broker import Broker
 from edge.mqtt.duplicates import SeenRequests, fingerprint
 from edge.mqtt.events import Fault, Reply, StreamChunk
 from edge.mqtt.link import Link
 from edge.mqtt.topics import OFFLINE, ONLINE, Topics, check_reply_topic
+from edge.scheduler.job import Job
+from edge.scheduler.queue import JobQueue
 from edge.settings import Settings
 from npu.executor import Mode
 

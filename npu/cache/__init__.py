@@ -1,1 +1,1 @@
-"""Which token's keys and values lie where, for every executor."""
+"""What an executor remembers of a sequence, and in which slots, for every target."""

@@ -1,8 +1,8 @@
-"""Copies of cache entries."""
+"""Copies of what a `Memory` holds."""
 
 from dataclasses import dataclass
 
-from npu.cache.storage import Rows
+from npu.cache.storage import LayerArrays, Rows
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,49 @@ class KvBlock:
 
 
 @dataclass(frozen=True)
-class CacheState:
-    """All of a rolled cache."""
+class Checkpoint:
+    """All that a sequence needs besides its global KV, to go on from any position from `earliest` to `stop`."""
 
-    start: int
-    pinned: tuple[KvBlock, KvBlock]
-    global_layers: KvBlock
-    rings: KvBlock
+    earliest: int
+    stop: int
+    layers: LayerArrays
 
     @property
     def nbytes(self) -> int:
-        return sum(block.nbytes for block in (*self.pinned, self.global_layers, self.rings))
+        return sum(array.nbytes for arrays in self.layers.values() for array in arrays)
+
+    def until(self, stop: int) -> "Checkpoint":
+        """A view of it, as if it had been taken at an earlier position."""
+        if not self.earliest <= stop <= self.stop:
+            raise ValueError(f"the checkpoint does not reach position {stop}")
+        with_kv = [layer for layer, arrays in self.layers.items() if isinstance(arrays, Rows)]
+        return Checkpoint(self.earliest, stop, {**self.layers, **self.entries(with_kv).between(0, stop).layers})
+
+    def entries(self, layers: list[int]) -> KvBlock:
+        """Of layers that hold keys and values."""
+        return KvBlock(self.stop, {layer: Rows(*self.layers[layer]) for layer in layers})
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """An untouched copy of tokens that stay when later ones are dropped. Each shift rotates them from here."""
+
+    first: int  # the position at which its first token was computed
+    offset: int  # that token's place in the sequence
+    kv: KvBlock
+    checkpoint: Checkpoint
+
+    @property
+    def length(self) -> int:
+        return self.kv.stop - self.first
+
+
+@dataclass(frozen=True)
+class MemoryState:
+    """All of a `Memory`."""
+
+    start: int
+    pinned: Checkpoint | None
+    anchors: tuple[Anchor, ...]
+    kv: KvBlock  # after the anchors
+    checkpoint: Checkpoint

@@ -1,4 +1,4 @@
-"""The KV cache of one sequence: it extends, rewinds, is saved and restored, and rolls."""
+"""What an executor remembers of one sequence. Its users see positions and opaque checkpoints."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from npu.arrays import Indices
-from npu.cache.blocks import CacheState, KvBlock
+from npu.cache.blocks import Anchor, Checkpoint, KvBlock, MemoryState
+from npu.cache.layers import SPARE_ROWS, GlobalKv, LayerMemory, NamedArrays, RecurrentState, WindowKv
 from npu.cache.slots import Placement, SlotTable
-from npu.cache.storage import KvStorage, Rows
+from npu.cache.storage import KvStorage, StateStorage
 from npu.spec import ModelSpec
 
 
@@ -23,18 +24,21 @@ def slot_limit(window: int | None, context: int, chunk: int) -> int:
 
 
 class Memory:
-    """Holds the positions from `start` to `end`. They only rise: a roll moves `start`, never a kept token.
+    """Holds the positions from `start` to `end`. They only rise: a shift moves `start`, never a kept token."""
 
-    Global layers hold their tokens in order from slot 0, so that a kernel can read them without a mask.
-    """
-
-    def __init__(self, spec: ModelSpec, storage: KvStorage, context: int, chunk: int) -> None:
+    def __init__(
+        self, spec: ModelSpec, storage: KvStorage, context: int, chunk: int, states: StateStorage | None = None
+    ) -> None:
         self.context = context
         self.chunk = min(chunk, context)
         self.start = 0
         self.end = 0
+        self.pinned: Checkpoint | None = None  # the end of the prefix that survives every shift
+        self.rollback = self.chunk if states is None else 0  # a step's last tokens that can always be truncated
+        self.slack = SPARE_ROWS if states is None else 0  # how much earlier a checkpoint can still be restored
         self._storage = storage
-        self._pinned: tuple[KvBlock, KvBlock] | None = None  # global layers and rings, as first computed
+        self._states = states
+        self._anchors: tuple[Anchor, ...] = ()  # none before the first shift
         self._tables = [
             SlotTable(
                 window,
@@ -44,28 +48,49 @@ class Memory:
             )
             for window in spec.windows
         ]
-        self._global = [table for table in self._tables if table.window is None]
-        self._rings = [table for table in self._tables if table.window is not None]
+        self._global = [GlobalKv(table, storage) for table in self._tables if table.window is None]
+        self._windows = [WindowKv(table, storage) for table in self._tables if table.window is not None]
+        recurrent = [] if states is None else [RecurrentState(states)]
+        self._parts: list[LayerMemory] = [*self._global, *self._windows, *recurrent]
+        self.needs_checkpoints = bool(self._windows or recurrent)
 
     @property
     def length(self) -> int:
         return self.end - self.start
 
     @property
-    def pinned_length(self) -> int | None:
-        return self._pinned[0].stop if self._pinned else None
-
-    @property
-    def has_rings(self) -> bool:
-        return bool(self._rings)
-
-    @property
     def nbytes(self) -> int:
-        return self._storage.nbytes
+        return self._storage.nbytes + (0 if self._states is None else self._states.nbytes)
 
-    def reset(self) -> None:
-        self._pinned = None
-        self._clear()
+    @property
+    def token_bytes(self) -> int:
+        """Of one token in an exported block."""
+        return sum(part.token_bytes for part in self._global)
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        """The most that one takes."""
+        return sum(part.checkpoint_bytes for part in self._parts)
+
+    @property
+    def first_unshifted(self) -> int:
+        """The first position that holds a token as it was computed. Nothing before it can be restored in place."""
+        return self.start + sum(anchor.length for anchor in self._anchors)
+
+    @property
+    def earliest(self) -> int:
+        """The first position to which it can be truncated."""
+        return max(self.first_unshifted, *(part.earliest(self.start, self.end) for part in self._parts))
+
+    def reset(self, keep: int = 0) -> None:
+        """Forgets all. An unshifted memory can `keep` its first tokens, as if they had just been appended."""
+        self.start, self.end = 0, keep
+        self.pinned, self._anchors = None, ()
+        for part in self._parts:
+            if keep and isinstance(part, GlobalKv):
+                part.truncate(keep)
+            else:
+                part.clear()
 
     def extend(self, count: int) -> Step:
         """Makes room for the next tokens. The executor must then write them."""
@@ -76,143 +101,140 @@ class Memory:
         return Step(positions, {table.window: Placement(table, positions) for table in self._tables})
 
     def can_truncate(self, end: int) -> bool:
-        """Whether the rings still hold all that a token at `end` would see."""
-        if not self._first_kept <= end <= self.end:
-            return False
-        reaches = ((table, max(self.start, end + 1 - (table.window or 0))) for table in self._rings)
-        return all(len(table.find(first, end)[0]) == end - first for table, first in reaches)
+        return end == self.end or self.earliest <= end < self.end
 
     def truncate(self, end: int) -> None:
         if not self.can_truncate(end):
-            raise ValueError(f"cannot rewind from position {self.end} to {end}")
-        self._cut(end)
+            raise ValueError(f"cannot truncate from position {self.end} to {end}")
+        for part in self._parts:
+            part.truncate(end)
+        self._end_at(end)
 
-    def export_global(self, start: int, stop: int) -> KvBlock:
+    def checkpoint(self, stop: int | None = None) -> Checkpoint:
+        """At the end, or at a position to which it could be truncated."""
+        stop = self.end if stop is None else stop
+        if not self.can_truncate(stop):
+            raise ValueError(f"position {stop} can no longer be checkpointed")
+        return _joined([part.checkpoint(self.start, stop) for part in self._parts])
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Goes back to the checkpoint, however far. What was shifted away since stays away."""
+        if not self.first_unshifted <= checkpoint.stop <= self.end:
+            raise ValueError(f"the memory no longer reaches position {checkpoint.stop}")
+        for part in self._parts:
+            part.restore(checkpoint, self.first_unshifted)
+        self._end_at(checkpoint.stop)
+        self._place_anchors(in_global=False)
+
+    def export(self, start: int, stop: int) -> KvBlock:
+        """The part of those positions that no checkpoint holds."""
         if not self.start <= start <= stop <= self.end:
-            raise ValueError(f"positions {start} to {stop} are not in the cache")
-        return self._export(self._global, start, stop)
+            raise ValueError(f"positions {start} to {stop} are not in the memory")
+        return self._global[0].export(start, stop) if self._global else KvBlock(stop, {})
 
-    def import_global(self, block: KvBlock) -> None:
-        """Appends a block that begins at `end`. The rings must be restored before the next token."""
+    def append(self, block: KvBlock) -> None:
+        """Appends an exported block that begins at `end`. A checkpoint must be restored before the next step."""
         if any(block.stop - rows.keys.shape[1] != self.end for rows in block.layers.values()):
             raise ValueError(f"the block does not begin at position {self.end}")
         if block.stop - self.start > self.context:
             raise ValueError(f"the block does not fit the context of {self.context}")
-        self._import(self._global, block)
         self.end = block.stop
+        for part in self._global:
+            part.insert(block, self.end)
 
-    def snapshot_rings(self, stop: int | None = None, spare: int | None = None) -> KvBlock:
-        """As they were at `stop`, a recent position. With `spare`, only that many rows beyond the window."""
-        stop = self.end if stop is None else stop
-        layers: dict[int, Rows] = {}
-        for table in self._rings:
-            first = self.start if spare is None else max(self.start, stop - (table.window or 0) - spare)
-            layers |= self._export([table], first, stop).layers
-        return KvBlock(stop, layers)
+    def append_moved(self, blocks: Iterable[KvBlock], checkpoint: Checkpoint, start: int, stop: int) -> None:
+        """Appends entries that were computed at other positions. Recurrent state cannot be moved so."""
+        if self._states is not None:
+            raise ValueError("recurrent state cannot be moved")
+        distance = self.end - start
+        self.end = stop + distance
+        for block in blocks:
+            for part in self._global:
+                part.insert(block, self.end, distance)
+        for window in self._windows:
+            window.insert(checkpoint.entries(window.table.layers).between(start, stop), self.end, distance)
 
-    def earliest_position(self, snapshot: KvBlock) -> int:
-        """How far back the rings of an unrolled cache can be restored from the snapshot."""
-        firsts = ((table, snapshot.stop - snapshot.layers[table.layers[0]].keys.shape[1]) for table in self._rings)
-        return max((first + (table.window or 0) - 1 for table, first in firsts if first), default=0)
-
-    def can_restore(self, snapshot: KvBlock) -> bool:
-        """Whether the layers of each ring agree, and reach back a window."""
-        sizes = ({snapshot.layers[layer].keys.shape[1] for layer in table.layers} for table in self._rings)
-        return all(len(each) == 1 for each in sizes) and self.earliest_position(snapshot) <= snapshot.stop
-
-    def append_moved(self, global_layers: Iterable[KvBlock], rings: KvBlock, distance: int) -> None:
-        """Appends entries that were computed `distance` positions earlier. `rings` has the last of them."""
-        for block in global_layers:
-            self._import(self._global, block, distance=distance)
-        self._import(self._rings, rings, first=self.end, distance=distance)
-        self.end = rings.stop + distance
-
-    def export_state(self) -> CacheState:
-        pinned = self._require_pinned()
-        return CacheState(self.start, pinned, self.export_global(self.start, self.end), self.snapshot_rings())
-
-    def import_state(self, state: CacheState) -> None:
-        self._clear()
-        self._pinned = state.pinned
-        self.start = self.end = state.start
-        self.import_global(state.global_layers)
-        self._import(self._rings, state.rings)
-
-    def restore_rings(self, snapshot: KvBlock) -> None:
-        """Goes back to where the snapshot was taken, however far. What was rolled away since stays away."""
-        if not self._first_kept <= snapshot.stop <= self.end:
-            raise ValueError(f"the cache no longer reaches position {snapshot.stop}")
-        self._cut(snapshot.stop)
-        for table in self._rings:
-            table.clear()
-        self._import(self._rings, snapshot, first=self._first_kept)
-        if self._pinned and self.start:
-            self._import(self._rings, self._pinned[1], distance=self.start)
-
-    def pin(self) -> None:
-        """Makes all that is in the cache the prefix that survives rolling."""
+    def pin(self, checkpoint: Checkpoint | None = None) -> None:
+        """Makes all before the checkpoint, by default all that is held, the prefix that survives every shift."""
         if self.start:
-            raise ValueError("a rolled cache cannot be pinned")
-        self._pinned = self.export_global(0, self.end), self.snapshot_rings()
+            raise ValueError("a shifted memory cannot be pinned")
+        self.pinned = checkpoint or self.checkpoint()
 
     def restore_pinned(self) -> None:
-        """Leaves the pinned prefix alone in the cache, exactly as it was first computed."""
-        global_layers, rings = self._require_pinned()
-        self._clear()
-        self.import_global(global_layers)
-        self.restore_rings(rings)
+        """Leaves the pinned prefix alone in the memory, exactly as it was first computed."""
+        pinned, anchors = self._require_pinned(), self._anchors
+        if anchors:
+            self.reset()
+            self.append(anchors[0].kv)
+            self.pinned = pinned
+        self.restore(pinned)
 
-    def roll(self, count: int) -> None:
-        """Drops the `count` tokens after the pinned prefix, and moves the prefix up to the oldest kept token."""
-        global_layers, rings = self._require_pinned()
-        if not 0 < count <= self.length - global_layers.stop:
-            raise ValueError(f"cannot drop {count} of {self.length} tokens with {global_layers.stop} pinned")
+    def shift(self, count: int, keep: int = 0, checkpoint: Checkpoint | None = None) -> None:
+        """Drops the `count` tokens after the pinned prefix, and moves the prefix up to the oldest kept token.
+
+        To let the first `keep` tokens stay too, from now on, give a checkpoint at their end.
+        """
+        pinned = self._require_pinned()
+        anchored = max(pinned.stop, self.first_unshifted - self.start)
+        if not 0 < count <= self.length - max(anchored, keep):
+            raise ValueError(f"cannot drop {count} of {self.length} tokens and keep {max(anchored, keep)}")
+        self._anchors = self._anchors or (Anchor(0, 0, self.export(0, pinned.stop), pinned),)
+        if keep > anchored:
+            first = self.first_unshifted
+            self._anchors += (Anchor(first, anchored, self.export(first, self.start + keep), checkpoint or pinned),)
         self.start += count
-        for table in self._global:
-            table.close_up(self._first_kept, global_layers.stop)
-        for table in self._rings:
-            table.free(0, self._first_kept)
-        self._import(self._global, global_layers, distance=self.start)
-        self._import(self._rings, rings, distance=self.start)
+        for part in self._parts:
+            part.drop_before(self.first_unshifted, self.first_unshifted - self.start)
+        self._place_anchors(in_global=True)
+
+    def save(self) -> MemoryState:
+        kv = self.export(self.first_unshifted, self.end)
+        return MemoryState(self.start, self.pinned, self._anchors, kv, self.checkpoint())
 
     @property
-    def _first_kept(self) -> int:
-        """The first position that holds a token as it was computed."""
-        return self.start + self._require_pinned()[0].stop if self.start else 0
+    def saved_bytes(self) -> int:
+        """The most that the state from `save` keeps alive."""
+        return self.length * self.token_bytes + (1 + max(1, len(self._anchors))) * self.checkpoint_bytes
 
-    def _require_pinned(self) -> tuple[KvBlock, KvBlock]:
-        if self._pinned is None:
+    def load(self, state: MemoryState) -> None:
+        self.reset()
+        self.start, self.pinned, self._anchors = state.start, state.pinned, state.anchors
+        self.end = self.first_unshifted
+        self._place_anchors(in_global=True, in_windows=False)
+        self.append(state.kv)
+        self.restore(state.checkpoint)
+
+    def decode_block(self, arrays: NamedArrays, stop: int) -> KvBlock:
+        """An export of all before `stop`, from its `named_arrays`. Raises ValueError or KeyError unless they fit."""
+        block, count = self._global[0].decode_block(arrays, stop) if self._global else (KvBlock(stop, {}), stop)
+        if count != stop:
+            raise ValueError(f"there are {count} entries for {stop} tokens")
+        return block
+
+    def decode_checkpoint(self, arrays: NamedArrays, stop: int) -> Checkpoint:
+        """From its `named_arrays`. Raises ValueError or KeyError unless they fit."""
+        return _joined([part.decode_checkpoint(arrays, stop) for part in self._parts])
+
+    def _require_pinned(self) -> Checkpoint:
+        if self.pinned is None:
             raise ValueError("no prefix is pinned")
-        return self._pinned
+        return self.pinned
 
-    def _clear(self) -> None:
-        self.start = self.end = 0
-        for table in self._tables:
-            table.clear()
-
-    def _cut(self, end: int) -> None:
-        for table in self._tables:
-            table.free(end, self.end)
+    def _end_at(self, end: int) -> None:
         self.end = end
-        if end < (self.pinned_length or 0):
-            self._pinned = None
+        if self.pinned and end < self.pinned.stop:
+            self.pinned = None
 
-    def _export(self, tables: list[SlotTable], start: int, stop: int) -> KvBlock:
-        layers: dict[int, Rows] = {}
-        for table in tables:
-            positions, slots = table.find(start, stop)
-            unbroken = positions == np.arange(stop - len(positions), stop)  # a rewound ring may have a gap
-            layers |= {layer: self._storage.read(layer, slots[unbroken]) for layer in table.layers}
-        return KvBlock(stop, layers)
+    def _place_anchors(self, in_global: bool, in_windows: bool = True) -> None:
+        for anchor in self._anchors:
+            distance = self.start + anchor.offset - anchor.first
+            for part in self._global if in_global else ():
+                part.insert(anchor.kv, self.end, distance)
+            for window in self._windows if in_windows else ():
+                entries = anchor.checkpoint.entries(window.table.layers).between(anchor.first, anchor.kv.stop)
+                window.insert(entries, self.end, distance)
 
-    def _import(self, tables: list[SlotTable], block: KvBlock, first: int = 0, distance: int = 0) -> None:
-        stop = block.stop + distance
-        for table in tables:
-            oldest = max(first, self.end - table.limit)
-            count = min(block.layers[table.layers[0]].keys.shape[1], stop - oldest)
-            if count <= 0:
-                continue
-            slots = table.place(np.arange(stop - count, stop))
-            for layer in table.layers:
-                rows = Rows(*(array[:, -count:] for array in block.layers[layer]))
-                self._storage.write(layer, slots, self._storage.moved(layer, rows, distance) if distance else rows)
+
+def _joined(parts: list[Checkpoint]) -> Checkpoint:
+    layers = {layer: arrays for part in parts for layer, arrays in part.layers.items()}
+    return Checkpoint(max(part.earliest for part in parts), parts[0].stop, layers)

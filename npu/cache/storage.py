@@ -1,10 +1,12 @@
-"""What the cache needs from the place where an executor keeps keys and values."""
+"""What `Memory` needs from the places where an executor keeps keys, values and recurrent state."""
 
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
 from npu.arrays import Indices
+
+LayerArrays = dict[int, tuple[NDArray[Any], ...]]  # by layer
 
 
 class Rows(NamedTuple):
@@ -28,3 +30,18 @@ class KvStorage(Protocol):
 
     def moved(self, layer: int, rows: Rows, distance: int) -> Rows:
         """The entries as they would be `distance` positions later."""
+
+
+class StateStorage(Protocol):
+    """The state of every recurrent layer. The executor updates it in each step."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def read(self) -> LayerArrays:
+        """A copy."""
+
+    def write(self, states: LayerArrays) -> None: ...
+
+    def clear(self) -> None:
+        """Sets it to zero."""

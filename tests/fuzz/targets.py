@@ -20,8 +20,8 @@ from converters.vocabulary import read_chat_template, read_vocabulary
 from edge.api.parsing import decode_payload, parse_request
 from edge.api.request import Request
 from edge.engine.loading import load_engine
-from edge.engine.prefixes import file_format
-from edge.engine.prefixes.saved import SavedPrefixes
+from edge.engine.prefix_cache import file_format
+from edge.engine.prefix_cache.files import PrefixFiles
 from edge.mqtt.events import Reply
 from edge.settings import load_settings
 from edge.text.answer import AnswerParser
@@ -107,7 +107,7 @@ def prefixes(work):
     bundle = open_bundle(tiny_bundle(work, "shared-kv"))
     engine = load_engine(bundle, load_settings(environment={}, threads=1))
     request = Request(prompt="hi", system="you run a house and keep its secrets", max_tokens=2)
-    saved = SavedPrefixes(work / "saved", engine.context.store, engine.executor.cache, bundle.identity, "f16")
+    saved = PrefixFiles(work / "saved", 10**8, engine.context.cache, engine.executor.cache, bundle.identity, "f16")
     for _ in range(2):
         engine.answer(request)
     saved.save_shared()
@@ -129,9 +129,9 @@ def prefixes(work):
             body = safetensors.numpy.save(cut)
         path.write_bytes(file_format.FIRST_LINE + hashlib.sha256(body).digest() + body)
         engine.context.reset()
-        engine.context.store.clear()
+        engine.context.cache.clear()
         saved.load(with_conversations=True)
-        if engine.context.store.nbytes:
+        if engine.context.cache.nbytes:
             engine.answer(request)
 
     return [b"\0" + sound[:head_bytes], b"\1abc", b"\2" + b"\xff" * len(arrays)], attempt

@@ -42,8 +42,8 @@ class Pair:
         assert mean_kl(self.reference.run(tokens), all_logits(self.executor, tokens)) < self.tolerance
 
     def roll(self, count):
-        self.cache.roll(count)
-        self.reference.delete(self.cache.pinned_length, self.cache.pinned_length + count)
+        self.cache.shift(count)
+        self.reference.delete(self.cache.pinned.stop, self.cache.pinned.stop + count)
 
 
 @pytest.fixture(scope="module")
@@ -83,15 +83,15 @@ def test_rewinds_a_whole_chunk(pair):
 
 def test_restores_bit_for_bit(pair):
     pair.extend(60)
-    blocks, rings = [pair.cache.export_global(0, 25), pair.cache.export_global(25, 60)], pair.cache.snapshot_rings()
+    blocks, checkpoint = [pair.cache.export(0, 25), pair.cache.export(25, 60)], pair.cache.checkpoint()
     pair.cache.reset()
     all_logits(pair.executor, random_tokens(100, seed=1))
     pair.cache.reset()
     for block in blocks:
-        pair.cache.import_global(block)
-    pair.cache.restore_rings(rings)
-    again = pair.cache.export_global(25, 60).layers | pair.cache.snapshot_rings().layers
-    for layer, rows in (blocks[1].layers | rings.layers).items():
+        pair.cache.append(block)
+    pair.cache.restore(checkpoint)
+    again = pair.cache.export(25, 60).layers | pair.cache.checkpoint().layers
+    for layer, rows in (blocks[1].layers | checkpoint.layers).items():
         assert np.array_equal(np.stack(rows), np.stack(again[layer]))
     pair.extend(20, seed=2)
 
@@ -115,9 +115,11 @@ def test_rolls_by_the_rule_in_fixed_memory(pair, prefix):
 def test_positions_can_rise_without_end(pair):
     pair.extend(5)
     pair.cache.pin()
+    pair.extend(1)
+    pair.roll(1)
     pair.cache.start, pair.cache.end = 2**33, 2**33 + 5  # as after years of rolling
     all_logits(pair.executor, [1])
-    pair.cache.roll(1)
+    pair.cache.shift(1)
     pair.extend(30)
 
 
@@ -134,9 +136,9 @@ def test_random_operations(pair, seed):
             cache.truncate(end)
             snapshot = snapshot if snapshot and snapshot.stop <= end else None
         elif operation == "snapshot":
-            snapshot = cache.snapshot_rings()
+            snapshot = cache.checkpoint()
         elif operation == "restore" and snapshot and snapshot.stop >= cache.start + 9:
-            cache.restore_rings(snapshot)
+            cache.restore(snapshot)
         pair.reference.delete(cache.length)
         if count := min(int(rng.integers(1, 25)), CONTEXT - cache.length):
             pair.extend(count, seed=step)
@@ -146,7 +148,7 @@ def test_a_wrapped_ring_refuses_a_long_rewind(opened, target):
     executor = opened(target, "shared-kv", "f16")
     executor.cache.reset()
     all_logits(executor, random_tokens(100))
-    with pytest.raises(ValueError, match="cannot rewind"):
+    with pytest.raises(ValueError, match="cannot truncate"):
         executor.cache.truncate(50)
 
 

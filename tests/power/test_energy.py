@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from power.energy import Bill
+from power.energy import EnergyMeasurement
 from power.meters.gauge import Gauge
 from power.meters.meter import Meter
 from power.monitor import PowerMonitor
@@ -32,11 +32,11 @@ class Wired(Meter):
 
     def answer(self, prompt_seconds, decode_seconds):
         self.play(30, lambda t: 2)
-        bill = Bill(self.monitor)
+        measurement = EnergyMeasurement(self.monitor)
         self.play(prompt_seconds, lambda t: 9 + 2 * math.sin(2 * math.pi * t))
-        bill.note_prompt_read()
+        measurement.end_prefill()
         self.play(decode_seconds, lambda t: 7 if t % 0.37 < 0.185 else 4)
-        return bill.close()
+        return measurement.close()
 
 
 def test_a_known_waveform_is_within_two_percent():
@@ -56,14 +56,14 @@ def test_a_slow_meter_tells_only_what_it_can():
 def test_a_gap_or_a_stale_reading_is_unknown():
     clock, meter = Clock(), Counting()
     monitor = PowerMonitor(meter, clock)
-    bill = Bill(monitor)
+    measurement = EnergyMeasurement(monitor)
     meter.is_there = False
     monitor.sample()
     assert monitor.power() is None
     meter.is_there = True
-    assert bill.close() is None
-    bill, clock.now, meter.joules = Bill(monitor), 1, 3
-    energy = bill.close()
+    assert measurement.close() is None
+    measurement, clock.now, meter.joules = EnergyMeasurement(monitor), 1, 3
+    energy = measurement.close()
     assert (energy.joules, energy.above_idle_joules, monitor.power().watts) == (3, None, 3)
     clock.now += 10
     assert monitor.power() is None

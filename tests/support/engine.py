@@ -33,10 +33,10 @@ class Watched:
         self.evaluated, self.steps, self.rolls, self.script = 0, 0, 0, None
         self.held_tokens = None  # the engine's account of the cache
         self._executor, self._reference, self._tolerance = executor, reference, tolerance
-        self._known, self._is_rolled, self._parked = [], False, {}
-        self._follow("roll", self._before_roll)
-        self._follow("export_state", after=lambda state: self._parked.update({id(state): self._copy_reference()}))
-        self._follow("import_state", lambda state: self._restore_reference(*self._parked[id(state)]))
+        self._known, self._is_rolled, self._saved = [], False, {}
+        self._follow("shift", self._before_roll)
+        self._follow("save", after=lambda state: self._saved.update({id(state): self._copy_reference()}))
+        self._follow("load", lambda state: self._restore_reference(*self._saved[id(state)]))
 
     def run(self, tokens, wanted):
         self._catch_up()
@@ -66,14 +66,14 @@ class Watched:
             self._reference.run(held[kept:])
         self._known = list(held)
 
-    def _before_roll(self, count):
+    def _before_roll(self, count, keep, checkpoint):
         self._catch_up()
-        pinned = self.cache.pinned_length
-        self._reference.delete(pinned, pinned + count)
-        del self._known[pinned : pinned + count]
+        self._reference.delete(keep, keep + count)
+        del self._known[keep : keep + count]
         self._is_rolled, self.rolls = True, self.rolls + 1
 
     def _copy_reference(self):
+        self._catch_up()
         return dict(self._reference.cache), list(self._known)
 
     def _restore_reference(self, cache, known):
@@ -95,17 +95,29 @@ def watched_engine(path, real, template, script, tolerance, **options):
     tokenizer = Tokenizer(vocabulary.model_copy(update={"suppressed_ids": ()}) if script else vocabulary)
     executor = Watched(real, Reference(path), tolerance)
     executor.script = script and itertools.chain(tokenizer.encode(script), itertools.repeat(END))
-    defaults = {"store_bytes": 10**8, "volatile_lines": HOME_ASSISTANT_LINES, "drafts": False}
+    defaults = {
+        "prefix_cache_bytes": 10**8,
+        "suspended_bytes": 10**8,
+        "volatile_lines": HOME_ASSISTANT_LINES,
+        "drafts": False,
+    }
     engine = Engine(executor, tokenizer, template, EngineOptions(**defaults | options))
     executor.held_tokens = lambda: engine.context.tokens
     engine.held_text = lambda: spelt(tokenizer, engine.context.tokens)
     return engine
 
 
+def request_for(prompt, **fields):
+    return Request(**{"prompt": prompt, "system": SYSTEM, "max_tokens": 20, "seed": 1} | fields)
+
+
 def ask(engine, prompt, cancel_after=None, **fields):
-    checks = itertools.count(1)
-    request = Request(**{"prompt": prompt, "system": SYSTEM, "max_tokens": 20, "seed": 1} | fields)
-    return engine.answer(request, is_cancelled=lambda: next(checks) == cancel_after)
+    """`cancel_after` counts steps."""
+    sequence, steps = engine.start(request_for(prompt, **fields)), 0
+    while not sequence.is_finished and steps != cancel_after:
+        engine.step(sequence)
+        steps += 1
+    return engine.finish(sequence)
 
 
 def words(count, seed=0):

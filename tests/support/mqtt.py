@@ -111,9 +111,9 @@ class Listener:
         self.send(payload, **options)
         return wait_for(lambda: self.events("reply")[count:], "a reply")[0]
 
-    def occupy(self, identity):
-        """Starts an answer that runs until it is cancelled."""
-        self.send({"id": identity, "prompt": "go on", "stream": True, "max_tokens": 100_000})
+    def occupy(self, identity, priority="interactive"):
+        """Starts an answer that runs until it is cancelled, and by default lets none pass."""
+        self.send({"id": identity, "prompt": "go on", "stream": True, "max_tokens": 100_000, "priority": priority})
         self.first("stream", identity)
 
     def await_telemetry(self, condition):

@@ -20,7 +20,7 @@ def replay(folder, device, kv):
     logits = [executor.run(tokens[:5], [4])]
     executor.cache.pin()
     logits += [executor.run(tokens, [0, 20, 35]), executor.run(tokens[:15], range(15))]
-    executor.cache.roll(9)
+    executor.cache.shift(9)
     return np.concatenate([*logits, executor.run([7], [0])])
 
 

@@ -3,7 +3,8 @@
 import os
 
 import tests.support.stalling.sitecustomize  # noqa: F401
-from edge.daemon.jobs import Job, JobQueue
+from edge.scheduler.job import Job
+from edge.scheduler.queue import JobQueue
 
 submit = JobQueue.submit
 accepted = os.open(os.environ["SOAK_ACCEPTED_FILE"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from edge.daemon.telemetry import Telemetry
+from edge.api.telemetry import Telemetry
 from edge.engine.sweep import Trial, best, core_watts
 from edge.settings import Settings
 from tests.support.command import output, refusal, write_tree

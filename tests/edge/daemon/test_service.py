@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from common.errors import UserError
-from edge.daemon.integrity import verify_once
+from edge.daemon.checks import verify_once
 from npu.bundle import reader
 from tests.support.command import write_tree
 from tests.support.mqtt import PATIENCE, DaemonProcess, wait_for

@@ -115,7 +115,13 @@ def test_a_tool_call_and_its_result(make):
 def test_forced_tokens_are_fed_in_one_batch(make, context):
     """In the smaller context, the answer rolls inside a forced run."""
     engine = make(context=context, drafts=True)
-    schema = {"enum": [f"{first} and a long tail that leaves the model no choice at all" * 2 for first in "ab"]}
+    schema = {
+        "enum": [
+            f"{first} and a long tail that leaves the model no choice at all" * 2 + last
+            for first in "ab"
+            for last in "cd"
+        ]
+    }
     answer = ask(engine, "x" * 40, schema=schema, max_tokens=200)
     assert json.loads(answer.text) in schema["enum"] and answer.finish_reason == "stop"
     assert answer.usage.completion_tokens - answer.usage.drafted_tokens < 15 and answer.rolled == (context == 200)

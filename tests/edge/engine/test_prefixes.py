@@ -7,10 +7,10 @@ import pytest
 import safetensors.numpy
 
 from edge.api.messages import Message, Tool
-from edge.engine.prefixes import file_format
-from edge.engine.prefixes.file_format import FIRST_LINE
-from edge.engine.prefixes.saved import SavedPrefixes
-from edge.engine.prefixes.store import ENTRY_BYTES
+from edge.engine.prefix_cache import file_format
+from edge.engine.prefix_cache.file_format import FIRST_LINE
+from edge.engine.prefix_cache.files import PrefixFiles
+from edge.engine.prefix_cache.tree import ENTRY_BYTES
 from edge.text.prompt import PromptBuilder
 from edge.text.volatile import HOME_ASSISTANT_LINES
 from tests.support.engine import REWRITING, SYSTEM, TOOLS, ask, words
@@ -33,7 +33,7 @@ def evaluated(answer):
 
 
 def saved_in(folder, engine, bundle="bundle", kv="kv"):
-    return SavedPrefixes(folder, engine.context.store, engine.executor.cache, bundle, kv)
+    return PrefixFiles(folder, 10**8, engine.context.cache, engine.executor.cache, bundle, kv)
 
 
 @pytest.mark.parametrize(("target", "shape", "kv"), EXECUTORS, ids=lambda value: value)
@@ -44,7 +44,7 @@ def test_several_prefixes_stay_warm_and_outlive_a_restart(tmp_path, make, target
     assert [evaluated(answer) for answer in warm] == [1, 1] and warm[0].usage.cache_miss is None
     assert saved_in(tmp_path, engine).save_shared()
     engine.context.reset()
-    engine.context.store.clear()
+    engine.context.cache.clear()
     saved_in(tmp_path, engine).load(with_conversations=False)
     restarted = [ask(engine, "what is a", system=system, max_tokens=4) for system in (HOUSE, OFFICE)]
     assert all(10 < evaluated(answer) < 30 for answer in restarted)
@@ -57,30 +57,71 @@ def test_a_branch_is_read_once_more_and_explains_itself(make):
     first, second, third = (ask(engine, "hi", system=f"{HOUSE} {end} {OFFICE}").usage for end in "xyz")
     assert (first.cache_miss, first.diverged_at) == ("nothing is cached", None)
     assert (second.diverged_at, second.cached_tokens) == (159, 0)
-    assert "at token 159, in the system text or tools; the window layers' last snapshot" in second.cache_miss
-    assert (third.diverged_at, third.cached_tokens) == (159, 159) and "window" not in third.cache_miss
+    assert "at token 159, in the system text or tools; the last checkpoint" in second.cache_miss
+    assert (third.diverged_at, third.cached_tokens) == (159, 159) and "checkpoint" not in third.cache_miss
     assert "in turn 1" in ask(engine, "ho", system=f"{HOUSE} x {OFFICE}").usage.cache_miss
-    assert "store is off" in ask(make(store_bytes=0), "hi").usage.cache_miss
+    assert "cache is off" in ask(make(prefix_cache_bytes=0), "hi").usage.cache_miss
 
 
 def test_global_kv_is_held_once_and_rings_are_never_full_size(make):
     engine = make(context=2000)
     for question in "abc":
         ask(engine, question, system=words(300), max_tokens=1)
-    nodes = engine.context.store.nodes()
+    nodes = engine.context.cache.nodes()
     assert sum(len(node.tokens) for node in nodes) < len(engine.context.tokens) + 40
-    assert max(rows.keys.shape[1] for n in nodes if n.snapshot for rows in n.snapshot.layers.values()) <= 12 + 16
+    assert max(rows.keys.shape[1] for n in nodes if n.checkpoint for rows in n.checkpoint.layers.values()) <= 12 + 16
 
 
 def test_the_least_recently_used_goes_first(make):
     engine, systems = make(), [words(30, seed) for seed in range(3)]
     ask(engine, "hi", system=systems[0])
-    store = engine.context.store
+    store = engine.context.cache
     store.budget = int(2.4 * store.nbytes)
     for index in (1, 0, 2):
         ask(engine, "hi", system=systems[index])
     assert store.nbytes <= store.budget
     assert [evaluated(ask(engine, "hi", system=systems[index])) < 30 for index in (0, 1)] == [True, False]
+
+
+def test_what_is_used_most_outlasts_what_came_later(make):
+    engine = make()
+    for _ in range(6):
+        ask(engine, "hi", system=HOUSE)
+    engine.context.cache.budget = int(2.4 * engine.context.cache.nbytes)
+    for seed in range(3, 8):
+        ask(engine, "hi", system=words(30, seed))
+    assert evaluated(ask(engine, "hi", system=HOUSE)) < 30
+
+
+def test_a_new_house_displaces_one_that_is_no_longer_used(make):
+    engine = make()
+    for _ in range(20):
+        ask(engine, "hi", system=HOUSE)
+    engine.context.cache.budget = engine.context.cache.nbytes
+    for _ in range(10):
+        ask(engine, "hi", system=OFFICE)
+    engine.context.reset()
+    assert evaluated(ask(engine, "hi", system=OFFICE)) < 30
+
+
+def test_a_prefix_that_cannot_fit_is_reported_once(make, caplog):
+    engine = make(prefix_cache_bytes=20_000)
+    misses = [ask(engine, question, system=HOUSE).usage.cache_miss for question in "ab"]
+    assert all("more than prefix_cache_mb" in miss for miss in misses)
+    assert caplog.text.count("more than prefix_cache_mb") == 1
+
+
+@pytest.mark.parametrize("shape", ["shared-kv", "llama"])
+@pytest.mark.parametrize("prober", [None, "b"])
+def test_others_cannot_probe_a_named_conversation(make, shape, prober):
+    def usage_of(guess):
+        engine = make(shape)
+        ask(engine, "the pin is 4711", conversation="a")
+        return ask(engine, guess, conversation=prober).usage
+
+    right, wrong = usage_of("the pin is 4711"), usage_of("xyz pin is 0000")
+    assert (right.cached_tokens, right.cache_miss) == (wrong.cached_tokens, wrong.cache_miss)
+    assert right.cached_tokens > len(SYSTEM)
 
 
 def test_rolled_conversations_take_turns_without_being_read_again(make):
@@ -128,8 +169,8 @@ def test_random_traffic_matches_a_cold_run_or_the_rolling_rule(tmp_path, make, s
     systems = [SYSTEM, SYSTEM + " well", SYSTEM + "\nYou are in area a", SYSTEM + "\nYou are in area b", "you", ""]
     for _ in range(3):
         budget = int(rng.choice([10 * ENTRY_BYTES, 60 * ENTRY_BYTES, 10**8]))
-        engine = make(shape, (CHATML, REWRITING)[seed], context=150, store_bytes=budget, drafts=True)
-        saved, store = saved_in(tmp_path, engine), engine.context.store
+        engine = make(shape, (CHATML, REWRITING)[seed], context=150, prefix_cache_bytes=budget, drafts=True)
+        saved, store = saved_in(tmp_path, engine), engine.context.cache
         saved.load(with_conversations=True)
         for _ in range(30):
             prompt = str(rng.choice(["ab ab ab ab ab ab", "ab ab ab c", "c"])) + "?" * rng.integers(1, 3)
@@ -169,25 +210,51 @@ def with_one_ring_layer_emptied(data):
 
 
 @pytest.mark.parametrize(
-    ("change", "identity", "shape", "cause"),
+    ("change", "shape", "cause"),
     [
-        (lambda data: data[:-1], {}, "shared-kv", "checksum"),
-        (lambda data: data[:900] + bytes([data[900] ^ 1]) + data[901:], {}, "shared-kv", "checksum"),
-        (lambda data: b"", {}, "shared-kv", "format"),
-        (lambda data: data.replace(b"prefix 1", b"prefix 2", 1), {}, "shared-kv", "format"),
-        (bytes, {"bundle": "other"}, "shared-kv", "another bundle"),
-        (bytes, {"kv": "q4_0"}, "shared-kv", "KV type"),
-        (bytes, {}, "k-equals-v", "do not fit"),
-        (with_one_ring_layer_emptied, {}, "shared-kv", "do not fit"),
+        (lambda data: data[:-1], "shared-kv", "checksum"),
+        (lambda data: data[:900] + bytes([data[900] ^ 1]) + data[901:], "shared-kv", "checksum"),
+        (lambda data: b"", "shared-kv", "format"),
+        (bytes, "k-equals-v", "do not fit"),
+        (with_one_ring_layer_emptied, "shared-kv", "do not fit"),
     ],
 )
-def test_a_damaged_or_foreign_file_is_dropped(make, saved_file, caplog, change, identity, shape, cause):
+def test_a_damaged_file_is_dropped(make, saved_file, caplog, change, shape, cause):
     saved_file.write_bytes(change(saved_file.read_bytes()))
     engine = make(shape)
     with caplog.at_level(logging.WARNING):
-        saved_in(saved_file.parent, engine, **identity).load(with_conversations=False)
+        saved_in(saved_file.parent, engine).load(with_conversations=False)
     assert cause in caplog.text and not saved_file.exists()
     assert ask(engine, "hi").usage.cached_tokens == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "identity", "cause"),
+    [
+        (lambda data: data.replace(b"prefix 1", b"prefix 2", 1), {}, "format"),
+        (bytes, {"bundle": "other"}, "another bundle"),
+        (bytes, {"kv": "q4_0"}, "KV type"),
+    ],
+)
+def test_a_foreign_file_is_kept_but_not_used(make, saved_file, caplog, change, identity, cause):
+    saved_file.write_bytes(change(saved_file.read_bytes()))
+    conversation = saved_file.with_suffix(".conversation")
+    conversation.write_bytes(saved_file.read_bytes())
+    engine = make()
+    files = saved_in(saved_file.parent, engine, **identity)
+    with caplog.at_level(logging.INFO):
+        files.load(with_conversations=True)
+    assert cause in caplog.text and ask(engine, "hi").usage.cached_tokens == 0
+    files.save_conversations()
+    assert saved_file.exists() and conversation.exists()
+
+
+def test_the_folders_budget_holds_for_all_bundles_together(make, saved_file):
+    engine, budget = make(), saved_file.stat().st_size * 3 // 2
+    for _ in range(2):
+        ask(engine, "hi")
+    PrefixFiles(saved_file.parent, budget, engine.context.cache, engine.executor.cache, "other", "kv").save_shared()
+    assert not saved_file.exists() and len(list(saved_file.parent.iterdir())) == 1
 
 
 @pytest.mark.parametrize("shape", ["shared-kv", "windows-only", "llama"])
@@ -199,14 +266,15 @@ def test_shifting_moves_what_follows_an_edit(make, shape):
     answer = ask(shifting, "hi", system=after, max_tokens=1)
     assert answer.usage.shifted_tokens > 700 and evaluated(answer) < 150
     assert ask(exact, "hi", system=after, max_tokens=1).usage.shifted_tokens == 0
+    window = exact.executor.spec.kv_owners[0].window or 0
     # A first layer's entries depend on the token and its position alone, so moving them must be exact.
     entries = [
-        (cache.export_global(0, cache.end).layers | cache.snapshot_rings(spare=0).layers)[0]
+        (cache.export(0, cache.end).layers | cache.checkpoint().layers)[0]
         for cache in (shifting.executor.cache, exact.executor.cache)
     ]
-    np.testing.assert_allclose(*(np.stack(rows).view(np.float32) for rows in entries), atol=1e-4)
-    assert mean_kl(*(engine.context.append(20, [])[1][0] for engine in (exact, shifting))) < 0.05
-    stored = max(node.stop for node in shifting.context.store.nodes())
+    np.testing.assert_allclose(*(np.stack(rows)[:, :, -window:].view(np.float32) for rows in entries), atol=1e-4)
+    assert mean_kl(*(engine.context.evaluate([20], logits=1)[0] for engine in (exact, shifting))) < 0.05
+    stored = max(node.stop for node in shifting.context.cache.nodes())
     assert stored < len(shifting.context.tokens) - 5  # nothing approximate was kept
 
 

@@ -59,8 +59,8 @@ def test_rolling_builds_up_no_error(tiny, executor_of, kv):
         executor.cache.pin()
         executor.run([9] * 300, [])
         for _ in range(rolls):
-            executor.cache.roll(300 // rolls)
-        return np.stack(executor.cache.export_global(300, 308).layers[1])
+            executor.cache.shift(300 // rolls)
+        return np.stack(executor.cache.export(300, 308).layers[1])
 
     assert np.array_equal(prefix_after(300), prefix_after(1))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from common.errors import DeviceError
-from edge.daemon.proving import prove_once
+from edge.daemon.checks import self_test_once
 from edge.settings import load_settings
 from npu import golden
 from npu.bundle.reader import open_bundle
@@ -110,13 +110,13 @@ def test_nonsense_only_above_2000_tokens_fails_the_check(tmp_path, bundle, board
     assert not verdict.passed and verdict.positions[-1].position >= 3000
     assert all((check.mean_kl > verdict.tolerance) == (check.position > 2000) for check in verdict.positions)
     with pytest.raises(DeviceError, match="fails the check"):
-        prove_once(bundle, settings, executor)
+        self_test_once(bundle, settings, executor)
 
 
 def test_the_daemon_checks_once_for_each_driver(tmp_path, bundle, board, load):
     def calls_to_prove():
         board.calls.clear()
-        prove_once(bundle, load_settings(state_dir=tmp_path), load(context=600))
+        self_test_once(bundle, load_settings(state_dir=tmp_path), load(context=600))
         return len(board.calls)
 
     assert calls_to_prove() > 0 == calls_to_prove()

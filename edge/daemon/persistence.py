@@ -1,4 +1,4 @@
-"""What the engine has read, through a restart: saved prefixes, saved conversations, and the prompts to warm."""
+"""Saves and restores the prefix cache and conversations across restarts, and prefills the prompts to warm."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from edge.api.errors import RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload, parse_request
 from edge.api.request import Request
 from edge.engine.engine import Engine
-from edge.engine.prefixes.saved import SavedPrefixes
+from edge.engine.prefix_cache.files import PrefixFiles
 from edge.settings import Settings
 from npu.bundle.reader import Bundle
 
@@ -20,13 +20,14 @@ SECONDS_BETWEEN_WRITES = 300
 PROMPT_FIELDS = ("prompt", "messages", "system", "tools", "think")
 
 
-class Warmth:
-    def __init__(self, settings: Settings, bundle: Bundle, engine: Engine) -> None:
+class PrefixPersistence:
+    def __init__(self, settings: Settings, bundle: Bundle, engine: Engine, folder_budget: int) -> None:
         self._engine = engine
         self._histories = settings.state_dir / CONVERSATIONS_FILE if settings.save_conversations else None
-        self._prefixes = SavedPrefixes(
+        self._prefixes = PrefixFiles(
             settings.state_dir / PREFIX_FOLDER,
-            engine.context.store,
+            folder_budget,
+            engine.context.cache,
             engine.executor.cache,
             bundle.identity,
             settings.kv,

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from common.errors import UserError
-from edge.daemon.warmth import read_warm_prompt
+from edge.daemon.persistence import read_warm_prompt
 from edge.settings import load_settings
 from tests.support.engine import words
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto

@@ -9,9 +9,11 @@ import pytest
 
 from common.errors import UserError
 from edge.api.request import Request
-from edge.daemon import keeper
-from edge.daemon.model import Candidate
+from edge.daemon.model_manager import ModelConfig, ModelManager, PendingChanges
+from edge.daemon.systemd import Notifier
 from edge.settings import load_settings
+from power.control.governor import Governor
+from power.readings import Sensors
 from tests.support.command import output
 from tests.support.mqtt import DaemonProcess
 
@@ -68,20 +70,20 @@ def test_settings_are_read_again(tmp_path, bundle, broker, client):
 
 
 def test_with_room_for_one_model_the_old_one_is_restored(tmp_path, bundle, overflowing, monkeypatch, cores_restored):
-    def candidate(folder):
-        return Candidate.of(load_settings(bundle=folder, state_dir=tmp_path))
-
-    monkeypatch.setattr(keeper, "fit_together", lambda *_: False)
-    held, request = keeper.ModelKeeper(candidate(shutil.copytree(bundle, tmp_path / "old"))), Request(**QUESTION)
-    before = held.model.engine.answer(request).text
+    monkeypatch.setattr(ModelConfig, "fits_beside", lambda *_: False)
+    settings = load_settings(bundle=shutil.copytree(bundle, tmp_path / "old"), state_dir=tmp_path)
+    sensors, governor = Sensors(tmp_path, None, None), Governor(None, lambda: None)
+    models = ModelManager(settings, lambda: settings, PendingChanges(), sensors, governor, Notifier(), lambda: None)
+    broken, request = ModelConfig.of(load_settings(bundle=overflowing, state_dir=tmp_path)), Request(**QUESTION)
+    before = models.engine.answer(request).text
     with pytest.raises(UserError, match="not finite"):
-        held.change_to(candidate(overflowing))
-    assert held.model.engine.answer(request).text == before
+        models.change_to(broken)
+    assert models.engine.answer(request).text == before
 
     shutil.rmtree(tmp_path / "old")
     with pytest.raises(UserError, match="could not be restored"):
-        held.change_to(candidate(overflowing))
-    assert held.model.engine.answer(request).text == before
+        models.change_to(broken)
+    assert models.engine.answer(request).text == before
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edge.engine.drafting import MAX_DRAFT, Drafter
+from edge.engine.speculation import MAX_DRAFT, EarlierAnswers, NgramDrafter
 from tests.support.engine import ask
 
 
@@ -30,19 +30,20 @@ def test_a_stop_inside_a_draft_leaves_no_later_token(make):
 
 
 def drafts_along(drafter, tokens):
-    return [(drafter.add(token), drafter.draft(most=99))[1] for token in tokens]
+    return [(drafter.accept(token), drafter.propose(most=99))[1] for token in tokens]
 
 
 def test_it_copies_from_the_prompt():
-    drafter = Drafter(0.35)
-    drafter.begin(range(100, 200))
+    drafter = NgramDrafter(0.35, range(100, 200), EarlierAnswers())
     drafts = drafts_along(drafter, range(120, 140))
     assert drafts[:2] == [[], []] and drafts[-1] == list(range(140, 140 + MAX_DRAFT))
 
 
 def test_it_backs_off_when_its_guesses_fail_and_where_steps_are_dear():
-    rng, drafter = np.random.default_rng(0), Drafter(0.35)
-    drafter.begin(rng.integers(0, 6, 3000).tolist())  # short matches abound, and foretell nothing
+    rng = np.random.default_rng(0)
+    drafter = NgramDrafter(
+        0.35, rng.integers(0, 6, 3000).tolist(), EarlierAnswers()
+    )  # short matches abound, and foretell nothing
     assert sum(map(len, drafts_along(drafter, rng.integers(0, 6, 500).tolist()))) < 100
-    dear = Drafter(1)
+    dear = NgramDrafter(1, (), EarlierAnswers())
     assert not any(drafts_along(dear, [1, 2, 3] * 50))

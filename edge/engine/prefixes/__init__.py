@@ -1,1 +1,0 @@
-"""Prompts that were read before: kept in memory, moved after an edit, and saved across restarts."""

@@ -1,0 +1,45 @@
+"""A request in the daemon, with the way back to its client. Every job gets exactly one result."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Protocol, get_args
+
+from edge.api.answer import Answer, Channel
+from edge.api.errors import RequestError
+from edge.api.request import Priority, Request
+
+
+class Responder(Protocol):
+    def stream(self, channel: Channel, text: str) -> None: ...
+
+    def finish(self, answer: Answer) -> None: ...
+
+    def fail(self, error: RequestError) -> None: ...
+
+
+@dataclass(eq=False)
+class Job:
+    id: str
+    request: Request
+    responder: Responder
+    deadline: float  # for its start, on the monotonic clock
+    is_cancelled: bool = False
+    is_started: bool = False
+    run_seconds: float = 0.0
+    waiting_since: float = field(default_factory=time.monotonic)  # its arrival, or its last step
+    _result: threading.Lock = field(default_factory=threading.Lock)  # whoever takes it first gives the result
+
+    @property
+    def rank(self) -> int:
+        """The most urgent is 0."""
+        return get_args(Priority).index(self.request.priority)
+
+    def finish(self, answer: Answer) -> None:
+        if self._result.acquire(blocking=False):
+            self.responder.finish(answer)
+
+    def fail(self, error: RequestError) -> None:
+        if self._result.acquire(blocking=False):
+            self.is_cancelled = True
+            self.responder.fail(error)

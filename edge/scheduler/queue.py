@@ -1,0 +1,122 @@
+"""The bounded queue between the front ends and the scheduler."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from edge.api.answer import Answer, Timing, Usage
+from edge.api.errors import RequestError
+from edge.scheduler.job import Job
+
+REMEMBERED_IDS = 256
+NEVER_STARTED = Answer("", "", (), "cancelled", False, Usage(0, 0, 0), Timing(0, 0, None, None))
+
+
+class JobQueue:
+    """Holds every job until its result. Responders are called outside the lock, since they take their own."""
+
+    def __init__(self, size: int) -> None:
+        self.running: Job | None = None
+        self.is_closed = False
+        self._size = size
+        self._progress_due = math.inf
+        self._jobs: list[Job] = []  # by arrival
+        self._known_ids: deque[str] = deque(maxlen=REMEMBERED_IDS)
+        self._changed = threading.Condition()
+
+    def __len__(self) -> int:
+        """The jobs that wait or are suspended."""
+        return sum(job is not self.running for job in self.jobs())
+
+    @property
+    def is_stalled(self) -> bool:
+        return time.monotonic() > self._progress_due
+
+    def note_progress(self, patience: float) -> None:
+        """The scheduler is stalled unless it says so again within that many seconds."""
+        self._progress_due = time.monotonic() + patience
+
+    def submit(self, job: Job) -> None:
+        """Less urgent jobs do not count against it, so that they cannot keep it out."""
+        self.drop_expired()
+        with self._changed:
+            self._known_ids.append(job.id)
+            if self.is_closed:
+                raise shutting_down()
+            if self.is_stalled:
+                raise stalled()
+            if sum(other.rank <= job.rank for other in self._jobs) > self._size:
+                raise RequestError("busy", f"the queue of {self._size} is full; ask again later")
+            self._jobs.append(job)
+            self._changed.notify()
+
+    def jobs(self) -> list[Job]:
+        with self._changed:
+            return list(self._jobs)
+
+    def wait(self, timeout: float) -> None:
+        """Until there is a job, or `wake` is called."""
+        with self._changed:
+            if not (self._jobs or self.is_closed):
+                self._changed.wait(timeout)
+
+    def mark_running(self, job: Job) -> bool:
+        """False if it has just been cancelled, or has expired."""
+        self.drop_expired()
+        with self._changed:
+            if job.is_started or job in self._jobs:
+                job.is_started, self.running = True, job
+            return job.is_started
+
+    def remove(self, job: Job) -> None:
+        self._take(lambda each: each is job)
+        if job is self.running:
+            self.running = None
+
+    def withdraw(self, job: Job) -> None:
+        """For a client that has gone, and so needs no result."""
+        job.is_cancelled = True
+        self._take(lambda each: each is job and not each.is_started)
+
+    def cancel(self, identity: str, is_exact: bool = False) -> None:
+        """Unless exact, what is not an id cancels the running job. The id of a job that has ended cancels nothing."""
+        with self._changed:
+            named = [job for job in self._jobs if job.id == identity]
+            means_running = not (is_exact or named or identity in self._known_ids)
+            for job in filter(None, [self.running]) if means_running else named:
+                job.is_cancelled = True
+            removed = self._take(lambda job: job in named and not job.is_started)
+        for job in removed:
+            job.finish(NEVER_STARTED)
+
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify()
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.wake()
+
+    def fail_all(self, error: RequestError) -> None:
+        for job in self._take(lambda job: True):
+            job.fail(error)
+
+    def drop_expired(self) -> None:
+        for job in self._take(lambda job: not job.is_started and job.deadline < time.monotonic()):
+            job.fail(RequestError("expired", "the request expired while it waited; ask again"))
+
+    def _take(self, is_chosen: Callable[[Job], bool]) -> list[Job]:
+        with self._changed:
+            chosen = list(filter(is_chosen, self._jobs))
+            self._jobs = [job for job in self._jobs if job not in chosen]
+        return chosen
+
+
+def stalled() -> RequestError:
+    return RequestError("stalled", "the model has stopped advancing; ask again when the daemon has restarted")
+
+
+def shutting_down() -> RequestError:
+    return RequestError("shutting_down", "the daemon is stopping; ask again when it is online")

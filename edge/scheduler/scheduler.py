@@ -1,0 +1,176 @@
+"""The loop that steps the engine. It alone knows of priorities, cancelling, pauses and progress."""
+
+import logging
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from common.errors import UserError
+from edge.api.answer import Answer
+from edge.api.errors import RequestError
+from edge.engine.engine import Engine
+from edge.engine.sequence import Sequence
+from edge.scheduler.job import Job
+from edge.scheduler.pacing import Pacer
+from edge.scheduler.policy import Policy
+from edge.scheduler.queue import JobQueue
+from power.readings import Measurements, Sensors
+
+log = logging.getLogger(__name__)
+IDLE_SECONDS = 0.5
+LOAD_SECONDS = 3600.0  # hashing, compiling and checking a model, from an SD card
+
+
+class ServedModel(Protocol):
+    @property
+    def engine(self) -> Engine: ...
+
+    @property
+    def has_pending_change(self) -> bool: ...
+
+    def apply_change(self) -> None:
+        """It may replace the engine, so no sequence may be under way."""
+
+    def housekeep(self) -> None:
+        """Called after each result."""
+
+
+@dataclass
+class _Run:
+    sequence: Sequence
+    energy: Measurements
+
+
+class Scheduler:
+    def __init__(
+        self,
+        queue: JobQueue,
+        model: ServedModel,
+        sensors: Sensors,
+        pacer: Pacer,
+        stall_timeout: float,
+        on_result: Callable[[Answer | RequestError], None],
+    ) -> None:
+        self._queue = queue
+        self._model = model
+        self._sensors = sensors
+        self._pacer = pacer
+        self._stall_timeout = stall_timeout
+        self._on_result = on_result
+        self._policy = Policy()
+        self._runs: dict[Job, _Run] = {}  # of the started jobs
+        self._draining: set[Job] | None = None  # those that a pending change found under way
+
+    def run(self) -> None:
+        """Returns when the queue is closed."""
+        queue = self._queue
+        while not queue.is_closed:
+            queue.note_progress(self._stall_timeout)
+            for cancelled in [each for each in self._runs if each.is_cancelled]:
+                self._finish(cancelled)
+            if self._model.has_pending_change and not self._runs:
+                queue.note_progress(LOAD_SECONDS)
+                self._model.apply_change()
+            elif not (job := self._choose()):
+                queue.wait(IDLE_SECONDS)
+            elif job is queue.running or self._switch_to(job):
+                self._step(job)
+        for job in list(self._runs):
+            self._abandon(job)
+
+    def _choose(self) -> Job | None:
+        """While a change waits for the answers under way, others may still pass them, but cannot hold it up further."""
+        jobs, running = self._queue.jobs(), self._queue.running
+        if not self._model.has_pending_change:
+            self._draining = None
+        elif self._draining is None:
+            self._draining = set(self._runs)
+        elif self._draining.isdisjoint(self._runs):
+            jobs = [job for job in jobs if job.is_started]
+        job = self._policy.choose(jobs, running, time.monotonic())
+        return job if job is running or not running or self._suspend(running) else running
+
+    def _suspend(self, job: Job) -> bool:
+        run = self._runs[job]
+        with self._failing(job):
+            if not self._model.engine.suspend(run.sequence):
+                return False
+            run.energy.pause()
+            self._queue.running = None
+        return True
+
+    def _switch_to(self, job: Job) -> bool:
+        if not self._queue.mark_running(job):
+            return False
+        if job in self._runs:
+            self._runs[job].energy.resume()
+            return True
+        energy = self._sensors.measure()
+        with self._failing(job):
+            self._runs[job] = _Run(self._model.engine.start(job.request), energy)
+            return True
+        energy.close()
+        return False
+
+    def _step(self, job: Job) -> None:
+        """Or a slice of a pause, which counts as the job's time."""
+        run, began = self._runs[job], time.monotonic()
+        with self._failing(job):
+            output = None if self._pacer.rest() else self._pacer.step(self._model.engine, run.sequence)
+            job.waiting_since = time.monotonic()
+            job.run_seconds += 0 if output and output.is_replay else job.waiting_since - began
+            if run.sequence.phase == "decode":
+                run.energy.end_prefill()
+            if output and job.request.stream and not job.is_cancelled:
+                for piece in output.pieces:
+                    job.responder.stream(*piece)
+            if run.sequence.is_finished:
+                self._finish(job)
+
+    def _finish(self, job: Job) -> None:
+        run = self._runs[job]
+        with self._failing(job):
+            answer = self._model.engine.finish(run.sequence)
+            energy, estimated_joules = run.energy.close()
+            log.info("request %r: %s, %s", job.id, answer.finish_reason, answer.usage)
+            self._deliver(job, replace(answer, energy=energy, estimated_joules=estimated_joules))
+
+    def _abandon(self, job: Job) -> None:
+        """Leaves its result to the caller."""
+        run = self._runs.pop(job)
+        run.energy.close()
+        self._model.engine.abort(run.sequence)
+
+    def _deliver(self, job: Job, result: Answer | RequestError) -> None:
+        self._runs.pop(job, None)
+        self._queue.remove(job)
+        if isinstance(result, Answer):
+            job.finish(result)
+        else:
+            job.fail(result)
+        self._on_result(result)
+        self._model.housekeep()
+
+    @contextmanager
+    def _failing(self, job: Job) -> Iterator[None]:
+        """An error ends that job, and no other."""
+        try:
+            yield
+        except Exception as error:
+            if job in self._runs:
+                self._abandon(job)
+            self._deliver(job, _as_request_error(job, error))
+
+
+def _as_request_error(job: Job, error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
+        return error.with_traceback(None)
+    if isinstance(error, UserError):
+        log.error("request %r failed: %s", job.id, error)
+        return RequestError("internal", str(error))
+    frames = "".join(traceback.format_tb(error.__traceback__))  # its message may quote the prompt
+    log.error("request %r failed with %s:\n%s", job.id, type(error).__name__, frames)
+    return RequestError("internal", f"{type(error).__name__} in the daemon; see its log")
