@@ -4,7 +4,7 @@
  * each of whose fields holds one value for each of the 8 rows, and then the codes of each block of 32 columns.
  *
  * A block unpacks to 8 vectors of 32 bytes. Vector v holds columns 4v to 4v + 3, with row r in its 32-bit lane r.
- * So a product with four broadcast activations needs no sum across lanes. generic/unpack.h has each type's bits.
+ * So a dot product with four broadcast activations needs no sum across lanes. generic/unpack.h has each type's bits.
  *
  * A float matrix is a run of tiles of 16 rows, each stored column by column.
  */
@@ -42,14 +42,17 @@ static inline int least(int a, int b) { return a < b ? a : b; }
 
 static inline int tile_count(const Matrix *matrix) { return divide_up(matrix->rows, tile_rows(matrix->format)); }
 
-/* 32 activations. The sums are those of the codes, for the weights' offsets. */
+/* 32 activations, rounded to 8 bits for one format of weights. */
 typedef struct {
     int8_t codes[BLOCK];
-    float scale, sum, half_sums[2];
+    float scale, sum;  /* the sum is that of the rounded values, for the weights' offsets */
+    int32_t starts[2]; /* what each part's dot product starts from; see generic/tile.h */
 } Block;
 
-/* Tokens meet a tile in groups, whose blocks lie [block][token]. A group's blocks stay in the second-level cache. */
-enum { GROUP = 32 };
+/* Tokens meet the weights in teams, whose blocks lie [block][token]. The last token fills the last team. */
+enum { TEAM = 4 };
+
+static inline int team_size(int tokens) { return tokens <= 2 ? tokens : TEAM; }
 
 /* A cache entry is one head's key or value: floats, or GGUF's Q8_0 or Q4_0 blocks of the rotated vector. */
 static inline size_t entry_bytes(Format format, int size) {

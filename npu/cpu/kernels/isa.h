@@ -6,14 +6,17 @@
 /* A few tokens wait on memory, and a core reads a third faster from four places at once than from one. */
 enum { STREAMS = 4 };
 
-/* Up to GROUP tokens times some tiles of a matrix. */
+/* The most tokens that pass a panel of weights while it is unpacked. */
+enum { MAX_GROUP = 128 };
+
+/* Up to MAX_GROUP tokens times some tiles of a matrix. */
 typedef struct {
     const Matrix *matrix;
     const float *floats; /* [tokens][columns] */
-    const Block *blocks; /* the same, quantised; NULL for exact arithmetic */
+    const Block *blocks; /* the same, quantised, team after team; NULL for exact arithmetic */
     float *out;          /* [tokens][rows] */
-    int tokens, first_tile, stop_tile;
-} Product;
+    int tokens, team, first_tile, stop_tile;
+} Matmul;
 
 enum { MAX_QUERIES = 32 };
 
@@ -38,8 +41,8 @@ static inline size_t attention_floats(int head_size, int held) {
 
 typedef struct {
     const char *name;
-    void (*quantise)(const float *x, int columns, Block *out, int stride);
-    void (*multiply)(const Product *product);
+    void (*quantise)(Format weights, const float *x, int columns, Block *out, int stride);
+    void (*multiply)(const Matmul *matmul);
     void (*dequantise)(const Matrix *matrix, int first, int stop, float *rows);
     void (*attend)(const Heads *heads);
     void (*encode)(Format format, int size, const float *x, uint8_t *entry);

@@ -3,8 +3,10 @@
  *   ISA, ISA_NAME   the table's symbol and name
  *   TARGET, INLINE  attributes for functions, and for those that must be inlined
  *   Floats          8 floats, with load, store, splat, add, mul, fma, load_* of narrower types, and sum_each
- *   Bytes           32 bytes, with load_bytes, bits_of and merge
- *   dot             for each row, the products of `count` vectors of codes with 4 * count activations
+ *   Bytes           32 bytes, with load_bytes, bits_of, merge and less
+ *   Dot             8 integer sums, with dot_start, dot_step and dot_end
+ *   BYTE_CENTRE     128 if dot_step takes 8-bit codes only without a sign, or else 0
+ *   PANEL_HEIGHT    how many tiles' sums fit the registers, for a team of tokens
  *
  * Plain loops over floats are left to the compiler's vectoriser.
  */
@@ -19,7 +21,17 @@
 #include "unpack.h"
 
 #include "attend.h"
-#include "products.h"
+#include "tile.h"
+
+#include "operands.h"
+
+#include "matmul_float.h"
+#include "matmul_panel.h"
+#include "matmul_stream.h"
+
+#include "matmul_exact.h"
+
+#include "matmul.h"
 
 const Isa ISA = {
     .name = ISA_NAME,

@@ -12,9 +12,6 @@ INLINE float float_of_bits(uint32_t bits) {
     return value;
 }
 
-/* Adding this rounds a small float to a whole number, which then stands in the low bits. */
-#define ROUNDER 0x1.8p23f
-
 /* Within 3e-7. The range is cut where no caller can tell, and well before slow subnormal numbers. */
 INLINE float exponential(float x) {
     x = x < -60.0f ? -60.0f : x;
@@ -47,20 +44,6 @@ INLINE float round_block(const float *restrict x, int8_t *restrict codes) {
     float peak = peak_of_block(x), inverse = peak > 1e-30f ? 127 / peak : 0;
     for (int i = 0; i < BLOCK; i++) codes[i] = (int8_t)bits_of_float(x[i] * inverse + ROUNDER);
     return peak / 127;
-}
-
-TARGET void quantise(const float *x, int columns, Block *out, int stride) {
-    for (int column = 0; column < columns; column += BLOCK) {
-        Block *block = out + (size_t)(column / BLOCK) * stride;
-        block->scale = round_block(x + column, block->codes);
-        for (int half = 0; half < 2; half++) {
-            int16_t sum = 0;
-#pragma GCC unroll 1
-            for (int i = 0; i < BLOCK / 2; i++) sum += block->codes[half * BLOCK / 2 + i];
-            block->half_sums[half] = sum;
-        }
-        block->sum = block->half_sums[0] + block->half_sums[1];
-    }
 }
 
 TARGET void scale_vector(const float *x, float factor, int size, float *out) {

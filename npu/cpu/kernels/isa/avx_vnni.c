@@ -8,5 +8,7 @@
 #define DOT_BYTES _mm256_dpbusd_avx_epi32
 #include "vnni.h"
 
+enum { PANEL_HEIGHT = 2 };
+
 #include "../generic/kernels.h"
 #endif

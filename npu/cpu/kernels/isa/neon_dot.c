@@ -15,15 +15,28 @@ INLINE int32x4_t dot_lane(int32x4_t sum, int8x16_t codes, int8x16_t x, int lane)
     }
 }
 
-INLINE Floats dot(const Bytes *codes, const int8_t *x, int count, int bits) {
-    int32x4_t low = vdupq_n_s32(0), high = low;
-    UNROLLED for (int v = 0; v < count; v++) {
-        int8x16_t sixteen = vld1q_s8(x + 16 * (v / 4));
-        low = dot_lane(low, codes[v].low, sixteen, v % 4);
-        high = dot_lane(high, codes[v].high, sixteen, v % 4);
-    }
-    return to_floats(low, high);
+enum { BYTE_CENTRE = 0, PANEL_HEIGHT = 1 };
+
+/* A copy of a register, or a load that broadcasts, takes a turn from the two pipes that run `sdot`. A plain load takes
+ * none. So panels hold centred codes, whose sums all start alike, and what an instruction overwrites is loaded again. */
+#define CENTRES_PANELS true
+#define RELOAD(floats) ((Floats){*(const volatile float32x4_t *)&(floats).low, *(const volatile float32x4_t *)&(floats).high})
+
+typedef struct {
+    int32x4_t low, high;
+} Dot;
+
+INLINE Dot dot_start(const int32_t *start) {
+    const volatile int32x4_t *zero = (const int32x4_t *)ZERO_START;
+    return start ? (Dot){vld1q_dup_s32(start), vld1q_dup_s32(start)} : (Dot){*zero, *zero};
 }
+
+INLINE Dot dot_step(Dot dot, Bytes codes, const int8_t *x, int v, int count, int bits) {
+    int8x16_t sixteen = vld1q_s8(x + 16 * (v / 4));
+    return (Dot){dot_lane(dot.low, codes.low, sixteen, v % 4), dot_lane(dot.high, codes.high, sixteen, v % 4)};
+}
+
+INLINE Floats dot_end(Dot dot) { return (Floats){vreinterpretq_f32_s32(dot.low), vreinterpretq_f32_s32(dot.high)}; }
 
 #include "../generic/kernels.h"
 #endif

@@ -78,12 +78,32 @@ static Bytes bits_of(Bytes x, int shift, int mask) {
     return x;
 }
 
-static int dot_row(const Bytes *codes, const int8_t *x, int count, int row) {
-    int sum = 0;
-    for (int column = 0; column < 4 * count; column++) sum += (int8_t)codes[column / 4].at[4 * row + column % 4] * x[column];
-    return sum;
+static Bytes less(Bytes x, int amount) {
+    for (int i = 0; i < 32; i++) x.at[i] = (uint8_t)(x.at[i] - amount);
+    return x;
 }
 
-static Floats dot(const Bytes *codes, const int8_t *x, int count, int bits) { EACH_LANE((float)dot_row(codes, x, count, i)); }
+enum { BYTE_CENTRE = 0, PANEL_HEIGHT = 1 };
+
+typedef struct {
+    int32_t at[8];
+} Dot;
+
+static Dot dot_start(const int32_t *start) {
+    Dot dot;
+    for (int row = 0; row < 8; row++) dot.at[row] = *(start ? start : ZERO_START);
+    return dot;
+}
+
+static Dot dot_step(Dot dot, Bytes codes, const int8_t *x, int v, int count, int bits) {
+    for (int i = 0; i < 32; i++) dot.at[i / 4] += (int8_t)codes.at[i] * x[4 * v + i % 4];
+    return dot;
+}
+
+static Floats dot_end(Dot dot) {
+    Floats floats;
+    memcpy(floats.at, dot.at, sizeof floats.at);
+    return floats;
+}
 
 #include "../generic/kernels.h"

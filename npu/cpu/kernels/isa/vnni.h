@@ -1,12 +1,14 @@
-/* The product of bytes in one instruction, DOT_BYTES, which has two encodings. */
+/* The dot product of unsigned and signed bytes in one instruction, DOT_BYTES, which has two encodings. */
 #include "x86.h"
 
-/* Two sums halve the chain of latencies. */
-INLINE Floats dot(const Bytes *codes, const int8_t *x, int count, int bits) {
-    Bytes sums[2] = {_mm256_setzero_si256(), _mm256_setzero_si256()};
-    UNROLLED for (int v = 0; v < count; v++) {
-        Bytes activations = activations_for(codes[v], x + 4 * v, bits);
-        sums[v % 2] = DOT_BYTES(sums[v % 2], unsigned_codes(codes[v], bits), activations);
-    }
-    return _mm256_cvtepi32_ps(_mm256_add_epi32(sums[0], sums[1]));
+enum { BYTE_CENTRE = 128 };
+
+typedef __m256i Dot;
+
+INLINE Dot dot_start(const int32_t *start) { return splat_four(start ? start : ZERO_START); }
+
+INLINE Dot dot_step(Dot dot, Bytes codes, const int8_t *x, int v, int count, int bits) {
+    return DOT_BYTES(dot, codes, splat_four(x + 4 * v));
 }
+
+INLINE Floats dot_end(Dot dot) { return _mm256_castsi256_ps(dot); }

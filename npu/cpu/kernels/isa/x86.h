@@ -46,6 +46,7 @@ INLINE Floats sum_each(const Floats v[8]) {
 
 INLINE Bytes load_bytes(const uint8_t *at) { return _mm256_loadu_si256((const void *)at); }
 INLINE Bytes merge(Bytes a, Bytes b) { return _mm256_or_si256(a, b); }
+INLINE Bytes less(Bytes x, int amount) { return _mm256_sub_epi8(x, _mm256_set1_epi8((char)amount)); }
 
 /* (x >> shift) & mask, for each byte. A negative shift goes left. */
 INLINE Bytes bits_of(Bytes x, int shift, int mask) {
@@ -53,15 +54,8 @@ INLINE Bytes bits_of(Bytes x, int shift, int mask) {
     return _mm256_and_si256(moved, _mm256_set1_epi8((char)mask));
 }
 
-INLINE Bytes splat_four(const int8_t *at) {
+INLINE Bytes splat_four(const void *at) {
     int32_t four;
     memcpy(&four, at, sizeof four);
     return _mm256_set1_epi32(four);
-}
-
-/* x86 multiplies unsigned bytes by signed ones, so signed codes hand their signs to the activations. */
-INLINE Bytes unsigned_codes(Bytes codes, int bits) { return bits == 8 ? _mm256_abs_epi8(codes) : codes; }
-
-INLINE Bytes activations_for(Bytes codes, const int8_t *x, int bits) {
-    return bits == 8 ? _mm256_sign_epi8(splat_four(x), codes) : splat_four(x);
 }
