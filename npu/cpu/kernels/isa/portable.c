@@ -56,7 +56,8 @@ static Floats splat(float value) { EACH_LANE(value); }
 static Floats add(Floats a, Floats b) { EACH_LANE(a.at[i] + b.at[i]); }
 static Floats mul(Floats a, Floats b) { EACH_LANE(a.at[i] * b.at[i]); }
 static Floats larger(Floats a, Floats b) { EACH_LANE(a.at[i] > b.at[i] ? a.at[i] : b.at[i]); }
-static Floats fma8(Floats a, Floats b, Floats sum) { EACH_LANE(a.at[i] * b.at[i] + sum.at[i]); }
+/* The product must not be rounded, and a double holds it. */
+static Floats fma8(Floats a, Floats b, Floats sum) { EACH_LANE((float)((double)a.at[i] * b.at[i] + sum.at[i])); }
 static Floats load_halves(const uint8_t *at) { EACH_LANE(load_half(at + 2 * i)); }
 static Floats load_bfloats(const uint8_t *at) { EACH_LANE(load_bfloat(at + 2 * i)); }
 static Floats load_signed(const uint8_t *at) { EACH_LANE((int8_t)at[i]); }
