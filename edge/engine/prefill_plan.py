@@ -70,7 +70,7 @@ def plan_prefill(prompt: Prompt, live: LiveMatch, match: CacheMatch, limits: Lim
     has_diverged = known < length - 1 and (
         live.common == known < live.length or (match.common == known and match.goes_on)
     )
-    partings = [] if any(match.common in lengths for lengths in match.restorable) else [match.common]
+    partings = [match.common] if match.common and not any(match.common in each for each in match.restorable) else []
     if length >= limits.context:
         prompt = without_turns(prompt, turns_to_roll(prompt, length, limits.context))
         shift, partings = length - len(prompt.tokens), []

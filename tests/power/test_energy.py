@@ -46,6 +46,22 @@ def test_a_known_waveform_is_within_two_percent():
     assert above == pytest.approx((53.9, 28, 25.9), rel=0.02)
 
 
+def test_what_is_drawn_during_a_pause_is_not_counted():
+    meter = Wired(WORKING_SECONDS)
+    meter.play(30, lambda t: 2)
+    measurement = EnergyMeasurement(meter.monitor)
+    for end_phase, watts in ((lambda: None, 9), (measurement.end_prefill, 5), (lambda: None, 5)):
+        measurement.resume()
+        end_phase()
+        meter.play(4, lambda t: watts)  # noqa: B023
+        measurement.pause()
+        meter.play(3, lambda t: 12)
+    energy = measurement.close()
+    assert (energy.joules, energy.prompt_joules, energy.decode_above_idle_joules) == pytest.approx(
+        (76, 36, 24), rel=0.03
+    )
+
+
 def test_a_slow_meter_tells_only_what_it_can():
     assert Wired(1).answer(2, 3) is None
     energy = Wired(1).answer(2, 60)

@@ -34,6 +34,7 @@ class Watched:
         self.held_tokens = None  # the engine's account of the cache
         self._executor, self._reference, self._tolerance = executor, reference, tolerance
         self._known, self._is_rolled, self._saved = [], False, {}
+        self._no_states, self._states_at = dict(reference.states), {}  # recurrent state, by position
         self._follow("shift", self._before_roll)
         self._follow("save", after=lambda state: self._saved.update({id(state): self._copy_reference()}))
         self._follow("load", lambda state: self._restore_reference(*self._saved[id(state)]))
@@ -43,6 +44,7 @@ class Watched:
         expected = self._reference.run(tokens)[list(wanted)]
         self._known += tokens
         logits = self._executor.run(tokens, wanted)
+        self._states_at[self.cache.end] = dict(self._reference.states)
         self.evaluated += len(tokens)
         self.steps += 1
         if self._tolerance:
@@ -57,14 +59,18 @@ class Watched:
         if self.cache.start:
             assert self._known[: len(held)] == held
             kept = len(held)
+            self._reference.states = dict(self._no_states and self._states_at[self.cache.end])
         else:
             pairs = zip(self._known, held, strict=False)
             kept = 0 if self._is_rolled else len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+            if self._no_states and (self._is_rolled or kept < len(self._known)):
+                kept, self._reference.states = 0, dict(self._no_states)
             self._is_rolled = False
         self._reference.delete(kept)
         if kept < len(held):
             self._reference.run(held[kept:])
         self._known = list(held)
+        self._states_at[self.cache.end] = dict(self._reference.states)
 
     def _before_roll(self, count, keep, checkpoint):
         self._catch_up()
@@ -74,9 +80,10 @@ class Watched:
 
     def _copy_reference(self):
         self._catch_up()
-        return dict(self._reference.cache), list(self._known)
+        return dict(self._reference.cache), list(self._known), dict(self._states_at)
 
-    def _restore_reference(self, cache, known):
+    def _restore_reference(self, cache, known, states_at):
+        self._states_at = dict(states_at)
         self._reference.cache, self._known, self._is_rolled = dict(cache), list(known), True
 
     def _follow(self, name, before=lambda *arguments: None, after=lambda result: None):
@@ -105,6 +112,12 @@ def watched_engine(path, real, template, script, tolerance, **options):
     executor.held_tokens = lambda: engine.context.tokens
     engine.held_text = lambda: spelt(tokenizer, engine.context.tokens)
     return engine
+
+
+def plain_engine(path, executor, template=CHATML, **options):
+    """Unchecked, and so quick."""
+    tokenizer = Tokenizer(read_vocabulary(open_model_file(path).metadata))
+    return Engine(executor, tokenizer, template, EngineOptions(**options))
 
 
 def request_for(prompt, **fields):

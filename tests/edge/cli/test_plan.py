@@ -50,6 +50,21 @@ def test_rings_keep_gemma3_27b_small(gemma3_27b):
     assert plan(gemma3_27b, "--context", 131072, "--kv", "q4_0")["kv_bytes"] == report["kv_bytes"] * 4.5 / 16
 
 
+def test_the_plan_counts_all_that_the_daemon_holds(gemma3_27b):
+    report, token = plan(gemma3_27b, "--memory", 20, "--context", 8192), 16 * 128 * 2 * 2
+    assert report["pinned_bytes"] == 10 * 8192 * token
+    assert report["checkpoints_bytes"] == 3 * 52 * (1024 + 48) * token and report["grammar_bytes"] > 10**8
+    assert report["prefix_cache_bytes"] > report["suspended_bytes"] > report["pinned_bytes"]
+    parts = [
+        value
+        for name, value in report.items()
+        if name.endswith("_bytes") and name not in ("total_bytes", "least_bytes")
+    ]
+    (machine,) = report["machines"]
+    assert sum(parts) == report["total_bytes"] > machine["usable_bytes"]
+    assert report["least_bytes"] + machine["prefix_cache_bytes"] + machine["suspended_bytes"] == machine["usable_bytes"]
+
+
 def test_the_largest_context_is_the_last_that_fits(gemma3_27b):
     largest = plan(gemma3_27b, "--memory", 20)["largest_context"]
     assert [plan(gemma3_27b, "--memory", 20, "--context", largest + extra)["fits"] for extra in (0, 1)] == [True, False]

@@ -6,7 +6,7 @@ import pytest
 from edge.api.errors import RequestError
 from edge.api.messages import Message
 from edge.engine.conversations import Conversation, Conversations
-from tests.support.engine import REWRITING, SYSTEM, TOLERANCE, TOOLS, ask
+from tests.support.engine import REWRITING, SYSTEM, TOLERANCE, TOOLS, ask, plain_engine, request_for
 from tests.support.models import CHATML
 
 
@@ -51,6 +51,51 @@ def test_an_answer_longer_than_the_context(make):
     assert (answer.rolled, answer.finish_reason, answer.usage.completion_tokens) == (True, "length", 300)
     assert SYSTEM in engine.held_text()
     assert ask(engine, "another", conversation="a").finish_reason == "length"
+
+
+@pytest.mark.parametrize("shape", ["llama", "shared-kv", "wide-window", "delta"])
+def test_when_one_turn_fills_the_context_its_question_stays(make, shape):
+    engine = make(shape, context=130)
+    ask(engine, "earlier", conversation="a", max_tokens=3)
+    assert ask(engine, "tell of the sea", conversation="a", max_tokens=120).rolled
+    assert f"{SYSTEM}<|im_end|>\n<|im_start|>user\ntell of the sea<|im_end|>" in engine.held_text()
+    assert engine.executor.rolls > 3 and ask(engine, "tell of the sea", conversation="a").finish_reason == "length"
+
+
+@pytest.mark.parametrize("shape", ["shared-kv", "delta"])
+def test_a_whole_history_stays_cheap_past_the_context_and_equals_a_cold_run(tiny, executor_of, shape):
+    def engine_with(**options):
+        return plain_engine(tiny(shape), executor_of(tiny(shape), context=512), REWRITING, **options)
+
+    engine, messages, evaluated = engine_with(prefix_cache_bytes=10**8), [], 0
+    for turn in range(40):
+        messages.append({"role": "user", "content": f"question {turn}"})
+        answer = ask(engine, None, messages=messages, max_tokens=10)
+        evaluated += answer.usage.prompt_tokens - answer.usage.cached_tokens
+        assert turn % 13 or answer.text == ask(engine_with(), None, messages=messages, max_tokens=10).text
+        messages.append({"role": "assistant", "content": answer.text})
+    whole = plain_engine(tiny(shape), executor_of(tiny(shape), context=4096)).start(
+        request_for(None, messages=messages)
+    )
+    assert len(whole.tokens) > 3 * 512 and evaluated < 2.5 * len(whole.tokens)
+
+
+def test_a_forgotten_conversations_rolled_cache_serves_no_namesake(make):
+    engine = make(context=160)
+    for _ in range(4):
+        ask(engine, "again", conversation="a")
+    assert engine.executor.cache.start
+    engine.conversations = Conversations()
+    assert ask(engine, "again", conversation="a").text == ask(make(context=160), "again").text
+
+
+def test_a_recurrent_model_prefills_only_what_is_new(make):
+    """Its template rewrites each answer's start, as Qwen3.5's does."""
+    engine, system = make("delta", REWRITING, context=600), SYSTEM + "\nYou are in area {}"
+    first = ask(engine, "hello", system=system.format("Hall"), conversation="a").usage
+    ask(engine, "unrelated", system="other")
+    assert ask(engine, "more", system=None, conversation="a").usage.cached_tokens >= first.prompt_tokens - 2
+    assert ask(engine, "hello", system=system.format("Attic")).usage.cached_tokens > len(SYSTEM)
 
 
 def test_a_long_history_loses_its_oldest_whole_turns(make):

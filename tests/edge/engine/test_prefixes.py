@@ -24,7 +24,7 @@ EXECUTORS = [
     *(("cpu", "long-heads", kv) for kv in ("f32", "f16", "q8_0", "q4_0")),
     *(("cpu", "llama", "f32"), ("cpu", "windows-only", "f32"), ("openvino", "shared-kv", "f16")),
     *(("openvino", "llama", "f16"), ("openvino", "shared-kv", "f32"), ("intel-npu", "k-equals-v", "f16")),
-    ("rknn", "k-equals-v", "f16"),
+    *(("rknn", "k-equals-v", "f16"), ("cpu", "delta", "f32"), ("cpu", "delta", "q8_0"), ("cpu", "conv", "f16")),
 ]
 
 
@@ -161,7 +161,7 @@ def test_home_assistants_rooms_and_times_come_last(name):
     assert spelt(published_tokenizer(name), task.tokens[task.shared_length :]).startswith("Current time is 05:18:04.")
 
 
-@pytest.mark.parametrize("shape", ["shared-kv", "k-equals-v", "windows-only", "llama"])
+@pytest.mark.parametrize("shape", ["shared-kv", "k-equals-v", "windows-only", "llama", "delta", "conv"])
 @pytest.mark.parametrize("seed", range(2))
 def test_random_traffic_matches_a_cold_run_or_the_rolling_rule(tmp_path, make, shape, seed):
     """The engine's executor checks each row of logits. Small budgets evict."""

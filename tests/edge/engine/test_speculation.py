@@ -21,6 +21,17 @@ def test_drafting_saves_steps_and_changes_no_answer(make, shape, fields):
     assert answer.usage.drafted_tokens > 60 and drafting.executor.steps < plain.executor.steps - 60
 
 
+@pytest.mark.parametrize("shape", ["delta", "conv"])
+def test_a_rejected_draft_leaves_no_trace_in_recurrent_state(make, shape):
+    """Another seed draws other tokens than the answer that the drafts come from."""
+    plain, drafting = make(shape, context=120), make(shape, context=120, drafts=True)
+    for seed, temperature in [(1, 0), (1, 0), (2, 0.3), (3, 0.3)]:
+        fields = {"max_tokens": 90, "seed": seed, "temperature": temperature}
+        assert ask(drafting, "go", **fields).text == ask(plain, "go", **fields).text
+    assert drafting.executor.steps < plain.executor.steps - 50
+    assert drafting.executor.evaluated > plain.executor.evaluated + 10
+
+
 def test_a_stop_inside_a_draft_leaves_no_later_token(make):
     plain, drafting = make(), make(drafts=True)
     text = ask(drafting, "go", max_tokens=60).text

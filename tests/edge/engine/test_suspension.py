@@ -1,0 +1,126 @@
+import time
+
+import numpy as np
+import pytest
+
+from edge.api.errors import RequestError
+from tests.support.engine import REWRITING, SYSTEM, ask, plain_engine, request_for, words
+
+
+@pytest.fixture
+def plain(tiny, executor_of):
+    def make_engine(shape="shared-kv", kv="f16", **options):
+        executor = executor_of(tiny(shape), context=170, chunk=16, kv=kv, cores=(0,))
+        return plain_engine(tiny(shape), executor, REWRITING, **options)
+
+    return make_engine
+
+
+def random_request(rng, name):
+    turns = [words(rng.integers(1, 4), rng.integers(3)) for _ in range(rng.choice([1, 1, 3, 7]))]
+    return request_for(
+        None,
+        messages=[{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)],
+        system=str(rng.choice([SYSTEM, SYSTEM + " well", "you"])),
+        conversation=name if len(turns) < 4 and rng.random() < 0.3 else None,
+        max_tokens=int(rng.choice([5, 30, 130])),
+        seed=int(rng.integers(2)),
+        temperature=float(rng.choice([0, 0.7])),
+        repeat_penalty=float(rng.choice([1, 1.1])),
+        schema={"type": "array", "items": {"enum": ["a long forced word", "other"]}} if rng.random() < 0.2 else None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "kv"), [("shared-kv", "f16"), ("wide-window", "f32"), ("delta", "q8_0"), ("conv", "f16")]
+)
+@pytest.mark.parametrize(
+    ("suspended", "cached"), [(10**8, 10**8), (300_000, 200_000), (0, 0)], ids=["ample", "tight", "none"]
+)
+def test_every_answer_is_the_one_that_it_would_be_alone(plain, shape, kv, suspended, cached):
+    """Random starts, steps, suspensions and cancellations."""
+    engine = plain(shape, kv, suspended_bytes=suspended, prefix_cache_bytes=cached, drafts=True)
+    rng, alone = np.random.default_rng([suspended, len(shape)]), plain(shape, kv)
+    streamed, running, results, switches = {}, None, [], 0
+    while len(results) < 14 or switches < 15:
+        if len(streamed) < 3:
+            streamed[engine.start(random_request(rng, f"chat {len(results)} {len(streamed)}"))] = ""
+        sequence = list(streamed)[rng.integers(len(streamed))]
+        if running and running is not sequence:
+            switches += (is_suspended := engine.suspend(running))
+            sequence = sequence if is_suspended else running
+        assert engine.suspended.nbytes <= suspended
+        if not (is_cancelled := rng.random() < 0.04):
+            running = sequence
+            for _ in range(rng.integers(1, 25)):
+                if not sequence.is_finished:
+                    streamed[sequence] += "".join(text for _, text in engine.step(sequence, rng.integers(1, 30)).pieces)
+        else:
+            running = running if running is sequence else None
+        if sequence.is_finished or is_cancelled:
+            results.append((sequence.request, engine.finish(sequence), streamed.pop(sequence)))
+            running = None
+    for request, answer, text in results:
+        alone.context.reset()
+        expected = alone.answer(request.model_copy(update={"conversation": None}))
+        assert expected.text.startswith(answer.text) and text == answer.text
+        if answer.finish_reason != "cancelled":
+            assert (answer.text, answer.rolled) == (expected.text, expected.rolled)
+            assert answer.usage.completion_tokens == expected.usage.completion_tokens
+    assert any(answer.rolled for _, answer, _ in results)
+
+
+@pytest.mark.parametrize(
+    ("target", "shape"), [("cpu", "shared-kv"), ("cpu", "delta"), ("openvino", "shared-kv"), ("openvino", "llama")]
+)
+def test_rolled_conversations_pass_each_other_and_match_the_reference(make, target, shape):
+    """The engine's executor checks each row of logits."""
+    engine = make(shape, REWRITING, context=150, target=target, kv="f32" if target == "cpu" else "f16")
+    for turn in range(5):
+        pair = [engine.start(request_for(f"{name} {turn}", conversation=name, max_tokens=24)) for name in "ab"]
+        while unfinished := [sequence for sequence in pair if not sequence.is_finished]:
+            for sequence in unfinished:
+                for _ in range(7):
+                    sequence.is_finished or engine.step(sequence)
+                sequence.is_finished and engine.finish(sequence)
+    assert engine.executor.rolls >= 4 and engine.suspended.nbytes == 0
+
+
+def test_a_copy_spares_the_replay(plain):
+    def replays(budget):
+        engine = plain(suspended_bytes=budget)
+        story = engine.start(request_for("go", max_tokens=60))
+        while story.generated < 40:
+            engine.step(story)
+        ask(engine, "hi", system="other")
+        return engine.step(story).is_replay
+
+    assert (replays(10**8), replays(0)) == (False, True)
+
+
+def test_a_rolled_sequence_without_room_goes_on(plain):
+    engine = plain()
+    story = engine.start(request_for("go", max_tokens=200))
+    while not story.is_rolled:
+        engine.step(story)
+    assert not engine.suspend(story)
+    with pytest.raises(RequestError, match="cannot be suspended"):
+        ask(engine, "hi")
+    while not story.is_finished:
+        engine.step(story)
+    assert engine.finish(story).text == ask(plain(), "go", max_tokens=200).text
+
+
+def test_time_is_booked_to_the_request_that_used_it(plain, monkeypatch):
+    engine, clock = plain(suspended_bytes=10**8), [0.0]
+    run = engine.executor.run
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(engine.executor, "run", lambda *step: clock.insert(0, clock[0] + 1) or run(*step))
+    story = engine.start(request_for("go", system="", max_tokens=10))
+    for _ in range(5):
+        engine.step(story)
+    short = ask(engine, "hi", max_tokens=3).timing
+    while not story.is_finished:
+        engine.step(story)
+    timing = engine.finish(story).timing
+    assert (timing.prompt_s, timing.decode_s, timing.suspended_s) == (2, 9, short.prompt_s + short.decode_s)
