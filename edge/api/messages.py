@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 
 class Payload(BaseModel):
@@ -47,6 +47,23 @@ class Function(Payload):
     parameters: dict[str, Any] = Field(default_factory=dict)
     strict: bool = Field(False, exclude=True)
 
+    @property
+    def accepted_parameters(self) -> dict[str, Any]:
+        """The schema that a call is held to."""
+        return self.parameters
+
+    def narrowed(self, schema: dict[str, Any]) -> "Function":
+        """The same function in the prompt, but with its calls held to `schema`."""
+        return _NarrowedFunction.model_validate(dict(self) | {"narrower": schema})
+
+
+class _NarrowedFunction(Function):
+    narrower: dict[str, Any] = Field(exclude=True)
+
+    @property
+    def accepted_parameters(self) -> dict[str, Any]:
+        return self.narrower
+
 
 class Tool(Payload):
     type: Literal["function"] = "function"
@@ -59,19 +76,30 @@ class Message(Payload):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     name: str | None = Field(None, validation_alias=AliasChoices("name", "tool_name"))
-    # Clients send earlier reasoning back; models are trained without it.
-    reasoning: str | None = Field(None, validation_alias=AliasChoices("reasoning", "thinking"), exclude=True)
+    reasoning: str | None = Field(None, validation_alias=AliasChoices("reasoning", "reasoning_content", "thinking"))
 
     @field_validator("role", mode="before")
     @classmethod
-    def _developer_is_system(cls, role: Any) -> Any:
-        return "system" if role == "developer" else role
+    def _other_names(cls, role: Any) -> Any:
+        return {"developer": "system", "function": "tool"}.get(role, role) if isinstance(role, str) else role
 
     @field_validator("content", mode="before")
     @classmethod
-    def _join_parts(cls, content: Any) -> Any:
-        if not isinstance(content, list):
-            return content
-        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+    def _as_text(cls, content: Any, info: ValidationInfo) -> Any:
+        """Joins text parts. A tool's result may be any JSON."""
+        is_result = info.data.get("role") == "tool"
+        if isinstance(content, list) and (content or not is_result) and all(map(_is_text_part, content)):
+            return "\n".join(part["text"] for part in content)
+        if is_result and not isinstance(content, str):
+            return json.dumps(content, ensure_ascii=False)
+        if _is_text_part(content):
+            return content["text"]
+        if isinstance(content, list):
             raise ValueError("only text parts are supported")
-        return "\n".join(part["text"] for part in content)
+        return content
+
+
+def _is_text_part(part: Any) -> bool:
+    """A result that merely has a field `text` among others is not one."""
+    has_text = isinstance(part, dict) and isinstance(part.get("text"), str)
+    return has_text and (len(part) == 1 or str(part.get("type")).endswith("text"))

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -17,20 +18,29 @@ MAX_CONVERSATIONS = 256
 
 @dataclass(frozen=True)
 class Conversation:
-    messages: tuple[Message, ...] = ()  # any system message comes first
+    messages: tuple[Message, ...] = ()
     tools: tuple[Tool, ...] = ()
     is_rolled: bool = False  # it has lost its first turns
 
     def continued(self, request: Request) -> "Conversation":
-        """With the request's messages added. Its system text and tools, if it has any, replace the earlier ones."""
-        new = request.messages or (Message(role="user", content=request.prompt or ""),)
-        texts = [message.content for message in new if message.role == "system"]
+        """With the request's messages added. Its opening system text and tools, if any, replace the earlier ones.
+
+        A later system message stays in its place, so that all before it is reused.
+        """
+        texts, new_turns = _split(request.messages or (Message(role="user", content=request.prompt or ""),))
+        old_texts, old_turns = _split(self.messages)
         if request.system is not None:
             texts.insert(0, request.system)
-        text = "\n\n".join(filter(None, texts or [old.content for old in self.messages if old.role == "system"]))
+        text = "\n\n".join(filter(None, texts or old_texts))
         system = [Message(role="system", content=text)] if text else []
-        turns = [message for message in (*self.messages, *new) if message.role != "system"]
-        return Conversation((*system, *turns), self.tools if request.tools is None else request.tools, self.is_rolled)
+        tools = self.tools if request.tools is None else request.tools
+        return Conversation((*system, *old_turns, *new_turns), tools, self.is_rolled)
+
+
+def _split(messages: tuple[Message, ...]) -> tuple[list[str], tuple[Message, ...]]:
+    """The opening system texts, and the rest."""
+    texts = [message.content for message in takewhile(lambda message: message.role == "system", messages)]
+    return texts, messages[len(texts) :]
 
 
 class _Saved(BaseModel):

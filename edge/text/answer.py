@@ -2,47 +2,64 @@
 
 import codecs
 import json
+import re
 from collections.abc import Collection, Sequence
 from typing import Literal
 
 from edge.api.answer import Channel, Piece
 from edge.api.errors import RequestError
 from edge.api.messages import FunctionCall, ToolCall
+from edge.text.calls.scanner import VERBATIM_QUOTES
+from edge.text.calls.toolbox import Toolbox
+from edge.text.calls.written import CALL_TAGS, POSSIBLE_START, Place, WrittenCall, read_written_call
 from edge.text.dialects.dialect import Dialect
 
 Section = Literal["text", "reasoning", "call"]
 
+RESULT_TAG = "<tool_response>"  # a model that writes it has begun to make up a result
+CLOSING_TAGS = (*(f"</{tag}>" for tag in CALL_TAGS), "</function>", "<end_function_call>")
+AFTER_CALL = re.compile(r"(?:[\s,;.)\]}]|```\w*|`)*")  # what is left of a list or fence around a call
+OPEN_FENCE = re.compile(r"```\w*\s*\Z")
+MAX_UNDECIDED = 4096  # characters
+
 
 class AnswerParser:
-    """Holds back unfinished characters, and whatever may yet become a marker or a stop string."""
+    """Holds back unfinished characters, and whatever may yet become a marker, a stop string or a call."""
 
-    def __init__(
-        self,
-        dialect: Dialect,
-        stops: Sequence[str],
-        has_tools: bool,
-        in_reasoning: bool,
-    ) -> None:
+    def __init__(self, dialect: Dialect, stops: Sequence[str], has_tools: bool, in_reasoning: bool) -> None:
         self.output: dict[Channel, str] = {"text": "", "reasoning": ""}
         self.calls: list[ToolCall] = []
         self.stopped = False
+        self.section: Section = "reasoning" if in_reasoning else "text"
+        self.held = ""
+        self.written: WrittenCall | None = None  # the call that is being written as text
         self._dialect = dialect
         self._pieces: list[Piece] = []
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.section: Section = "reasoning" if in_reasoning else "text"
-        self.held = ""
-        call: dict[str, Section | None] = {dialect.call.opening: "call"} if has_tools else {}
+        self._toolbox: Toolbox | None = None
+        self._name_suffices = True  # not after a call or a result, which the model may be naming
+        self._follows_call = False
+        self._written_place: Place = "answer"
+        call: dict[str, Section | None] = {dialect.call.opening: "call"} if has_tools and dialect.call.opening else {}
         # What ends each section, and which follows; None ends the answer.
         self._exits: dict[Section, dict[str, Section | None]] = {
             "text": {
-                **dict.fromkeys(stops),
+                **dict.fromkeys([*stops, RESULT_TAG] if has_tools else stops),
+                **dict.fromkeys((*dialect.unspoken, dialect.reasoning.closing), "text"),
                 dialect.reasoning.opening: "reasoning",
+                **call,
+            },
+            "reasoning": {
+                **dict.fromkeys((*dialect.unspoken, dialect.reasoning.opening), "reasoning"),
                 dialect.reasoning.closing: "text",
                 **call,
             },
-            "reasoning": {dialect.reasoning.closing: "text", **call},
             "call": {},  # its grammar ends it: a string in it may spell any marker
         }
+
+    def offer(self, toolbox: Toolbox, follows_result: bool = False) -> None:
+        """From here on, calls are checked against these tools, and recognised when they are written as text."""
+        self._toolbox, self._name_suffices = toolbox, not follows_result
 
     def take_pieces(self) -> list[Piece]:
         """The text that has been released since the last call."""
@@ -51,23 +68,14 @@ class AnswerParser:
 
     def reads_markup(self, markup: str) -> bool:
         """Whether a special token means something here. Any other must not be fed, or it would be read aloud."""
-        markers = (*self._dialect.reasoning, self._dialect.call.opening)
+        if self.written:
+            return markup in VERBATIM_QUOTES
+        markers = (*self._dialect.reasoning, self._dialect.call.opening, RESULT_TAG)
         return any(m.startswith(markup) and m in self._exits[self.section] for m in markers)
 
     def feed(self, data: bytes) -> None:
         self.held += self._decoder.decode(data)
-        while not self.stopped:
-            exits = self._exits[self.section]
-            found = [(at, marker) for marker in exits if (at := self.held.find(marker)) >= 0]
-            if not found:
-                if self.section != "call":
-                    self._release(len(self.held) - _unfinished_marker(self.held, exits))
-                return
-            at, marker = min(found)
-            self._release(at)
-            self.held = self.held[len(marker) :]
-            self.stopped = exits[marker] is None
-            self.section = exits[marker] or "text"
+        self._sort(is_final=False)
 
     def feed_constrained(self, data: bytes, is_call: bool) -> None:
         """What a grammar has chosen has no markers to look for, and no stop strings."""
@@ -76,30 +84,125 @@ class AnswerParser:
         if not is_call:
             self._release(len(self.held))
 
-    def end_call(self) -> FunctionCall:
+    def end_call(self) -> None:
+        """Reads the dialect's own form, once its grammar has ended."""
         opening, closing = self._dialect.call
-        text, self.held, self.section = self.held.removeprefix(opening).removesuffix(closing), "", "text"
+        text, self.held = self.held.removeprefix(opening).removesuffix(closing), ""
         try:
-            function = self._dialect.parse_call(text)
-            json.dumps(function.model_dump(), allow_nan=False, ensure_ascii=False).encode()  # 1e999, half a character
+            calls = self._dialect.read_calls(text)
         except (ValueError, RecursionError) as error:
-            raise RequestError("tool_call", f"the model's tool call cannot be read: {text!r:.200}") from error
-        self.calls.append(ToolCall(id=f"call_{len(self.calls)}", function=function))
-        return function
+            raise _unreadable(text) from error
+        self._add_calls(calls, text)
+
+    def end(self) -> None:
+        """The model has ended its answer, which settles all that was held back."""
+        self._sort(is_final=True)
 
     def finish(self) -> None:
         """Half a character is dropped, and so is half a call."""
-        if not self.stopped:
-            self._release(len(self.held))
+        if not self.stopped and not self._follows_call:
+            self._release(0 if self.held in self._exits[self.section] else len(self.held))
+
+    def _sort(self, is_final: bool) -> None:
+        while not self.stopped and (
+            self._read_written(is_final) if self.section == "call" else self._read_text(is_final)
+        ):
+            pass
+
+    def _read_text(self, is_final: bool) -> bool:
+        """Releases what is surely text. Returns whether there is more to sort."""
+        if self._follows_call and not self._drop_remains_of_call(is_final):
+            return False
+        exits = self._exits[self.section]
+        end = len(self.held) - (0 if is_final else _unfinished_marker(self.held, exits))
+        found = [(at, -len(marker), marker) for marker in exits if 0 <= (at := self.held.find(marker)) < end]
+        end, _, marker = min(found, default=(end, 0, ""))
+        if start := self._find_written(self.held[:end], is_final or bool(marker)):
+            at, call = start
+            self._written_place = self._place(at)
+            self._release(at)
+            if call.status != "undecided":
+                self.section, self.written = "call", call
+            return self.written is not None
+        fence = OPEN_FENCE.search(self.held[:end]) if exits.get(marker) == "call" else None
+        rest = self.held[end + len(marker) :]
+        self._release(fence.start() if fence else end)
+        if marker:
+            self.held, self.stopped, self.section = rest, exits[marker] is None, exits[marker] or "text"
+        return bool(marker)
+
+    def _find_written(self, text: str, is_final: bool) -> tuple[int, WrittenCall] | None:
+        """The first place at which a call begins, or may yet. Where calls have markers, reasoning only muses."""
+        if not self._toolbox or (self.section == "reasoning" and self._dialect.call.opening):
+            return None
+        before = "" if self._follows_call else self._said()[-1:]
+        for start in POSSIBLE_START.finditer(before + text, len(before)):
+            at = start.start() - len(before)
+            call = read_written_call(text[at:], self._toolbox, self._place(at), is_final, self._name_suffices)
+            if call.status != "text" and (call.status != "undecided" or len(text) - at < MAX_UNDECIDED):
+                return at, call
+        return None
+
+    def _said(self) -> str:
+        return self.output["reasoning" if self.section == "reasoning" else "text"]
+
+    def _place(self, at: int) -> Place:
+        before = (self._said()[-80:] + self.held[:at]).rstrip(" \t")
+        if not before.strip():
+            return "answer"
+        return "line" if before.endswith("\n") or (self._follows_call and not at) else "sentence"
+
+    def _read_written(self, is_final: bool) -> bool:
+        if not self.written or not self._toolbox:
+            return False
+        call = read_written_call(self.held, self._toolbox, self._written_place, is_final, self._name_suffices)
+        if call.status in ("broken", "text"):
+            raise _unreadable(self.held)
+        self.written = call
+        if call.status != "whole":
+            return False
+        text, self.held, self.written = self.held[: call.end], self.held[call.end :], None
+        self._add_calls([FunctionCall(name=call.name, arguments=call.arguments)], text)
+        return True
+
+    def _add_calls(self, calls: list[FunctionCall], text: str) -> None:
+        self.section, self._follows_call, self._name_suffices = "text", True, False
+        for call in calls:
+            try:
+                json.dumps(call.arguments, allow_nan=False, ensure_ascii=False).encode()  # 1e999, half a character
+            except ValueError as error:
+                raise _unreadable(text) from error
+            function = self._toolbox.checked(call) if self._toolbox else call
+            self.calls.append(ToolCall(id=f"call_{len(self.calls)}", function=function))
+
+    def _drop_remains_of_call(self, is_final: bool) -> bool:
+        """Returns whether other text follows them."""
+        tags = tuple(filter(None, (*CLOSING_TAGS, self._dialect.call.closing)))
+        rest = AFTER_CALL.sub("", self.held, count=1)
+        while tag := next((tag for tag in tags if rest.startswith(tag)), None):
+            rest = AFTER_CALL.sub("", rest.removeprefix(tag), count=1)
+        if any(tag.startswith(rest) for tag in tags):
+            self.held = "" if is_final else self.held
+            return False
+        self.held = rest
+        return True
 
     def _release(self, count: int) -> None:
         text, self.held = self.held[:count], self.held[count:]
         if self.section != "call" and (text := text if self.output[self.section] else text.lstrip()):
+            if self._follows_call and self.output[self.section][-1:].strip():
+                text = " " + text
+            self._follows_call = False
             self.output[self.section] += text
             self._pieces.append(Piece(self.section, text))
 
 
+def _unreadable(text: str) -> RequestError:
+    return RequestError("tool_call", f"the model's tool call cannot be read: {text!r:.200}; ask again")
+
+
 def _unfinished_marker(text: str, markers: Collection[str]) -> int:
-    """The length of the longest ending of `text` that begins a marker."""
+    """The length of the longest ending of `text` that begins a longer marker."""
     longest = min(len(text), max(map(len, markers)))
-    return next((n for n in range(longest, 0, -1) if any(marker.startswith(text[-n:]) for marker in markers)), 0)
+    endings = (text[-n:] for n in range(longest, 0, -1))
+    return next((len(end) for end in endings if any(m.startswith(end) and m != end for m in markers)), 0)

@@ -1,6 +1,5 @@
 """Messages to tokens, with the places at which old turns can be cut out."""
 
-import copy
 import json
 import os
 from collections.abc import Sequence
@@ -9,13 +8,16 @@ from typing import Any
 
 from edge.api.errors import RequestError
 from edge.api.messages import Message, Tool
-from edge.text.dialects.dialect import TemplateMessage
+from edge.text import history
+from edge.text.dialects.dialect import TemplateTool
 from edge.text.dialects.selection import dialect_of
-from edge.text.template import ChatTemplate
+from edge.text.history import TemplateMessage
+from edge.text.template import ChatTemplate, strftime_now
 from edge.text.tokenizer import Tokenizer
 from edge.text.volatile import split_volatile
 
 PRIVATE_CHARACTERS = range(0x10FFFD, 0xF0000, -1)
+DATE_POINTER, DATE_LINE = "given below", "Today's date: {}"
 STAND_IN_TURN = (Message(role="user", content="Hello"), Message(role="assistant", content="Hello"))
 
 
@@ -45,37 +47,44 @@ class PromptBuilder:
         self.dialect = dialect_of(template)
         self._tokenizer = tokenizer
         self._template = ChatTemplate(template)
-        self._has_system_role = self._probe_system_role()
+        self._has_system_role = self._shows("system", "user", "assistant", "user")
+        self._wants_alternation = not (self._shows("user", "user") and self._shows("assistant", "user"))
+        self._has_late_system = not self._wants_alternation and self._shows("user", "assistant", "system", "user")
 
     def build(self, messages: Sequence[Message], tools: Sequence[Tool] = (), think: bool = False) -> Prompt:
-        shaped, offered = _template_messages(messages), [tool.model_dump() for tool in tools]
+        shaped, offered = history.template_messages(messages), [tool.model_dump() for tool in tools]
         guard, turn_mark = _unused_characters(json.dumps([shaped, offered], ensure_ascii=False))
-        volatile = self._take_volatile_lines(shaped)
+        shaped, volatile = self._without_volatile_lines(shaped)
         shaped, offered, volatile = self._shielded([shaped, offered, volatile], guard)
-        turn_messages = _turn_messages(shaped)
-        unstable = self._unstable_ending(shaped[turn_messages[-1] + 1 :], think).replace(guard, "")
-        for index in turn_messages:  # after any white space, which the template may trim
-            content = shaped[index]["content"]
-            shaped[index]["content"] = content.removesuffix(content.lstrip()) + turn_mark + content.lstrip()
-        first = shaped[turn_messages[0]]
+        openers = history.turn_openers(shaped)
+        for opener in openers:  # after any white space, which the template may trim
+            content = opener["content"]
+            opener["content"] = content.removesuffix(content.lstrip()) + turn_mark + content.lstrip()
         if volatile:
-            first["content"] = f"{turn_mark}{volatile}\n\n{first['content'].lstrip()}"
-            shaped = [message for message in shaped if message["content"] or message["role"] != "system"]
-        shaped, offered = self.dialect.reshape(shaped, offered)
-        text = self._render(shaped if self._has_system_role else _system_in_first_turn(shaped), offered, think)
+            openers[0]["content"] = openers[0]["content"].lstrip()
+        text, dates = self._render_without_date(shaped, offered, think, guard)
+        if moved := "\n".join([*(DATE_LINE.format(date) for date in dates), *volatile]):
+            text = text.replace(turn_mark, f"{turn_mark}{moved}\n\n{turn_mark}", 1)
         tokens, starts = self._encode(text, guard, turn_mark)
-        if len(starts) != len(turn_messages) + bool(volatile):
+        if len(starts) != len(openers) + bool(moved):
             raise RequestError("template", "the model's chat template leaves out or repeats a user message")
-        in_reasoning = text.rstrip().endswith(self.dialect.reasoning.opening)
-        unstable_length = len(tokens) - self._start_of_ending(tokens, len(unstable.encode()))
-        return Prompt(tokens, starts[bool(volatile) :], turn_messages, starts[0], in_reasoning, unstable_length)
+        last_turn = [message for message in shaped if message["index"] > openers[-1]["index"]]
+        unstable = self._unstable_ending(last_turn, think).replace(guard, "")
+        return Prompt(
+            tokens,
+            turn_starts=starts[bool(moved) :],
+            turn_messages=[opener["index"] for opener in openers],
+            shared_length=starts[0],
+            in_reasoning=text.rstrip().endswith(self.dialect.reasoning.opening),
+            unstable_length=len(tokens) - self._start_of_ending(tokens, len(unstable.encode())),
+        )
 
     def build_rolled(self, messages: Sequence[Message], tools: Sequence[Tool] = (), think: bool = False) -> Prompt:
         """For a history that has lost its first turns: the tokens that the roll left in the cache.
 
         A turn's first word may be another token straight after the system text than after an earlier turn.
         """
-        first = _turn_messages(_template_messages(messages))[0]
+        first = history.turn_openers(history.template_messages(messages))[0]["index"]
         whole = self.build([*messages[:first], *STAND_IN_TURN, *messages[first:]], tools, think)
         start, stop = whole.turn_starts[:2]
         return Prompt(
@@ -95,10 +104,7 @@ class PromptBuilder:
         question, answer = (message.model_dump(include={"role", "content"}) for message in STAND_IN_TURN)
         turn = [question, *after_question]
         try:
-            now, later = (
-                self._render(self.dialect.reshape(copy.deepcopy(messages), [])[0], [], think)
-                for messages in (turn, [*turn, answer, question])
-            )
+            now, later = (self._render(messages, [], think) for messages in (turn, [*turn, answer, question]))
         except RequestError:  # the turn ends in a way that no answer can follow
             return ""
         return now[len(os.path.commonprefix([now, later])) :]  # noqa: RUF071
@@ -111,15 +117,44 @@ class PromptBuilder:
             byte_count -= len(self._tokenizer.piece(tokens[index]))
         return index
 
-    def _take_volatile_lines(self, shaped: list[TemplateMessage]) -> str:
-        """Removes them from the system text."""
-        taken: list[str] = []
-        for message in (message for message in shaped if message["role"] == "system"):
-            message["content"], lines = split_volatile(message["content"], self._volatile_lines)
-            taken += lines
-        return "\n".join(taken)
+    def _without_volatile_lines(self, shaped: list[TemplateMessage]) -> tuple[list[TemplateMessage], list[str]]:
+        """Takes them out of the opening system text. A later system message comes after the shared prefix anyway."""
+        count = history.leading_system_count(shaped)
+        if not count:
+            return shaped, []
+        (system,) = history.merge_neighbours(shaped[:count])
+        text, lines = split_volatile(system["content"], self._volatile_lines)
+        return [system | {"content": text}] * bool(text or not lines) + shaped[count:], lines
 
-    def _render(self, messages: list[TemplateMessage], tools: list[dict[str, Any]], think: bool) -> str:
+    def _render_without_date(
+        self, messages: list[TemplateMessage], tools: list[TemplateTool], think: bool, guard: str
+    ) -> tuple[str, list[str]]:
+        """Takes out any date that the template prints, since it would change the shared prefix at midnight."""
+        dates: list[str] = []
+
+        def marked_date(form: str) -> str:
+            dates.append(strftime_now(form))
+            return dates[-1] + guard
+
+        text = self._render(messages, tools, think, strftime_now=marked_date)
+        shown = [date for date in dict.fromkeys(dates) if date and date + guard in text]
+        for date in shown:
+            text = text.replace(date + guard, DATE_POINTER)
+        return text, shown
+
+    def _render(self, messages: list[TemplateMessage], tools: list[TemplateTool], think: bool, **more: Any) -> str:
+        if not (self._has_system_role and self._has_late_system):
+            messages = history.system_as_user(messages, start=history.leading_system_count(messages))
+        messages, tools = self.dialect.reshape(messages, tools, think)
+        if not self._has_system_role:
+            messages = history.system_as_user(messages, start=0)
+        if self._wants_alternation:
+            messages = history.alternating(messages)
+        return self.dialect.amend(self._run_template(messages, tools, think, **more))
+
+    def _run_template(
+        self, messages: list[TemplateMessage], tools: list[TemplateTool], think: bool, **more: Any
+    ) -> str:
         vocabulary = self._tokenizer.vocabulary
         bos, eos = (
             "" if index is None else vocabulary.tokens[index] for index in (vocabulary.bos_id, vocabulary.eos_id)
@@ -127,10 +162,13 @@ class PromptBuilder:
         return self._template.render(
             messages=messages,
             tools=tools or None,
+            xml_tools=tools or None,  # SmolLM3's name for them
             add_generation_prompt=True,
             enable_thinking=think,
+            thinking=think,  # Granite 3's
             bos_token=bos,
             eos_token=eos,
+            **more,
         )
 
     def _encode(self, text: str, guard: str, turn_mark: str) -> tuple[list[int], list[int]]:
@@ -162,49 +200,15 @@ class PromptBuilder:
             return {self._shielded(key, guard): self._shielded(item, guard) for key, item in value.items()}
         return [self._shielded(item, guard) for item in value] if isinstance(value, list | tuple) else value
 
-    def _probe_system_role(self) -> bool:
-        """Some templates refuse a system message, and some silently drop it."""
-        probe = [{"role": "system", "content": "system-probe"}, {"role": "user", "content": "Hello"}]
+    def _shows(self, *roles: str) -> bool:
+        """Whether the template renders messages of these roles in order. Some refuse, drop or move one."""
+        probes = [{"role": role, "content": f"probe-{index}"} for index, role in enumerate(roles)]
         try:
-            return "system-probe" in self._render(probe, [], think=False)
+            text = self._run_template(probes, [], think=False)
         except RequestError:
             return False
-
-
-def _template_messages(messages: Sequence[Message]) -> list[TemplateMessage]:
-    """One for each message. A tool result gets its function's name or, if its call is gone, becomes the user's."""
-    shaped: list[TemplateMessage] = []
-    unanswered: list[tuple[str | None, str]] = []
-    for message in messages:
-        entry: TemplateMessage = {"role": message.role, "content": message.content}
-        if message.role != "tool":
-            calls = message.tool_calls if message.role == "assistant" else ()
-            unanswered = [(call.id, call.function.name) for call in calls]
-            if calls:
-                entry["tool_calls"] = [call.model_dump(exclude_none=True) for call in calls]
-        elif unanswered:
-            answered = next((call for call in unanswered if call[0] == message.tool_call_id), unanswered[0])
-            unanswered.remove(answered)
-            entry["name"] = message.name or answered[1]
-        else:
-            entry = {"role": "user", "content": f"Result of an earlier function call: {message.content}"}
-        shaped.append(entry)
-    return shaped
-
-
-def _turn_messages(shaped: list[TemplateMessage]) -> list[int]:
-    indices = [i for i, message in enumerate(shaped) if message["role"] == "user" and message["content"].strip()]
-    if not indices:
-        raise RequestError("invalid_request", "there is nothing to answer; send a user message with some text")
-    return indices
-
-
-def _system_in_first_turn(messages: list[TemplateMessage]) -> list[TemplateMessage]:
-    system = [message["content"] for message in messages if message["role"] == "system"]
-    rest = [message for message in messages if message["role"] != "system"]
-    first = next(message for message in rest if message["role"] == "user")
-    first["content"] = "\n\n".join([*system, first["content"]])
-    return rest
+        places = [text.find(probe["content"]) for probe in probes]
+        return places[0] >= 0 and places == sorted(places)
 
 
 def _unused_characters(text: str) -> tuple[str, str]:

@@ -49,7 +49,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
         self.deadline = float("inf")
         self.filters["tojson"] = _to_json
-        self.globals |= {"raise_exception": _raise, "strftime_now": lambda form: datetime.now().strftime(form)}
+        self.globals |= {"raise_exception": _raise, "strftime_now": strftime_now}
 
     def check(self, size: int = 0) -> None:
         if size > MAX_CHARACTERS:
@@ -68,6 +68,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             raise SecurityError("it raises a number to a huge power")
         self.check(sum(lengths) * (counts[0] if operator == "*" and counts else 1))
         return super().call_binop(context, operator, left, right)
+
+
+def strftime_now(form: str) -> str:
+    return datetime.now().strftime(form)
 
 
 def _plain_block(tag: re.Match[str]) -> str:

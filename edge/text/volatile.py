@@ -3,7 +3,11 @@
 import re
 from collections.abc import Sequence
 
-HOME_ASSISTANT_LINES = (r"You are in area \S", r"Current time is \S")
+HOME_ASSISTANT_LINES = (
+    r"You are in area \S",
+    r"Current time is \S",
+    r"(?i)(the )?(current (\w+ )?(date|time|day)\b|today\S*( date| is)|(date|time) is).{0,60}\d",  # any other clock
+)
 
 
 def split_volatile(text: str, patterns: Sequence[str]) -> tuple[str, list[str]]:

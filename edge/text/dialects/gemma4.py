@@ -1,49 +1,62 @@
 """Gemma 4: calls with bare keys and marker-delimited strings, and results inside the model's own turn."""
 
-import json
-import re
 from typing import Any
 
 from edge.api.messages import FunctionCall
-from edge.text.dialects.dialect import Markers, TemplateMessage
-from edge.text.grammar.gemma4 import QUOTE, Gemma4Values
-from edge.text.grammar.lark import Lark, Schema
+from edge.text.calls.scanner import GEMMA_QUOTE, Scanner
+from edge.text.dialects.dialect import Dialect, Markers, TemplateTool, as_json
+from edge.text.dialects.gemma4_declarations import KEY_DISGUISE, declaration
+from edge.text.grammar.lark import Lark
+from edge.text.grammar.values import PLAIN_KEY, Notation, Values, in_quotes
+from edge.text.history import TemplateMessage
+from edge.text.schemas.limits import Deadline
+from edge.text.schemas.shapes import Shape
 
-CALL = re.compile(r"\s*call:(?P<name>[^{]+?)\s*(?P<arguments>\{.*\})\s*", re.DOTALL)
-BARE_KEY = re.compile(r"(?<=[{,])\s*([^\s{}\[\],:][^{}\[\],:]*?)\s*:")
+NOTATION = Notation(quotes=(GEMMA_QUOTE,), comma=",", colon=":", has_bare_keys=True)
+RESULT_END, TURN_END = "<tool_response|>", "<turn|>\n"
 
 
-class Gemma4Dialect:
+class Gemma4Dialect(Dialect):
     reasoning = Markers("<|channel>thought", "<channel|>")
     call = Markers("<|tool_call>", "<tool_call|>")
+    unspoken = ("<|channel>",)
 
     def reshape(
-        self, messages: list[TemplateMessage], tools: list[dict[str, Any]]
-    ) -> tuple[list[TemplateMessage], list[dict[str, Any]]]:
+        self, messages: list[TemplateMessage], tools: list[TemplateTool], think: bool
+    ) -> tuple[list[TemplateMessage], list[TemplateTool]]:
         shaped: list[TemplateMessage] = []
         for message in messages:
-            previous = shaped[-1] if shaped else {}
             if message["role"] == "tool":
-                responses = previous.setdefault("tool_responses", [])
+                responses = shaped[-1].setdefault("tool_responses", [])
                 responses.append({"name": message["name"], "response": message["content"]})
-                previous["content"] = ""  # the template would put it after the results, and end the turn
-            elif "tool_responses" in previous and not previous["content"] and message["role"] == "assistant":
-                previous["tool_calls"] += message.get("tool_calls", [])
-                previous["content"] = message["content"]
+                shaped[-1]["content"] = ""  # the template would put it after the results, and end the turn
             else:
-                shaped.append(message)
-        return shaped, tools
+                shaped.append(dict(message))
+        deadline = Deadline()
+        return shaped, [tool | {"function": declaration(tool["function"], deadline)} for tool in tools]
 
-    def call_grammar(self, lark: Lark, name: str, parameters: Schema) -> str:
-        return f"{lark.text(f'call:{name}')} {Gemma4Values(lark, parameters).value(parameters)}"
+    def amend(self, prompt: str) -> str:
+        """After a result the model's turn goes on, or is closed before another's. The templates do neither."""
+        prompt = prompt.replace(f"{RESULT_END}<|turn>model\n", RESULT_END)
+        return prompt.replace(f"{RESULT_END}<|turn>", f"{RESULT_END}{TURN_END}<|turn>").replace(KEY_DISGUISE, "")
 
-    def parse_call(self, text: str) -> FunctionCall:
-        call = CALL.fullmatch(text)
-        if not call:
-            raise ValueError("it is not of the form call:NAME{...}")
-        pieces = call["arguments"].split(QUOTE)
-        as_json = "".join(
-            json.dumps(piece) if index % 2 else BARE_KEY.sub(lambda key: json.dumps(key[1]) + ":", piece)
-            for index, piece in enumerate(pieces)
-        )
-        return FunctionCall(name=call["name"], arguments=json.loads(as_json))
+    def call_grammar(self, lark: Lark, name: str, arguments: Shape) -> str:
+        return f"{lark.text(f'call:{name}')} {Values(lark, NOTATION).value(arguments)}"
+
+    def call_text(self, call: FunctionCall) -> str:
+        return f"call:{call.name}{_written(call.arguments)}"
+
+    def read_calls(self, text: str) -> list[FunctionCall]:
+        scanner = Scanner(text)
+        scanner.skip_space().expect("call:")
+        return [FunctionCall(name=scanner.before("{"), arguments=scanner.members())]
+
+
+def _written(value: Any) -> str:
+    """With keys in the template's order."""
+    if isinstance(value, dict):
+        keys = {key: key if PLAIN_KEY.fullmatch(key) else _written(key) for key in sorted(value, key=str.lower)}
+        return "{" + ",".join(f"{spelt}:{_written(value[key])}" for key, spelt in keys.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_written, value))}]"
+    return in_quotes(value, GEMMA_QUOTE) if isinstance(value, str) else as_json(value)

@@ -1,11 +1,8 @@
-"""JSON between `<tool_call>` tags: Qwen's own form, and the one that we ask of every other model."""
+"""JSON between `<tool_call>` tags: the form of Qwen3 and Granite 4, and the one that we ask of every other model."""
 
-import json
-from typing import Any
-
-from edge.api.messages import FunctionCall
-from edge.text.dialects.dialect import Markers, TemplateMessage
-from edge.text.grammar.lark import Lark, Schema
+from edge.text.dialects.dialect import Markers, TemplateTool, as_json, with_instructions
+from edge.text.dialects.json_calls import JsonCallDialect
+from edge.text.history import TemplateMessage, merge_neighbours
 
 INSTRUCTIONS = (
     "You can call these functions:\n{tools}\n"
@@ -13,44 +10,29 @@ INSTRUCTIONS = (
 )
 
 
-class TaggedJsonDialect:
-    reasoning = Markers("<think>", "</think>")
+class TaggedJsonDialect(JsonCallDialect):
     call = Markers("<tool_call>", "</tool_call>")
 
-    def __init__(self, is_native: bool) -> None:
+    def __init__(self, is_native: bool, renders_calls: bool = True) -> None:
+        """A native template shows the tools itself."""
         self._is_native = is_native
+        self._renders_calls = is_native and renders_calls
+        self.padding = "\n" if is_native else ""
 
     def reshape(
-        self, messages: list[TemplateMessage], tools: list[dict[str, Any]]
-    ) -> tuple[list[TemplateMessage], list[dict[str, Any]]]:
+        self, messages: list[TemplateMessage], tools: list[TemplateTool], think: bool
+    ) -> tuple[list[TemplateMessage], list[TemplateTool]]:
+        if not self._renders_calls:
+            messages = [self.with_calls_as_text(message) for message in messages]
         if self._is_native:
             return messages, tools
         if tools:
-            offer = INSTRUCTIONS.format(tools="\n".join(_json(tool["function"]) for tool in tools))
-            leading = 1 if messages[0]["role"] == "system" else 0
-            messages = [*messages[:leading], {"role": "system", "content": offer}, *messages[leading:]]
-        shaped: list[TemplateMessage] = []
-        for message in map(self._as_text, messages):
-            if shaped and shaped[-1]["role"] == message["role"]:  # many templates insist that roles alternate
-                shaped[-1]["content"] += "\n\n" + message["content"]
-            else:
-                shaped.append(message)
-        return shaped, []
-
-    def call_grammar(self, lark: Lark, name: str, parameters: Schema) -> str:
-        line_end = "\n" if self._is_native else ""
-        head = f'{line_end}{{"name": {_json(name)}, "arguments": '
-        return f"{lark.text(head)} {lark.json(parameters)} {lark.text('}' + line_end)}"
-
-    def parse_call(self, text: str) -> FunctionCall:
-        return FunctionCall.model_validate(json.loads(text))
-
-    def _as_text(self, message: TemplateMessage) -> TemplateMessage:
-        if message["role"] == "tool":
-            return {"role": "user", "content": f"<tool_response>{message['content']}</tool_response>"}
-        calls = (_json(call["function"]).join(self.call) for call in message.get("tool_calls", []))
-        return {"role": message["role"], "content": message["content"] + "".join(calls)}
+            offer = INSTRUCTIONS.format(tools="\n".join(as_json(tool["function"]) for tool in tools))
+            messages = with_instructions(messages, offer)
+        return merge_neighbours([_result_as_text(message) for message in messages]), []
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _result_as_text(message: TemplateMessage) -> TemplateMessage:
+    if message["role"] != "tool":
+        return message
+    return {"role": "user", "content": f"<tool_response>{message['content']}</tool_response>"}

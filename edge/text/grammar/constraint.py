@@ -1,7 +1,7 @@
 """Constrained decoding: text is free, and a tool call or a structured answer follows its grammar."""
 
 import json
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from llguidance import LLMatcher
@@ -11,14 +11,16 @@ from edge.api.messages import Tool
 from edge.api.request import Request
 from edge.text.answer import AnswerParser
 from edge.text.grammar.compiler import GrammarCompiler
-from edge.text.grammar.schemas import closed, violation
+from edge.text.schemas.validation import violation
 from edge.text.tokenizer import Tokenizer
 from npu.arrays import Flags
+
+MAX_REPEATS = 2  # of one call; a model that writes it once more is in a loop
 
 
 class _Grammar(NamedTuple):
     matcher: LLMatcher
-    is_call: bool
+    kind: Literal["answer", "call", "written call"]
 
 
 class Constraint:
@@ -29,22 +31,28 @@ class Constraint:
     ) -> None:
         self._tokenizer = tokenizer
         self._compiler = compiler
-        self._schema = None if request.forces_call else request.output_schema
-        self._functions = {tool.function.name: tool.function for tool in tools}
-        chosen = [each for name, each in self._functions.items() if request.chosen_tool in (None, name)]
+        chosen = [tool.function for tool in tools if request.chosen_tool in (None, tool.function.name)]
         if request.forces_call and not chosen:
             raise RequestError("invalid_request", "`tool_choice` asks for a tool that `tools` does not offer")
+        self._calls = compiler.for_tools(chosen) if chosen else None
+        self._is_single = False
+        self._follows_result = bool(request.messages) and request.messages[-1].role == "tool"
+        self._schema = None
         self._whole: list[_Grammar] = []  # one of these must match the whole answer
-        if self._schema is not None:
-            self._whole.append(_Grammar(compiler.for_schema(self._schema), is_call=False))
-        if request.forces_call or (self._whole and chosen):
-            self._whole.append(_Grammar(compiler.for_call(chosen, with_opening=True), is_call=True))
-        self._call = compiler.for_call(chosen, with_opening=False) if chosen else None
+        if request.output_schema is not None and not request.forces_call:
+            self._schema, matcher = compiler.for_answer(request.output_schema)
+            self._whole.append(_Grammar(matcher, "answer"))
+        if self._calls and (request.forces_call or self._whole):
+            self._whole.insert(0, _Grammar(self._calls.native(with_opening=True, is_single=True), "call"))
         self._active: list[_Grammar] = []
+        self._undecided = b""  # what more than one of the active grammars has matched
         self._is_last = False  # the answer ends with the active grammar
+        self._steered_name = ""
 
     def begin(self, parser: AnswerParser) -> None:
         self._parser = parser
+        if self._calls:
+            parser.offer(self._calls.toolbox, self._follows_result)
         self._follow_parser()
 
     def allowed(self) -> Flags | None:
@@ -63,26 +71,20 @@ class Constraint:
     def take(self, token: int) -> bool:
         """Returns whether the answer has ended."""
         tokenizer, parser = self._tokenizer, self._parser
-        if token in tokenizer.vocabulary.stop_ids:
-            return True
-        if not self._active:
-            if token not in tokenizer.control_ids or parser.reads_markup(tokenizer.vocabulary.tokens[token]):
-                parser.feed(tokenizer.piece(token))
+        count = len(parser.calls)
+        has_ended = token in tokenizer.vocabulary.stop_ids
+        if has_ended:
+            parser.end()
+        elif self._active:
+            has_ended = self._take_constrained(token)
+        elif token not in tokenizer.control_ids or parser.reads_markup(tokenizer.vocabulary.tokens[token]):
+            parser.feed(tokenizer.piece(token))
+        if len(parser.calls) > count:
+            self._steered_name = ""
+            has_ended |= self._has_enough_calls()
+        if not (has_ended or parser.stopped or self._active):
             self._follow_parser()
-            return parser.stopped
-        fitting = (each for each in self._active if len(self._active) == 1 or each.matcher.validate_tokens([token]))
-        self._active = [grammar := next(fitting)]
-        grammar.matcher.consume_token(token)
-        self._check()
-        parser.feed_constrained(tokenizer.piece(token), grammar.is_call)
-        if not grammar.matcher.is_stopped():
-            return False
-        self._active = []
-        if grammar.is_call:
-            call = parser.end_call()
-            if fault := violation(call.arguments, closed(self._functions[call.name].parameters)):
-                raise RequestError("tool_call", f"the call of {call.name} breaks its schema: {fault}; ask again")
-        return self._is_last
+        return has_ended or parser.stopped
 
     def check_finished(self) -> None:
         """For an answer that the model ended."""
@@ -93,18 +95,62 @@ class Constraint:
         if self._schema is not None and (fault := violation(json.loads(self._parser.output["text"]), self._schema)):
             raise RequestError("schema", f"the answer breaks the schema: {fault}; ask again")
 
+    def _take_constrained(self, token: int) -> bool:
+        if len(self._active) > 1:
+            self._active = [each for each in self._active if each.matcher.validate_tokens([token])]
+        for each in self._active:
+            each.matcher.consume_token(token)
+        self._check()
+        grammar = self._active[0]
+        self._undecided += self._tokenizer.piece(token)
+        is_stopped = grammar.matcher.is_accepting() if grammar.kind == "written call" else grammar.matcher.is_stopped()
+        if len(self._active) > 1 and not is_stopped:
+            return False
+        data, self._undecided = self._undecided, b""
+        if is_stopped:
+            self._active = []
+        if grammar.kind == "written call":
+            self._parser.feed(data)
+            return False
+        self._parser.feed_constrained(data, is_call=grammar.kind == "call")
+        if is_stopped and grammar.kind == "call":
+            self._parser.end_call()
+        return is_stopped and self._is_last
+
+    def _has_enough_calls(self) -> bool:
+        """Cuts the calls down to what was asked for, and what the model meant."""
+        calls = self._parser.calls
+        if self._is_single or self._is_last:
+            del calls[1:]
+            return True
+        functions = [call.function for call in calls]
+        if all(functions.count(function) <= MAX_REPEATS for function in functions):
+            return False
+        calls[:] = [call for at, call in enumerate(calls) if call.function not in functions[:at]]
+        return True
+
     def _follow_parser(self) -> None:
         parser = self._parser
-        if parser.section == "call" and self._call:
-            matcher = self._call.deep_copy()
-            overshoot = self._compiler.vocabulary.tokenize_str(parser.held)  # of the token that ended the marker
-            if matcher.validate_tokens(overshoot) == len(overshoot):
-                matcher.consume_tokens(overshoot)
-            else:
-                parser.held = ""
-            self._active, self._is_last, self._whole = [_Grammar(matcher, is_call=True)], bool(self._whole), []
-        elif parser.section == "text" and self._whole:
+        if parser.section == "text" and self._whole:
             self._active, self._is_last, self._whole, parser.held = self._whole, True, [], ""
+        elif parser.section == "call" and self._calls:
+            self._is_last, self._whole = self._is_last or bool(self._whole), []
+            if not (written := parser.written):
+                matcher = self._calls.native(with_opening=False, is_single=self._is_single or self._is_last)
+                if not self._catch_up(matcher, parser.held):  # what the token that ended the marker had beyond it
+                    parser.held = ""
+                self._active = [_Grammar(matcher, "call")]
+            elif written.arguments_at is not None and written.name != self._steered_name:
+                self._steered_name = written.name
+                if written.name in self._calls.toolbox.spellings:
+                    matcher = self._calls.written(written.name)
+                    # A call that has already left the grammar is read leniently instead, and then checked.
+                    if self._catch_up(matcher, written.name + parser.held[written.arguments_at :]):
+                        self._active = [] if matcher.is_accepting() else [_Grammar(matcher, "written call")]
+
+    def _catch_up(self, matcher: LLMatcher, text: str) -> bool:
+        tokens = self._compiler.vocabulary.tokenize_str(text)
+        return matcher.validate_tokens(tokens) == len(tokens) and matcher.consume_tokens(tokens)
 
     def _check(self) -> None:
         for grammar in self._active:

@@ -158,11 +158,12 @@ def test_what_no_grammar_can_hold_is_checked_afterwards():
         {"type": "object", "properties": 3},
     ],
 )
-def test_a_bad_schema_is_refused_at_once(name, schema):
+def test_a_bad_schema_is_refused_at_once_but_a_bad_tool_only_logged(name, schema, caplog):
     tools = [{"function": {"name": "f", "parameters": {"properties": {"x": schema}, "required": ["x"]}}}]
-    for fields in ({"schema": schema}, {"tools": tools}):
-        with pytest.raises(RequestError, match="cannot hold the answer"):
-            start(name, **fields)
+    with pytest.raises(RequestError, match="cannot hold the answer"):
+        start(name, schema=schema)
+    constraint, _ = start(name, tools=tools, tool_choice="required")
+    assert constraint.allowed().any() and "tool 'f'" in caplog.text
 
 
 def test_llamas_template_gets_one_call_to_a_message():
