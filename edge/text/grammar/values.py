@@ -12,6 +12,7 @@ from edge.text.schemas.shapes import Array, Choice, Form, Number, Object, Shape,
 
 PLAIN_KEY = re.compile(r"[\w.-]+")
 SPACE = r"/[ \t\n]{0,32}/"
+MAX_KEY_LENGTH = 64  # of a key that the schema does not name
 MAX_COUNTED = 4096  # a greater length is left to the validator
 
 
@@ -53,7 +54,7 @@ class Values:
     ) -> str:
         pairs = {name: f"{key(name)} {value(shape)}" for name, shape in form.properties.items()}
         unnamed = (Condition("|".join(map(escaped, pairs)), must_match=False),) if pairs else ()
-        others = [(replace(text, least=1, conditions=text.conditions + unnamed), shape) for text, shape in form.others]
+        others = [(Text(1, MAX_KEY_LENGTH, text.conditions + unnamed), shape) for text, shape in form.others]
         members = Members(
             tuple(pair for name, pair in pairs.items() if name in form.required),
             tuple(pair for name, pair in pairs.items() if name not in form.required),
