@@ -132,7 +132,7 @@ class Values:
     def _key(self, name: str | Text, colon: str, has_bare_keys: bool) -> str:
         quotes = [quote for quote in self._notation.quotes if len(quote) == 1]
         if isinstance(name, Text):
-            bare = verbatim(name, r"/[\w.\-]+/")
+            bare = verbatim(name, r"/[0-9A-Za-z_.\-]+/")
             enclosed = [
                 f"{quoted(each)} {verbatim(name, rf'/[^{each}{_ESCAPED}]*/')} {quoted(each)}" for each in quotes
             ]
