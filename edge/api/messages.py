@@ -32,7 +32,7 @@ class FunctionCall(Echo):
     @field_validator("arguments", mode="before")
     @classmethod
     def _decode(cls, arguments: Any) -> Any:
-        return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+        return (json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments) or {}
 
 
 class ToolCall(Echo):

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from common.decoding import decode_text
 from common.validation import describe_faults
 from edge.api.errors import RequestError
-from edge.api.request import Request, RequestId
+from edge.api.request import MAX_MESSAGES, MAX_TOOLS, Request, RequestId
 
 MAX_PAYLOAD_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -53,7 +53,15 @@ def request_id(fields: dict[str, Any]) -> RequestId | None:
         return None
 
 
+def check_counts(fields: dict[str, Any]) -> None:
+    """Before anything is done for each message or tool."""
+    for name, limit in (("messages", MAX_MESSAGES), ("tools", MAX_TOOLS)):
+        if isinstance(items := fields.get(name), list) and len(items) > limit:
+            raise RequestError("invalid_request", f"there are {len(items)} {name}; send at most {limit}")
+
+
 def parse_request(fields: dict[str, Any]) -> Request:
+    check_counts(fields)
     _check_tree(fields, MAX_DEPTH)
     try:
         request = Request.model_validate(fields)

@@ -45,6 +45,7 @@ class Request(Payload):
     output_schema: dict[str, Any] | None = Field(None, alias="schema")
     tools: tuple[Tool, ...] | None = Field(None, max_length=MAX_TOOLS)
     tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
+    parallel_tool_calls: bool = True
     priority: Priority = "normal"
     reply_to: str | None = None
 

@@ -5,9 +5,8 @@ import contextlib
 import re
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from aiohttp import web
 
@@ -15,13 +14,12 @@ from edge.api.answer import Answer, Channel, Piece
 from edge.api.errors import RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload
 from edge.api.request import Request
+from edge.http.fields import Fields
 from edge.scheduler.job import Job
 from edge.scheduler.queue import JobQueue
 from npu.bundle.manifest import Manifest
 
 READ_SECONDS = 30.0
-MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name")
-Fields = dict[str, Any]
 
 
 Event = Piece | Answer
@@ -130,29 +128,3 @@ async def read_fields(http: web.Request) -> Fields:
 def cost_fields(answer: Answer) -> Fields:
     """Ours, beside each interface's own. Their clients pass over them."""
     return {"energy": answer.energy and asdict(answer.energy), "estimated_joules": answer.estimated_joules}
-
-
-def picked(fields: Any, names: Collection[str]) -> Any:
-    """Clients send much that is meant for other servers. What is no object is left for the request to refuse."""
-    return {name: fields[name] for name in names if name in fields} if isinstance(fields, dict) else fields
-
-
-def as_object(fields: Fields, name: str) -> Fields:
-    value = fields.get(name) or {}
-    if not isinstance(value, dict):
-        raise RequestError("invalid_request", f"`{name}` must be an object")
-    return value
-
-
-def text_messages(messages: Any) -> Any:
-    if not isinstance(messages, list):
-        return messages
-    for message in (message for message in messages if isinstance(message, dict)):
-        parts = message["content"] if isinstance(message.get("content"), list) else []
-        refuse_images(message.get("images") or any(isinstance(part, dict) and "text" not in part for part in parts))
-    return [picked(message, MESSAGE_FIELDS) for message in messages]
-
-
-def refuse_images(are_present: object) -> None:
-    if are_present:
-        raise RequestError("unsupported", "this model reads only text; send the request without images or files")

@@ -10,21 +10,10 @@ from aiohttp import web
 from edge.api.answer import Answer, Piece
 from edge.api.errors import RequestError
 from edge.api.parsing import parse_request
-from edge.http.exchange import (
-    Event,
-    Fields,
-    Service,
-    as_object,
-    cost_fields,
-    picked,
-    read_fields,
-    refuse_images,
-    text_messages,
-)
+from edge.http.exchange import Event, Service, cost_fields, read_fields
+from edge.http.fields import Fields, chat_fields, shared_fields
 
 API_VERSION = "0.9.0"  # the release whose chat fields, `thinking` among them, we follow; clients compare it
-SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "seed", "stop")
-REFUSED = ("raw", "suffix", "template", "context")
 
 Shape = Callable[[str, str, list[Fields]], Fields]  # from text, reasoning and calls
 
@@ -67,20 +56,19 @@ class Ollama:
             return {"message": {"role": "assistant", "content": text, **extras}}
 
         fields = await read_fields(http)
-        question = {"messages": text_messages(fields.get("messages")), **picked(fields, ["tools", "tool_choice"])}
-        return await self._respond(http, fields, question if fields.get("messages") else None, shape)
+        if fields.get("prompt") and not fields.get("messages"):
+            raise RequestError("unsupported", "this route takes `messages`; send a `prompt` to /api/generate")
+        return await self._respond(http, fields, chat_fields(fields) if fields.get("messages") else None, shape)
 
     async def _generate(self, http: web.Request) -> web.StreamResponse:
         def shape(text: str, reasoning: str, calls: list[Fields]) -> Fields:
             return {"response": text, **({"thinking": reasoning} if reasoning else {})}
 
         fields = await read_fields(http)
-        refuse_images(fields.get("images"))
-        if refused := [name for name in REFUSED if fields.get(name)]:
-            raise RequestError("unsupported", f"`{refused[0]}` is not supported; use /api/chat with messages")
-        return await self._respond(
-            http, fields, picked(fields, ["prompt", "system"]) if fields.get("prompt") else None, shape
-        )
+        if fields.get("messages") or fields.get("tools"):
+            raise RequestError("unsupported", "this route takes a `prompt`; send `messages` and `tools` to /api/chat")
+        question = {"prompt": fields.get("prompt"), "system": fields.get("system")}
+        return await self._respond(http, fields, question if question["prompt"] else None, shape)
 
     async def _respond(
         self, http: web.Request, fields: Fields, question: Fields | None, shape: Shape
@@ -100,26 +88,13 @@ class Ollama:
 
         if question is None:  # Ollama's way to load a model
             return web.json_response(self._head() | shape("", "", []) | {"done": True, "done_reason": "load"})
-        request = parse_request(question | _request_fields(fields))
+        request = parse_request(question | shared_fields(fields) | {"stream": fields.get("stream", True)})
         if request.stream:
             return await self._service.stream(http, request, "application/x-ndjson", line)
         return web.json_response(body(await self._service.answer(request), with_text=True))
 
     def _head(self) -> Fields:
         return {"model": self._service.model, "created_at": _now()}
-
-
-def _request_fields(fields: Fields) -> Fields:
-    options, form = as_object(fields, "options"), fields.get("format")
-    limit = options.get("num_predict")
-    return {
-        **picked(options, SAMPLING),
-        "seed": None if options.get("seed") == -1 else options.get("seed"),
-        "max_tokens": None if isinstance(limit, int | float) and limit <= 0 else limit,
-        "schema": {"type": "object"} if form == "json" else form or None,
-        "stream": fields.get("stream", True),
-        "think": fields.get("think") in (True, "low", "medium", "high"),
-    }
 
 
 def _ending(answer: Answer, seconds: float) -> Fields:

@@ -9,21 +9,9 @@ from aiohttp import web
 from edge.api.answer import Answer, Piece
 from edge.api.errors import RequestError, UnfinishedCall
 from edge.api.parsing import parse_request
-from edge.api.request import Request
-from edge.http.exchange import Event, Fields, Service, as_object, cost_fields, picked, read_fields, text_messages
+from edge.http.exchange import Event, Service, cost_fields, read_fields
+from edge.http.fields import Fields, as_object, chat_fields, shared_fields
 
-PASSED_ON = (
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "repeat_penalty",
-    "seed",
-    "stop",
-    "stream",
-    "tools",
-    "tool_choice",
-)
 FIELD_OF_CHANNEL = {"text": "content", "reasoning": "reasoning_content"}
 
 
@@ -45,7 +33,7 @@ class OpenAi:
 
     async def _complete(self, http: web.Request) -> web.StreamResponse:
         fields = await read_fields(http)
-        request = _request(fields)
+        request = parse_request(chat_fields(fields) | shared_fields(fields) | {"stream": fields.get("stream")})
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": self._service.model}
         if request.stream:
             chunks = _Chunks(head, with_usage=bool(as_object(fields, "stream_options").get("include_usage")))
@@ -88,28 +76,6 @@ class _Chunks:
 
     def _delta(self, delta: Fields, finish_reason: str | None = None) -> str:
         return _event(self._head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
-
-
-def _request(fields: Fields) -> Request:
-    if fields.get("n", 1) != 1:
-        raise RequestError("unsupported", "only one answer is made for each request; leave `n` out")
-    form = as_object(fields, "response_format")
-    schemas = {
-        "text": None,
-        "json_object": {"type": "object"},
-        "json_schema": as_object(form, "json_schema").get("schema", {}),
-    }
-    if (kind := str(form.get("type", "text"))) not in schemas:
-        raise RequestError("invalid_request", f"the type of `response_format` must be one of {', '.join(schemas)}")
-    return parse_request(
-        {
-            **picked(fields, PASSED_ON),
-            "messages": text_messages(fields.get("messages")),
-            "max_tokens": fields.get("max_completion_tokens", fields.get("max_tokens")),
-            "schema": schemas[kind],
-            "think": fields.get("reasoning_effort", "none") != "none",
-        }
-    )
 
 
 def _calls(answer: Answer) -> list[Fields]:

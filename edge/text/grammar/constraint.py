@@ -35,7 +35,7 @@ class Constraint:
         if request.forces_call and not chosen:
             raise RequestError("invalid_request", "`tool_choice` asks for a tool that `tools` does not offer")
         self._calls = compiler.for_tools(chosen) if chosen else None
-        self._is_single = False
+        self._is_single = not request.parallel_tool_calls
         self._follows_result = bool(request.messages) and request.messages[-1].role == "tool"
         self._schema = None
         self._whole: list[_Grammar] = []  # one of these must match the whole answer

@@ -85,6 +85,13 @@ def test_several_calls_and_a_loop_of_them(family):
     hall = {"name": "hall"}
     assert dictate(family, written(family, DESK, hall), [LIGHT]).calls == [("set_light", DESK), ("set_light", hall)]
     assert len(dictate(family, written(family, DESK, DESK), [LIGHT]).calls) == 2
+    if compiler_of(family).dialect.lists_calls:
+        assert dictate(family, written(family, DESK, hall), [LIGHT], parallel_tool_calls=False).unwritten.startswith(
+            ","
+        )
+    else:
+        one = dictate(family, written(family, DESK, hall), [LIGHT], parallel_tool_calls=False)
+        assert one.calls == [("set_light", DESK)] and "hall" in one.unwritten
     assert dictate(family, written(family, *[DESK, hall] * 4), [LIGHT]).calls == [
         ("set_light", DESK),
         ("set_light", hall),

@@ -1,0 +1,184 @@
+"""Translates the fields that HTTP clients send, often meant for other servers, into those of our request.
+
+A field is honoured, or refused if ignoring it would change what the answer means, or else ignored and logged once.
+"""
+
+import contextlib
+import json
+import logging
+from collections.abc import Collection
+from typing import Any
+
+from edge.api.errors import RequestError
+from edge.api.parsing import check_counts
+from edge.api.request import MAX_ANSWER_TOKENS
+
+log = logging.getLogger(__name__)
+Fields = dict[str, Any]
+
+SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repeat_penalty", "seed", "stop")
+LIMITS = ("max_completion_tokens", "max_tokens", "num_predict", "n_predict")
+SCHEMAS = ("format", "json_schema", "guided_json")
+THINKING = ("think", "reasoning_effort", "reasoning", "enable_thinking", "chat_template_kwargs")
+CHAT = ("messages", "tools", "tool_choice", "parallel_tool_calls")
+HONOURED = {
+    *(*SAMPLING, *LIMITS, *SCHEMAS, *THINKING, *CHAT),
+    *("prompt", "system", "response_format", "repetition_penalty", "priority", "options", "stream", "stream_options"),
+}
+WITHOUT_EFFECT = {"model", "user", "metadata", "store", "keep_alive", "num_ctx", "n", "add_generation_prompt"}
+REMEDY_OF_REFUSED = {
+    **dict.fromkeys(("functions", "function_call"), "use `tools` and `tool_choice`"),
+    **dict.fromkeys(("raw", "suffix", "template", "context", "chat_template"), "send plain `messages` to a chat route"),
+    **dict.fromkeys(("grammar", "guided_grammar", "guided_regex", "guided_choice"), "give a JSON schema"),
+    "structured_outputs": "use `response_format`",
+    **dict.fromkeys(("logprobs", "top_logprobs", "logit_bias", "continue_final_message", "audio"), "leave it out"),
+    **dict.fromkeys(("documents", "web_search_options"), "put the text into a message"),
+}
+MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name")
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+SILENT_PARTS = ("thinking", "reasoning", "redacted_thinking", "refusal")
+MEDIA_PARTS = ("image", "image_url", "input_image", "input_audio", "audio", "file", "input_file", "video_url")
+MAX_LOGGED_NAMES = 256
+
+_logged: set[str] = set()
+
+
+def shared_fields(body: Fields) -> Fields:
+    """All but the question itself, for any route."""
+    fields = body | {name: value for name, value in as_object(body, "options").items() if value is not None}
+    _refuse_unsupported(fields)
+    for name in fields.keys() - HONOURED - WITHOUT_EFFECT:
+        if fields[name]:
+            _log_once(f"the field {name!r:.80} of an HTTP request is ignored")
+    return _sampling(fields) | {"schema": _schema(fields), "think": _think(fields), "priority": _priority(fields)}
+
+
+def chat_fields(body: Fields) -> Fields:
+    check_counts(body)
+    messages, tools = body.get("messages"), body.get("tools")
+    return _picked(body, ["system", "parallel_tool_calls"]) | {
+        "messages": list(map(_message, messages)) if isinstance(messages, list) else messages,
+        "tools": list(filter(None, map(_tool, tools))) if isinstance(tools, list) else tools or None,
+        "tool_choice": _tool_choice(body.get("tool_choice") or "auto"),
+    }
+
+
+def as_object(fields: Fields, name: str) -> Fields:
+    value = fields.get(name) or {}
+    if not isinstance(value, dict):
+        raise RequestError("invalid_request", f"`{name}` must be an object")
+    return value
+
+
+def _refuse_unsupported(fields: Fields) -> None:
+    for name, remedy in REMEDY_OF_REFUSED.items():
+        if fields.get(name) and fields[name] not in ("auto", "none"):
+            raise RequestError("unsupported", f"`{name}` is not supported; {remedy}")
+    if fields.get("n", 1) != 1:
+        raise RequestError("unsupported", "only one answer is made for each request; leave `n` out")
+    if fields.get("add_generation_prompt") is False:
+        raise RequestError("unsupported", "an answer always begins a new turn; leave `add_generation_prompt` out")
+    _refuse_media(fields.get("images"))
+
+
+def _refuse_media(are_present: object) -> None:
+    if are_present:
+        raise RequestError("unsupported", "this model reads only text; send the request without images or files")
+
+
+def _sampling(fields: Fields) -> Fields:
+    """Other servers take a negative number, or zero, to mean that a setting is off."""
+    sampling = {"repeat_penalty": fields.get("repetition_penalty")} | _picked(fields, SAMPLING)
+    sampling["max_tokens"] = next((fields[name] for name in LIMITS if name in fields), None)
+    numbers = {name: value for name, value in sampling.items() if isinstance(value, int | float)}
+    sampling |= {name: max(numbers[name], 0) for name in numbers.keys() & {"top_k", "temperature"}}
+    sampling |= {name: None for name in numbers.keys() & {"max_tokens", "repeat_penalty"} if numbers[name] <= 0}
+    if numbers.get("max_tokens", 0) > MAX_ANSWER_TOKENS:
+        sampling["max_tokens"] = MAX_ANSWER_TOKENS
+    stop = sampling.get("stop")
+    sampling["stop"] = [each for each in stop if each not in ("", None)] if isinstance(stop, list) else stop or None
+    return sampling | ({"seed": None} if numbers.get("seed") == -1 else {})
+
+
+def _schema(fields: Fields) -> Any:
+    form = as_object(fields, "response_format")
+    inner = as_object(form, "json_schema")
+    is_bare = inner.keys() & {"type", "properties", "anyOf", "$ref"}  # the schema itself, and not its wrapper
+    stated = inner.get("schema") or form.get("schema") or (inner if is_bare else None)
+    schemas = {"text": None, "json_object": stated or {"type": "object"}, "json_schema": stated or {}}
+    if (kind := str(form.get("type") or ("json_schema" if stated else "text"))) not in schemas:
+        raise RequestError("invalid_request", f"the type of `response_format` must be one of {', '.join(schemas)}")
+    schema = next((fields[name] for name in SCHEMAS if fields.get(name)), schemas[kind])
+    return {"type": "object"} if schema == "json" else _decoded(schema)
+
+
+def _think(fields: Fields) -> bool:
+    for value in map(fields.get, THINKING):
+        nested = value if isinstance(value, dict) else {"enabled": value}
+        wish = nested.get("effort", nested.get("enabled", nested.get("enable_thinking")))
+        if wish is not None:
+            return bool(wish) and wish not in ("none", "false")
+    return False
+
+
+def _priority(fields: Fields) -> Any:
+    priority = fields.get("priority")
+    if isinstance(priority, int | float):  # as vLLM counts
+        return "interactive" if priority < 0 else "background" if priority > 0 else "normal"
+    return priority
+
+
+def _message(message: Any) -> Any:
+    """What is no object is left for the request to refuse."""
+    if not isinstance(message, dict):
+        return message
+    _refuse_media(message.get("images"))
+    shaped = _picked(message, MESSAGE_FIELDS)
+    if isinstance(content := message.get("content"), list):
+        kinds = [part.get("type") if isinstance(part, dict) else None for part in content]
+        _refuse_media(any(kind in MEDIA_PARTS for kind in kinds))
+        shaped["content"] = [part for part, kind in zip(content, kinds, strict=True) if kind not in SILENT_PARTS]
+    if message.get("function_call") and not message.get("tool_calls"):
+        shaped["tool_calls"] = [{"function": message["function_call"]}]
+    reasonings = (message[name] for name in REASONING_FIELDS if isinstance(message.get(name), str))
+    return shaped | {"reasoning": next(reasonings, None)}
+
+
+def _tool(tool: Any) -> Fields | None:
+    """Nested under `function` or flat. A tool that only another server could run is left out."""
+    function = tool.get("function", tool) if isinstance(tool, dict) else None
+    if not (isinstance(function, dict) and isinstance(function.get("name"), str) and function["name"]):
+        _log_once("a tool that is no named function is left out")
+        return None
+    parameters = _decoded(function.get("parameters") or function.get("input_schema") or {})
+    if not isinstance(parameters, dict):
+        _log_once(f"the parameters of the tool {function['name']!r:.80} are no schema; any are accepted")
+        parameters = {"additionalProperties": True}
+    description = str(function.get("description") or "")
+    return {"function": {"name": function["name"], "description": description, "parameters": parameters}}
+
+
+def _tool_choice(choice: Any) -> Any:
+    if isinstance(choice, dict):
+        function = choice.get("function", choice)
+        if isinstance(function, dict) and "name" in function:
+            return {"function": {"name": function["name"]}}
+        choice = choice.get("type") or choice
+    return "required" if choice == "any" else choice
+
+
+def _decoded(value: Any) -> Any:
+    """Some clients send a schema as JSON text."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(value) if isinstance(value, str) else value
+    return value
+
+
+def _picked(fields: Fields, names: Collection[str]) -> Fields:
+    return {name: fields[name] for name in names if name in fields}
+
+
+def _log_once(message: str) -> None:
+    if message not in _logged and len(_logged) < MAX_LOGGED_NAMES:
+        _logged.add(message)
+        log.warning("%s", message)
