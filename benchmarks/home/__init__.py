@@ -1,0 +1,1 @@
+"""Commands for a house: how many a model gets right, and what holding it to the house costs."""
