@@ -71,6 +71,8 @@ class Settings(BaseModel):
     warm: tuple[Path, ...] = ()
     save_conversations: bool = False
     draft: bool = True
+    home: Literal["on", "off"] = "on"
+    home_examples: Literal["auto", "on", "off"] = "auto"
 
     node: str = Field(default_factory=_default_node)
     state_dir: Path = Field(default_factory=_default_state_dir)
@@ -131,6 +133,12 @@ class Settings(BaseModel):
     @classmethod
     def _in_any_case(cls, word: Any) -> Any:
         return word.strip().lower() if isinstance(word, str) else word
+
+    @field_validator("home", "home_examples", mode="before")
+    @classmethod
+    def _as_a_switch(cls, word: Any) -> Any:
+        word = str(word).strip().lower()
+        return {"true": "on", "false": "off"}.get(word, word)
 
     @field_validator("node", "group")
     @classmethod

@@ -24,6 +24,7 @@ class Usage:
     diverged_at: int | None = None  # the first token in which the prompt differs from what was cached
     cache_miss: str | None = None  # why any more than the last token had to be evaluated
     drafted_tokens: int = 0  # those of the completion that needed no step of their own
+    weighed_tokens: int = 0  # evaluated and rolled back, to decide on a command for a house
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from common.errors import UserError
-from edge.cli import bench, check, convert, daemon, demo, doctor, inspect, plan, power, probe, provision, talk
+from edge.cli import bench, check, convert, daemon, demo, doctor, eval, inspect, plan, power, probe, provision, talk
 from edge.daemon.systemd import writes_to_journal
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -22,6 +22,7 @@ for command in (
     *(provision.provision, provision.uninstall),
 ):
     app.command()(command)
+app.command("eval")(eval.evaluate_commands)
 
 
 @app.callback(invoke_without_command=True)

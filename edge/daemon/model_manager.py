@@ -31,7 +31,8 @@ log = logging.getLogger(__name__)
 FIRST_REQUEST = Request(prompt="Hello", max_tokens=2, temperature=0)
 MODEL_SETTINGS = (
     "board", "threads", "cores", "context", "device", "fallback_device", "kv", "max_tokens", "prefix_cache_mb",
-    "suspended_mb", "reuse", "shift_min_tokens", "volatile_lines", "save_conversations", "draft",
+    "suspended_mb", "reuse", "shift_min_tokens", "volatile_lines", "save_conversations", "draft", "home",
+    "home_examples",
 )  # fmt: skip
 RELOADED_SETTINGS = {*MODEL_SETTINGS, "bundle", "warm", "mode", "max_watts", "max_celsius", "eco_watts", "eco_threads"}
 

@@ -1,27 +1,31 @@
 """Starts sequences and steps them. It holds what outlives a request, and runs one sequence at a time."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from edge.api.answer import Answer, Piece, Usage
 from edge.api.errors import RequestError, UnfinishedCall
-from edge.api.messages import Message
+from edge.api.messages import Message, Tool
 from edge.api.request import DEFAULT_MAX_TOKENS, Request
-from edge.engine import rolling
-from edge.engine.conversations import Conversations
+from edge.engine import rolling, weighing
+from edge.engine.conversations import Conversation, Conversations
 from edge.engine.live_context import LiveContext, Prefill
 from edge.engine.sampler import Sampler
 from edge.engine.sequence import Sequence, Stopwatch
 from edge.engine.speculation import MAX_DRAFT, EarlierAnswers, NgramDrafter
 from edge.engine.suspension import Suspended
+from edge.home.hold import Hold, hold_to_house
 from edge.text.answer import AnswerParser
 from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.grammar.constraint import Constraint
-from edge.text.prompt import PromptBuilder
+from edge.text.prompt import Prompt, PromptBuilder
 from edge.text.tokenizer import Tokenizer
 from npu.executor import MAX_CHUNK, Executor
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class EngineOptions:
     least_shifted: int | None = None  # None: only exact reuse
     volatile_lines: tuple[str, ...] = ()
     drafts: bool = False
+    home: bool = True
+    home_examples: Literal["auto", "on", "off"] = "auto"
 
 
 class StepOutput(NamedTuple):
@@ -59,21 +65,24 @@ class Engine:
         stopwatch, context = Stopwatch(), self.executor.cache.context
         conversation = self.conversations.get(request.conversation).continued(request)
         tools = () if request.tool_choice == "none" else conversation.tools
-        constraint = Constraint(request, tools, self._tokenizer, self.grammars)
-        build = self._prompts.build_rolled if conversation.is_rolled else self._prompts.build
-        may_think = request.think and not request.forces_call and request.output_schema is None
-        prompt = build(conversation.messages, tools, may_think)
+        hold = hold_to_house(conversation.messages, tools) if self._options.home else None
+        is_free = not request.forces_call and request.output_schema is None
+        prompt, has_examples = self._render(conversation, tools, request.think and is_free, hold)
         rolling.check_fits(prompt, context)
-        parser = AnswerParser(self._prompts.dialect, request.stop, bool(tools), prompt.in_reasoning)
-        constraint.begin(parser)
+        weighs = has_examples and is_free
+        if hold:
+            tools = () if weighs else hold.narrowed([tool.function for tool in tools])
+        constraint, parser = self._constrain(request, tools, prompt.in_reasoning)
         vocabulary = self._tokenizer.vocabulary
         sampler = Sampler(request, vocabulary.suppressed_ids, len(vocabulary.tokens))
         cost = self.executor.extra_token_cost if self._options.drafts else 1
         drafter = NgramDrafter(cost, prompt.tokens, self._earlier_answers)
         max_tokens = request.max_tokens or self._options.max_tokens
         sequence = Sequence(request, conversation, prompt, sampler, constraint, parser, drafter, max_tokens, stopwatch)
+        if hold and weighs:
+            sequence.hold, sequence.weighing = hold, weighing.Weighing(hold.decide(), self._tokenizer)
         if request.conversation is None:
-            sequence.drop_turns(rolling.turns_to_cut(prompt, context))
+            sequence.drop_turns(rolling.turns_to_cut(prompt, context - weighing.ROOM if weighs else context))
         return sequence
 
     def step(self, sequence: Sequence, max_chunk: int = MAX_CHUNK) -> StepOutput:
@@ -84,12 +93,22 @@ class Engine:
         context, generated = self.context, sequence.generated
         with self._aborted_on_error(sequence):
             prefill = self._make_running(sequence)
+            if sequence.is_undecided and len(context.tokens) >= len(sequence.tokens):
+                return self._weigh(sequence, max_chunk)
             if not context.room:
                 self._roll(sequence)
             tokens = context.next_chunk(sequence.tokens, prefill, max_chunk)
             is_replay = len(context.tokens) + len(tokens) <= sequence.evaluated
             if len(context.tokens) + len(tokens) < len(sequence.tokens):
                 context.evaluate(tokens)
+            elif sequence.weighing and sequence.is_undecided:
+                logits = context.evaluate(tokens, logits=1)
+                context.follow(prefill)
+                if context.room < weighing.ROOM and len(sequence.prompt.turn_starts) > 1:
+                    self._roll(sequence)
+                sequence.weighing.begin(context, logits)
+                sequence.stopwatch.switch("decode")
+                self._follow_decision(sequence)
             else:
                 draft = sequence.draft(min(MAX_DRAFT + 1, context.memory.chunk, context.room) - len(tokens))
                 logits = context.evaluate(tokens + draft, logits=len(draft) + 1, tentative=len(draft))
@@ -136,6 +155,58 @@ class Engine:
         while not sequence.is_finished:
             self.step(sequence)
         return self.finish(sequence)
+
+    def _render(
+        self, conversation: Conversation, tools: tuple[Tool, ...], think: bool, hold: Hold | None
+    ) -> tuple[Prompt, bool]:
+        """Also returns whether the prompt has the house's example turn."""
+        build = self._prompts.build_rolled if conversation.is_rolled else self._prompts.build
+        if hold and self._options.home_examples != "off":
+            prompt = build(conversation.messages, tools, think, hold.examples())
+            needed = prompt.turn_starts[0] + len(prompt.tokens) - prompt.turn_starts[-1] + weighing.ROOM
+            if needed <= self.executor.cache.context or self._options.home_examples == "on":
+                return prompt, True
+            log.warning("commands are not weighed, since the house's examples need a context of %d", needed)
+        return build(conversation.messages, tools, think), False
+
+    def _constrain(
+        self, request: Request, tools: tuple[Tool, ...], in_reasoning: bool
+    ) -> tuple[Constraint, AnswerParser]:
+        constraint = Constraint(request, tools, self._tokenizer, self.grammars)
+        parser = AnswerParser(self._prompts.dialect, request.stop, bool(tools), in_reasoning)
+        constraint.begin(parser)
+        return constraint, parser
+
+    def _weigh(self, sequence: Sequence, max_chunk: int) -> StepOutput:
+        assert sequence.weighing
+        evaluated = sequence.weighing.step(self.context, sequence.tokens, max_chunk)
+        self._follow_decision(sequence)
+        self.generated += sequence.generated
+        return StepOutput(sequence.parser.take_pieces(), evaluated, is_replay=False)
+
+    def _follow_decision(self, sequence: Sequence) -> None:
+        """Gives the answer that was decided on, or lets the model begin its own with the tools that are left."""
+        assert sequence.weighing and sequence.hold and sequence.weighing.prompt_logits is not None
+        decision = sequence.weighing.decision
+        request, tokenizer, dialect = sequence.request, self._tokenizer, self._prompts.dialect
+        if decision is None:
+            return
+        if decision.calls:
+            sequence.call(decision.calls, len(tokenizer.encode(dialect.write_call(*decision.calls))))
+        elif decision.reply:
+            sequence.constraint, sequence.parser = self._constrain(request, (), in_reasoning=False)
+            sequence.say(tokenizer.encode_plain(decision.reply))
+        else:
+            tools = sequence.hold.narrowed(decision.functions, may_open=False)
+            if decision.must_call and tools:
+                request = request.model_copy(update={"tool_choice": "required"})
+            elif not tools:  # words only; the reading tools are there to catch a call that is written as text
+                sequence.sampler.suppress(tokenizer.encode(dialect.call.opening)[:1])
+            in_reasoning = sequence.prompt.in_reasoning
+            sequence.constraint, sequence.parser = self._constrain(
+                request, tools or sequence.hold.harmless, in_reasoning
+            )
+            sequence.advance(sequence.weighing.prompt_logits, [])
 
     def _make_running(self, sequence: Sequence) -> Prefill:
         if sequence is self._running and sequence.prefill:

@@ -104,6 +104,14 @@ class LiveContext:
             self.memory.truncate(self.memory.end - count)
         self._follow_memory()
 
+    def rewind(self, length: int, earlier: Checkpoint) -> None:
+        """Takes back the tokens of any number of steps. Where it cannot truncate, it goes back to `earlier`."""
+        if self.memory.can_truncate(end := self.memory.start + length):
+            self.memory.truncate(end)
+        else:
+            self.memory.restore(earlier)
+        self._follow_memory()
+
     def follow(self, prefill: Prefill) -> None:
         """Takes the checkpoints, and makes the moves, that the prefill has reached."""
         while prefill.checkpoints and prefill.checkpoints[0] <= len(self.tokens):

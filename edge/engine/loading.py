@@ -72,6 +72,8 @@ def load_engine(
         least_shifted=settings.shift_min_tokens if settings.reuse == "shift" else None,
         volatile_lines=settings.volatile_lines,
         drafts=settings.draft,
+        home=settings.home == "on",
+        home_examples=settings.home_examples,
     )
     return Engine(load_executor(bundle, settings, vet=vet), tokenizer, bundle.chat_template(), options)
 

@@ -20,6 +20,9 @@ class Sampler:
         self._suppressed = list(suppressed)
         self._random = np.random.default_rng(None if request.seed is None else request.seed % 2**64)
 
+    def suppress(self, tokens: Sequence[int]) -> None:
+        self._suppressed += tokens
+
     def sample(self, logits: Floats, history: Sequence[int], allowed: Flags | None = None) -> int:
         """Changes `logits`. A grammar's mask goes before the model's own list of tokens to avoid."""
         request, logits = self._request, logits[: self._vocabulary_size]

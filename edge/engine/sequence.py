@@ -1,16 +1,20 @@
 """All that belongs to one request while it is answered."""
 
+import itertools
 import time
 from dataclasses import dataclass, field
 from typing import Literal
 
 from edge.api.answer import Answer, FinishReason, Timing, Usage
+from edge.api.messages import FunctionCall, ToolCall
 from edge.api.request import Request
 from edge.engine.conversations import Conversation
 from edge.engine.live_context import Prefill
 from edge.engine.rolling import without_turns
 from edge.engine.sampler import Sampler
 from edge.engine.speculation import Drafter
+from edge.engine.weighing import Weighing
+from edge.home.hold import Hold
 from edge.text.answer import AnswerParser
 from edge.text.grammar.constraint import Constraint
 from edge.text.prompt import Prompt
@@ -47,6 +51,8 @@ class Sequence:
     stopwatch: Stopwatch
     tokens: list[int] = field(init=False)  # prompt and answer, as far as they are in the context or still to enter it
     first_turn: int = field(init=False)  # the index of the conversation's first message after the system text
+    hold: Hold | None = None  # of a request for a house
+    weighing: Weighing | None = None  # it comes between the prefill and the answer
     prefill: Prefill | None = None
     usage: Usage = field(default_factory=lambda: Usage(0, 0, 0))  # of its first prefill
     finish_reason: FinishReason | None = None
@@ -60,7 +66,11 @@ class Sequence:
 
     @property
     def phase(self) -> Phase:
-        return "decode" if self.generated else "prefill"
+        return "decode" if self.generated or (self.weighing and self.weighing.evaluated) else "prefill"
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.weighing is not None and self.weighing.decision is None
 
     @property
     def is_finished(self) -> bool:
@@ -106,6 +116,19 @@ class Sequence:
             forced = [] if self.is_finished else forced or self.constraint.forced()
         return accepted
 
+    def say(self, tokens: list[int]) -> None:
+        """Ends with an answer that the weighing wrote."""
+        for token in itertools.takewhile(lambda _: not self.is_finished, tokens):
+            self._append(token)
+        if not self.is_finished:
+            self.finish_reason = "stop"
+            self.parser.finish()
+
+    def call(self, calls: tuple[FunctionCall, ...], token_count: int) -> None:
+        """Ends with calls that the weighing chose."""
+        self.parser.calls += [ToolCall(id=f"call_{at}", function=call) for at, call in enumerate(calls)]
+        self.generated, self.finish_reason = token_count, "stop"
+
     def answer(self) -> Answer:
         """What has been said so far."""
         self.stopwatch.switch("suspended")
@@ -127,6 +150,7 @@ class Sequence:
                 first.diverged_at,
                 first.cache_miss,
                 drafted,
+                self.weighing.evaluated if self.weighing else 0,
             ),
             timing=Timing(
                 prompt_s=round(seconds["prefill"], 4),

@@ -51,17 +51,27 @@ class PromptBuilder:
         self._wants_alternation = not (self._shows("user", "user") and self._shows("assistant", "user"))
         self._has_late_system = not self._wants_alternation and self._shows("user", "assistant", "system", "user")
 
-    def build(self, messages: Sequence[Message], tools: Sequence[Tool] = (), think: bool = False) -> Prompt:
+    def build(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool] = (),
+        think: bool = False,
+        examples: Sequence[Message] = (),
+    ) -> Prompt:
+        """`examples` are turns that follow the system text, and are shared and pinned with it."""
         shaped, offered = history.template_messages(messages), [tool.model_dump() for tool in tools]
-        guard, turn_mark = _unused_characters(json.dumps([shaped, offered], ensure_ascii=False))
+        shown = [message | {"index": -1} for message in history.template_messages(examples)]
+        guard, turn_mark = _unused_characters(json.dumps([shaped, offered, shown], ensure_ascii=False))
         shaped, volatile = self._without_volatile_lines(shaped)
-        shaped, offered, volatile = self._shielded([shaped, offered, volatile], guard)
+        shaped, offered, volatile, shown = self._shielded([shaped, offered, volatile, shown], guard)
         openers = history.turn_openers(shaped)
         for opener in openers:  # after any white space, which the template may trim
             content = opener["content"]
             opener["content"] = content.removesuffix(content.lstrip()) + turn_mark + content.lstrip()
         if volatile:
             openers[0]["content"] = openers[0]["content"].lstrip()
+        count = history.leading_system_count(shaped)
+        shaped[count:count] = shown
         text, dates = self._render_without_date(shaped, offered, think, guard)
         if moved := "\n".join([*(DATE_LINE.format(date) for date in dates), *volatile]):
             text = text.replace(turn_mark, f"{turn_mark}{moved}\n\n{turn_mark}", 1)
@@ -79,13 +89,19 @@ class PromptBuilder:
             unstable_length=len(tokens) - self._start_of_ending(tokens, len(unstable.encode())),
         )
 
-    def build_rolled(self, messages: Sequence[Message], tools: Sequence[Tool] = (), think: bool = False) -> Prompt:
+    def build_rolled(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool] = (),
+        think: bool = False,
+        examples: Sequence[Message] = (),
+    ) -> Prompt:
         """For a history that has lost its first turns: the tokens that the roll left in the cache.
 
         A turn's first word may be another token straight after the system text than after an earlier turn.
         """
         first = history.turn_openers(history.template_messages(messages))[0]["index"]
-        whole = self.build([*messages[:first], *STAND_IN_TURN, *messages[first:]], tools, think)
+        whole = self.build([*messages[:first], *STAND_IN_TURN, *messages[first:]], tools, think, examples)
         start, stop = whole.turn_starts[:2]
         return Prompt(
             whole.tokens[:start] + whole.tokens[stop:],

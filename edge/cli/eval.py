@@ -1,0 +1,80 @@
+"""`edgellm eval`"""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from common.errors import UserError
+from edge.cli import options
+from edge.cli.terminal import progress_bars
+from edge.daemon.sensors import open_sensors
+from edge.engine.loading import load_engine
+from edge.evaluation.commands import read_commands, read_text, write_commands
+from edge.evaluation.contenders import Contender, LocalModel, Server
+from edge.evaluation.making import make_commands
+from edge.evaluation.report import Report, Result, evaluate, summarise
+from edge.settings import load_settings
+from npu.bundle.reader import open_bundle
+
+
+def evaluate_commands(
+    model: Annotated[
+        str, Argument(metavar="BUNDLE_OR_URL", help="A bundle, or a server: Ollama's, or OpenAI's at /v1.")
+    ],
+    commands: Annotated[Path, Argument(metavar="COMMANDS", help="A folder with houses.json and commands.jsonl.")],
+    from_request: Annotated[
+        Path | None, Option(metavar="FILE", help="First write COMMANDS, from a request that Home Assistant sent.")
+    ] = None,
+    only_set: Annotated[str | None, Option("--set", help="Only the commands of this set.")] = None,
+    name: Annotated[str, Option("--model", help="The model's name on the server.")] = "edge",
+    token_file: Annotated[Path | None, Option(help="Holds the server's API key.")] = None,
+    home: Annotated[str | None, Option(help="For a bundle: on (default) or off.")] = None,
+    home_examples: Annotated[str | None, Option(help="For a bundle: auto (default), on or off.")] = None,
+    meter: options.Meter = None,
+    config: options.Config = None,
+    threads: options.Threads = None,
+    context: options.Context = None,
+    device: options.Device = None,
+    kv: options.Kv = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Score a model on commands for a house. Nothing is switched."""
+    is_server = model.lower().startswith(("http://", "https://"))
+    for_bundle: dict[str, Any] = {"home": home, "home_examples": home_examples, "threads": threads, "context": context}
+    for_bundle |= {"device": device, "kv": kv}
+    if is_server and (given := [option for option, value in for_bundle.items() if value is not None]):
+        raise UserError(f"--{given[0].replace('_', '-')} is for a bundle; a server has its own settings")
+    settings, bundle = load_settings(config, meter=meter, **for_bundle), None if is_server else open_bundle(Path(model))
+    if from_request:
+        write_commands(make_commands(from_request), commands)
+    chosen, token = read_commands(commands, only_set), read_text(token_file).strip() if token_file else None
+    contender: Contender = LocalModel(load_engine(bundle, settings)) if bundle else Server(model, name, token)
+    results = []
+    # This board's own meter says nothing of a server, unless it is named.
+    with open_sensors(settings) if bundle or meter else contextlib.nullcontext() as sensors, progress_bars() as stage:
+        advance = stage("Commands", len(chosen.commands))
+        for result in evaluate(contender, chosen, sensors.monitor if sensors else None):
+            results.append(result)
+            advance(1)
+    report = summarise(results)
+    print(report.model_dump_json() if as_json else "\n".join(_lines(report)))
+
+
+def _lines(report: Report) -> Iterator[str]:
+    yield from (
+        f"{each.verdict:8}{each.command!r} -> {_outcome(each)}" for each in report.results if each.verdict != "right"
+    )
+    counts = f"{report.right} right, {report.wrong} wrong, {report.refused} refused, {report.idle} idle"
+    yield f"Of {report.commands}: {counts}" + (f" ({report.errors} by an error)" if report.errors else "")
+    energy = "joules not measured" if report.command_joules is None else f"{report.command_joules} J"
+    warm = "" if report.command_s is None else f"; any other: {report.command_s} s, {energy}"
+    yield f"A house's first command: {report.first_command_s} s{warm}"
+
+
+def _outcome(result: Result) -> str:
+    calls = (f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}" for call in result.calls)
+    return "; ".join(calls) or repr(result.error or result.text[:120])

@@ -1,0 +1,87 @@
+"""Puts one command to a model: a bundle in this process, or a server."""
+
+import http.client
+import json
+import urllib.error
+import urllib.request
+from typing import Any, NamedTuple, Protocol
+
+from common.errors import UserError
+from edge.api.errors import RequestError
+from edge.api.messages import FunctionCall
+from edge.api.parsing import parse_request
+from edge.engine.engine import Engine
+from edge.evaluation.commands import Setting
+
+MAX_TOKENS = 160
+PATIENCE_SECONDS = 900  # a board may need minutes for a house's first command
+MAX_REPLY_BYTES = 1 << 20
+FAULTS_OF_THE_SETUP = (401, 403, 404, 405)
+
+
+class Reply(NamedTuple):
+    calls: tuple[FunctionCall, ...] = ()
+    text: str = ""
+    joules: float | None = None  # by the server's own meter
+    error: str | None = None
+
+
+class Contender(Protocol):
+    def ask(self, setting: Setting, text: str) -> Reply: ...
+
+
+class LocalModel:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def ask(self, setting: Setting, text: str) -> Reply:
+        try:
+            request = parse_request(_question(setting, text) | {"temperature": 0, "max_tokens": MAX_TOKENS})
+            answer = self._engine.answer(request)
+        except RequestError as error:
+            return Reply(error=str(error))
+        return Reply(tuple(call.function for call in answer.tool_calls), answer.text)
+
+
+class Server:
+    """One whose URL ends in /v1 is asked in OpenAI's way, and any other in Ollama's."""
+
+    def __init__(self, url: str, model: str, token: str | None) -> None:
+        self._is_openai = url.rstrip("/").endswith("/v1")
+        self._url = url.rstrip("/") + ("/chat/completions" if self._is_openai else "/api/chat")
+        sampling = {"temperature": 0, "max_tokens": MAX_TOKENS}
+        options = {"options": {"temperature": 0, "num_predict": MAX_TOKENS, "num_ctx": 8192}}
+        self._fields = {"model": model, "stream": False, **(sampling if self._is_openai else options)}
+        self._token = token
+
+    def ask(self, setting: Setting, text: str) -> Reply:
+        try:
+            return self._read(json.loads(self._post(self._fields | _question(setting, text))))
+        except urllib.error.HTTPError as error:
+            cause = f"{error.code} {error.read(300).decode(errors='replace')}"
+            if error.code in FAULTS_OF_THE_SETUP:
+                hint = "check --model, the token, and whether the URL should end in /v1"
+                raise UserError(f"{self._url} answers {cause}; {hint}") from None
+            return Reply(error=cause)
+        except (OSError, http.client.HTTPException) as error:
+            raise UserError(f"cannot ask {self._url}: {error}; check the URL and the server") from None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return Reply(error=f"the reply cannot be read ({error!r:.200})")
+
+    def _post(self, fields: dict[str, Any]) -> bytes:
+        request = urllib.request.Request(self._url, json.dumps(fields).encode(), {"Content-Type": "application/json"})
+        if self._token:
+            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        with urllib.request.urlopen(request, timeout=PATIENCE_SECONDS) as response:
+            return bytes(response.read(MAX_REPLY_BYTES))
+
+    def _read(self, body: Any) -> Reply:
+        message = body["choices"][0]["message"] if self._is_openai else body["message"]
+        energy = (body.get("usage") or body).get("energy")
+        calls = tuple(FunctionCall.model_validate(call["function"]) for call in message.get("tool_calls") or ())
+        return Reply(calls, str(message.get("content") or ""), float(energy["joules"]) if energy else None)
+
+
+def _question(setting: Setting, text: str) -> dict[str, Any]:
+    messages = [{"role": "system", "content": setting.system}, {"role": "user", "content": text}]
+    return {"messages": messages, "tools": setting.tools}

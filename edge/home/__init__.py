@@ -1,0 +1,1 @@
+"""Holds a model's tool calls to the house that Home Assistant describes. Pure functions."""

@@ -1,0 +1,48 @@
+"""Checks the model's reading against the user's own words, so that it cannot put a lamp in a sauna's place."""
+
+import itertools
+
+from edge.home.candidates import Candidate, Clause
+from edge.home.house import House
+from edge.home.targets import FILLERS, Phrase, respaced
+from edge.home.words import has_word, numbers_in, words_of
+
+LEAST_UNSPOKEN = 0.4  # the likelihood of a meaning with a name or a number that the user did not say
+
+
+class Spoken:
+    def __init__(self, said: str, earlier: str, house: House) -> None:
+        self._said, self._house, self._words = said, house, respaced(words_of(said), house)
+        self._heard = tuple(dict.fromkeys((*words_of(earlier), *self._words)))
+
+    def has_numbers_beyond(self, meaning: str) -> bool:
+        """A number that the meaning passes over may be a level, or a delay."""
+        return not set(numbers_in(self._said)) <= set(numbers_in(meaning))
+
+    def has_value(self, clause: Clause) -> bool:
+        words = [word for word in words_of(clause.value) if word not in (*FILLERS, "off")]
+        return bool(words) and all(has_word(self._words, word) for word in words)
+
+    def bears_out(self, candidate: Candidate, clause: Clause, likelihood: float) -> bool:
+        entity, words = candidate.target.entities[0], clause.phrase.words
+        heard = [word for word in words if has_word(self._heard, word)]
+        is_enlarged = any(word not in heard and not has_word(words_of(entity.domain), word) for word in words)
+        if entity.is_guarded:
+            own = (*itertools.chain(*entity.name_words), entity.domain)
+            if not any(has_word(own, word) for word in heard):
+                return False  # its area alone does not name it
+        if not clause.is_described:
+            return True  # it was weighed against none
+        if is_enlarged and heard and not self._means_only(heard, candidate):
+            return False
+        is_unspoken = (is_enlarged and not heard) or not set(numbers_in(clause.value)) <= set(numbers_in(self._said))
+        return likelihood >= LEAST_UNSPOKEN or not is_unspoken
+
+    def _means_only(self, heard: list[str], candidate: Candidate) -> bool:
+        """Whether the model just filled in the name: "the door" may be the front door, but "the back door" is not."""
+        pairs = itertools.pairwise(self._words[1:])  # the first word may be the verb
+        if any(has_word(tuple(heard), word) and before not in (*FILLERS, *heard) for before, word in pairs):
+            return False
+        phrase = Phrase(" ".join(heard), self._house)
+        kin = [entity for entity in self._house.entities if entity.domain == candidate.target.domain]
+        return phrase.choose(phrase.describes(kin)) == candidate.target

@@ -1,0 +1,100 @@
+"""Narrows a tool's schema to the names, areas and domains that go together in the house."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from edge.api.messages import Function
+from edge.home.actions import LIVE_CONTEXT, NUMERIC_SLOTS, Toolbox, slots_of
+from edge.home.house import Entity, House, intent_of
+from edge.home.words import Words, has_all, words_of
+
+Schema = dict[str, Any]
+SELECTORS = ("name", "area", "floor", "domain", "device_class")
+
+
+def narrowed_schema(function: Function, house: House, toolbox: Toolbox, said: str, may_open: bool) -> Schema | None:
+    """None if the tool can reach nothing. Without `may_open`, it reaches no guarded entity."""
+    intent, slots = intent_of(function.name), slots_of(function)
+    if intent == LIVE_CONTEXT:
+        return _filters(slots, house)
+    if not (domains := toolbox.domains_of(function)):
+        return function.parameters
+    entities = [each for each in house.entities if each.domain in domains and (may_open or not each.is_guarded)]
+    settings = {slot: _typed(intent, slot, schema) for slot, schema in slots.items() if slot not in SELECTORS}
+    required = function.parameters.get("required")
+    needed = [slot for slot in settings if isinstance(required, list) and slot in required]
+    choices = [
+        _object(
+            {slot: schema for slot, schema in (fixed | free).items() if slot in slots} | settings, [*fixed, *needed]
+        )
+        for fixed, free in _selections(entities, house, slots, words_of(said))
+        if fixed.keys() - {"domain"} <= slots.keys()
+    ]
+    return {"anyOf": choices} if choices else None
+
+
+def _selections(
+    entities: Sequence[Entity], house: House, slots: Schema, said: Words
+) -> Iterator[tuple[Schema, Schema]]:
+    """Each way to select entities: the slots that it needs, and those that it allows."""
+    uses = Counter(name.casefold() for entity in house.entities for name in entity.names)
+    names: dict[tuple[str, tuple[str, ...], bool], list[str]] = defaultdict(list)
+    areas: dict[str, list[str]] = defaultdict(list)
+    for entity in entities:
+        areas[entity.domain] += entity.areas
+        for name in entity.names:
+            names[entity.domain, entity.areas if uses[name.casefold()] > 1 else (), uses[name.casefold()] > 1].append(
+                name
+            )
+    for (domain, place, is_shared), group in names.items():
+        kind = {"domain": _list_of([domain])}
+        where = {"area": _one_of(place)} if place and "area" in slots else {}
+        yield {"name": _one_of(group), **where, **(kind if is_shared else {})}, kind
+    classes = _spoken_classes(slots, said)
+    for domain, places in areas.items():
+        if domain == "lock":
+            continue  # only by name
+        kind = {"domain": _list_of([domain])}
+        if places:
+            yield {"area": _one_of(places), **kind}, {"device_class": _list_of(classes)} if classes else {}
+        if house.speaker_floor and has_all(said, words_of(house.speaker_floor)):
+            yield {"floor": _one_of([house.speaker_floor]), **kind}, {}
+
+
+def _spoken_classes(slots: Schema, said: Words) -> list[str]:
+    choices = slots.get("device_class")
+    for key in ("items", "enum"):
+        choices = choices.get(key) if isinstance(choices, dict) else None
+    return [each for each in choices if has_all(said, words_of(str(each)))] if isinstance(choices, list) else []
+
+
+def _filters(slots: Schema, house: House) -> Schema:
+    """At most one, so that the result is never empty."""
+    filters = {
+        "name": [name for entity in house.entities for name in entity.names],
+        "area": [area for entity in house.entities for area in entity.areas],
+        "domain": [entity.domain for entity in house.entities],
+    }
+    choices = [_object({slot: _one_of(found)}, [slot]) for slot, found in filters.items() if found and slot in slots]
+    return {"anyOf": [_object({}, []), *choices]}
+
+
+def _typed(intent: str, slot: str, schema: Any) -> Any:
+    if not (limits := NUMERIC_SLOTS.get((intent, slot))):
+        return schema
+    kind = "number" if isinstance(schema, dict) and schema.get("type") == "number" else "integer"
+    return {"type": kind, "minimum": limits[0], "maximum": limits[1]}
+
+
+def _object(properties: Schema, required: Sequence[str]) -> Schema:
+    required = [slot for slot in required if slot in properties]
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _one_of(choices: Sequence[str]) -> Schema:
+    return {"type": "string", "enum": list(dict.fromkeys(choices))}
+
+
+def _list_of(choices: Sequence[str]) -> Schema:
+    return {"type": "array", "items": _one_of(choices), "minItems": 1, "maxItems": 1}

@@ -1,0 +1,131 @@
+import importlib.util
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from common.errors import UserError
+from edge.api.messages import FunctionCall
+from edge.evaluation.commands import read_commands, write_commands
+from edge.evaluation.contenders import Server
+from edge.evaluation.making import make_commands
+from edge.evaluation.report import evaluate, summarise
+from edge.evaluation.scoring import judge
+from tests.support.command import output, refusal
+from tests.support.house import TOOLS, messages_for, system_text
+from tests.support.outside import shared
+
+HALL_ON = [[["HassTurnOn", "light.Hall Light", "{}"]]]
+ANSWERS = {
+    "right": {"name": "Hall Light"},
+    "also right": {"area": "Hall", "domain": ["light"]},
+    "wrong": {"area": "Hall"},
+    "refused": {"name": "Hall Light", "floor": "1"},
+    "idle": None,
+    "failing": None,
+}
+
+
+def write(folder, commands, entities=None, encoding="utf-8", line_end="\n"):
+    house = {"system": system_text(*[entities] if entities else []), "tools": [TOOLS[0].model_dump()]}
+    (folder / "houses.json").write_text(json.dumps({"home": house}), encoding)
+    lines = [json.dumps({"house": "home", "accepted": HALL_ON} | command) for command in commands]
+    (folder / "commands.jsonl").write_bytes(line_end.join([*lines, "", ""]).encode(encoding))
+    return folder
+
+
+@pytest.fixture
+def url():
+    """A server that speaks both interfaces, and answers each command as ANSWERS says."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            said = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][-1]["content"]
+            arguments = json.dumps(ANSWERS[said]) if "v1" in self.path else ANSWERS[said]
+            calls = [{"function": {"name": "intent__HassTurnOn", "arguments": arguments}}] if ANSWERS[said] else None
+            message, cost = {"content": None, "tool_calls": calls}, {"energy": {"joules": 2.5}}
+            bodies = {
+                "/api/chat": {"message": message, **cost},
+                "/v1/chat/completions": {"choices": [{"message": message}], "usage": cost},
+            }
+            self.send_response(404 if self.path not in bodies else 500 if said == "failing" else 200)
+            self.end_headers()
+            self.wfile.write(json.dumps(bodies.get(self.path)).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("path", ["", "/v1/"])
+def test_a_server_is_scored(tmp_path, url, path):
+    commands = read_commands(write(tmp_path, [{"text": text} for text in ANSWERS]))
+    report = summarise(list(evaluate(Server(url + path, "edge", None), commands)))
+    assert (report.right, report.wrong, report.refused, report.idle, report.errors) == (2, 1, 1, 2, 1)
+    assert report.command_joules == 2.5 and [result.is_first for result in report.results[:2]] == [True, False]
+
+
+def test_the_command_lists_the_misses_and_names_a_wrong_url(tmp_path, url):
+    write(tmp_path, [{"text": "right"}, {"text": "wrong"}])
+    miss, total, _ = output("eval", url, tmp_path).splitlines()
+    assert miss.startswith("wrong ") and total == "Of 2: 1 right, 1 wrong, 0 refused, 0 idle"
+    with pytest.raises(UserError, match=r"404.*end in /v1"):
+        list(evaluate(Server(f"{url}/other", "edge", None), read_commands(tmp_path)))
+    assert "is for a bundle" in refusal("eval", url, tmp_path, "--home", "off")
+
+
+def test_a_bundle_is_scored(tmp_path, bundle):
+    write(tmp_path, [{"text": "Hall light on"}], ["Hall Light | light"])
+    report = json.loads(output("eval", bundle, tmp_path, "--json", "--context", 4096, "--threads", 1))
+    assert (report["commands"], report["idle"], report["errors"]) == (1, 1, 0)  # random weights are sure of nothing
+
+
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_files_are_read_as_editors_save_them(tmp_path, encoding, line_end):
+    clean = read_commands(write(tmp_path, [{"text": "Küche"}]))
+    assert read_commands(write(tmp_path, [{"text": "Küche"}], None, encoding, line_end) / "commands.jsonl") == clean
+
+
+@pytest.mark.parametrize(
+    ("fields", "fault"),
+    [({"house": "hone"}, "line 2.*'hone'.*'home'"), ({"text": " "}, "line 2: text"), ({"accepted": []}, "accepted"),
+     ({"accepted": [[["HassTurnOn", "light.x", "1"]]]}, "JSON object")],
+)  # fmt: skip
+def test_a_faulty_line_is_named(tmp_path, fields, fault):
+    with pytest.raises(UserError, match=fault):
+        read_commands(write(tmp_path, [{"text": "Fine"}, {"text": "Hi"} | fields]))
+
+
+def test_commands_are_made_from_a_recorded_request(tmp_path):
+    recorded, fields = tmp_path / "request.json", {"messages": [each.model_dump() for each in messages_for("Hi")]}
+    recorded.write_text(json.dumps(fields))
+    with pytest.raises(UserError, match="uses Assist"):
+        make_commands(recorded)
+    recorded.write_text(json.dumps(fields | {"tools": [tool.model_dump() for tool in TOOLS], "keep_alive": -1}))
+    write_commands(make_commands(recorded), tmp_path / "made")
+    accepted = {command.text: command.accepted for command in read_commands(tmp_path / "made").commands}
+    assert accepted["Unlock the shed door"] == [[("HassTurnOff", "lock.shed door", "{}")]]
+    assert accepted["Don't unlock the shed door"] == accepted["Turn on the sauna"] == [[]]
+    assert not any("ceiling" in text or "volume" in text for text in accepted)  # two of that name; no such tool
+    with pytest.raises(UserError, match="already has commands"):
+        write_commands(make_commands(recorded), tmp_path / "made")
+
+
+def test_verdicts_agree_with_the_public_sets_own_scorer():
+    spec = importlib.util.spec_from_file_location("scorer", shared("tools") / "score_commands.py")
+    spec.loader.exec_module(scorer := importlib.util.module_from_spec(spec))
+    commands, seen = read_commands(shared("home-commands")), set()
+    for command in commands.commands:
+        setting, fields = commands.houses[command.house], json.loads(command.model_dump_json())
+        for intent, entity, values in command.accepted[0][:1]:
+            domain, _, name = entity.partition(".")
+            for target in ({"name": name}, {"name": name, "domain": [domain]}, {}, {"device_class": ["door"]}):
+                call = FunctionCall(name=intent, arguments=target | json.loads(values))
+                seen.add(verdict := judge(command, setting.house, [call]))
+                assert verdict == scorer.verdict(fields, setting.system, [(call.name, call.arguments)]), command
+    assert seen == {"right", "wrong", "refused"}
