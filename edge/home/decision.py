@@ -101,7 +101,9 @@ class Decider:
         self, readings: Sequence[Clause], verbs: Likelihoods, doubt: float, likelihood: float
     ) -> Inquiry[Candidate | None]:
         """`readings` has one clause under each verb that the model finds likely. Verbs for the same call add up."""
-        clause = next((each for each in readings if each.candidates), None)
+        clause = next(
+            (each for each in readings if each.candidates and (each.is_described or each is readings[0])), None
+        )
         if clause is None:
             return None
         chosen = clause.candidates[0] if clause.is_plain else (yield from self._likeliest(clause))

@@ -78,8 +78,11 @@ EXAMPLES = (
     Example("announce", "Tell everyone that dinner is ready", phrase=""),
     Example("clean", "Vacuum the {area}", "vacuum", "{area}"),
     Example(DEPENDS, "Make the {name} 10 percent brighter", "light", ""),
-    Example("close", "Shut the {name} now"),
     Example(DO_NOT, "No enciendas {name}", phrase="turn on {name}", reply="De acuerdo, no lo haré."),
+    Example("close", "Shut the {name} now"),
+    Example("lock", "lock the {name}, please"),
+    Example("open", "Open the {name} again"),
+    Example("unlock", "can you unlock the {name}"),
     Example(TALK, "Hello there", phrase=""),
 )
 # For the second look, in a house that has guarded entities.
@@ -124,10 +127,10 @@ class _Writer:
         }
 
     def examples(self) -> Iterator[tuple[str, str]]:
+        yield from self._groups()
         for example in EXAMPLES:
             if text := self._written(example):
                 yield example.verb, text
-        yield from self._groups()
 
     def _written(self, example: Example) -> str | None:
         """None if the house has nothing for it."""

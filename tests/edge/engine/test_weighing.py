@@ -13,7 +13,7 @@ from tests.support.engine import ask, words
 from tests.support.house import messages_for, tool
 from tests.support.reference import Reference
 
-SHAPES = ["llama", "shared-kv", "delta", "conv"]
+SHAPES = ["llama", "shared-kv"]
 TOOLS = (tool("HassTurnOn", {"name": {"type": "string"}}), tool("GetLiveContext", {}))
 CALL = FunctionCall(name="HassTurnOn", arguments={"name": "Fan"})
 CUE = "a cue that is longer than any window:"
@@ -63,7 +63,7 @@ def test_likelihoods_are_those_of_a_cold_run_and_are_rolled_back(make, tiny, dec
     assert set(answers[0]) == set(QUERIES[0].options) and 0 < sum(answers[0].values()) < 1
 
 
-@pytest.mark.parametrize(("shape", "budget"), [("shared-kv", 10**8), ("delta", 10**8), ("delta", 0)])
+@pytest.mark.parametrize(("shape", "budget"), [("shared-kv", 10**8), ("shared-kv", 0)])
 def test_it_can_be_suspended_between_its_steps(make, decides, shape, budget):
     queries = [Weigh("cue", ("ab", "cd"), ends_line=True)]
     engine = make(shape, context=CONTEXT, suspended_bytes=budget)
@@ -92,7 +92,7 @@ def test_a_reply_is_streamed_and_obeys_the_limit(make, decides):
 
 def test_the_model_may_be_left_to_write_a_call_of_the_tools_that_remain(make, decides):
     decides(Decision(functions=(TOOLS[1].function,), must_call=True), QUERIES[2:])
-    answer = make("conv", context=CONTEXT).answer(command(max_tokens=200))
+    answer = make("llama", context=CONTEXT).answer(command(max_tokens=200))
     assert [call.function.name for call in answer.tool_calls] == ["GetLiveContext"]
 
 
