@@ -1,6 +1,9 @@
 /* Writes the cache, and shares attention out by KV head and by the queries that read it. */
 #include "runtime.h"
 
+/* Deep in a context, batches shrink until their scores are about this many. */
+enum { SCORE_FLOATS = 1 << 18, MIN_BATCH = 24 };
+
 static size_t entry_offset(const Attention *attention, int kv_head, int64_t slot) {
     return ((size_t)kv_head * attention->capacity + (size_t)slot) * entry_bytes(attention->format, attention->head_size);
 }
@@ -62,7 +65,9 @@ bool run_attention(const Call *call) {
     const Attention *attention = call->op->detail;
     Job job = {.call = call, .queries = call->rows * (attention->heads / attention->kv_heads)};
     /* A batch decodes each entry once, so it is as large as still leaves every worker something to do. */
-    job.batch = least(MAX_QUERIES, divide_up(job.queries, divide_up(runtime->workers, attention->kv_heads)));
+    int depth = (int)attention->window->stop[token_of(call, call->rows - 1)];
+    int most = least(MAX_QUERIES, divide_up(SCORE_FLOATS, depth * MIN_BATCH) * MIN_BATCH);
+    job.batch = least(most, divide_up(job.queries, divide_up(runtime->workers, attention->kv_heads)));
     job.batches = divide_up(job.queries, job.batch);
     job.scratch_floats = attention_floats(attention->head_size, attention->capacity);
     job.scratch = reserve(&runtime->attention, runtime->workers * job.scratch_floats * sizeof(float));

@@ -18,7 +18,7 @@ typedef struct {
     int tokens, team, first_tile, stop_tile;
 } Matmul;
 
-enum { MAX_QUERIES = 32 };
+enum { MAX_QUERIES = 96 };
 
 /* Queries that read one KV head. */
 typedef struct {
@@ -35,8 +35,18 @@ typedef struct {
 
 static inline int padded_size(int size) { return divide_up(size, BLOCK) * BLOCK; }
 
+/* Attention takes the cache in runs of entries, which stay in the first-level cache as floats. */
+enum { MAX_RUN = 64, RUN_FLOATS = 4096 };
+
+static inline int key_run(int head_size) { return least(MAX_RUN, divide_up(RUN_FLOATS, 4 * padded_size(head_size)) * 4); }
+
+static inline size_t expanded_floats(int head_size) { return (size_t)(RUN_FLOATS + 4 * padded_size(head_size)); }
+
+/* An odd number of cache lines, so that the queries' rows fall into different sets. */
+static inline size_t score_floats(int held) { return (size_t)padded_size(held) + 16; }
+
 static inline size_t attention_floats(int head_size, int held) {
-    return (size_t)(MAX_QUERIES + LANES) * (size_t)padded_size(head_size) + MAX_QUERIES * (size_t)padded_size(held);
+    return expanded_floats(head_size) + MAX_QUERIES * ((size_t)padded_size(head_size) + score_floats(held));
 }
 
 typedef struct {

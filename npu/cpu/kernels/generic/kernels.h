@@ -2,7 +2,7 @@
  *
  *   ISA, ISA_NAME   the table's symbol and name
  *   TARGET, INLINE  attributes for functions, and for those that must be inlined
- *   Floats          8 floats, with load, store, splat, add, mul, fma, load_* of narrower types, and sum_each
+ *   Floats          8 floats, with load, store, splat, add, mul, fma, load_* of narrower types, and store_sums
  *   Bytes           32 bytes, with load_bytes, bits_of, merge and less
  *   Dot             8 integer sums, with dot_start, dot_step and dot_end
  *   BYTE_CENTRE     128 if dot_step takes 8-bit codes only without a sign, or else 0
@@ -20,15 +20,16 @@
 #include "entries.h"
 #include "unpack.h"
 
-#include "attend.h"
 #include "tile.h"
 
 #include "operands.h"
 
+#include "attend_tiles.h"
 #include "matmul_float.h"
 #include "matmul_panel.h"
 #include "matmul_stream.h"
 
+#include "attend.h"
 #include "matmul_exact.h"
 
 #include "matmul.h"

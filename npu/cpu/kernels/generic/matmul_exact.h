@@ -40,7 +40,7 @@ TARGET void dequantise(const Matrix *matrix, int first, int stop, float *rows) {
         for (int column = 0; column < matrix->columns; column += step) {
             Floats weights[BLOCK];
             if (is_float(format))
-                weights[0] = load_weights(format, tile + (2 * column + top / LANES % 2) * span_bytes(format) / 2);
+                weights[0] = load_floats(format, tile + (2 * column + top / LANES % 2) * span_bytes(format) / 2);
             else
                 block_as_floats(format, tile, column / BLOCK, weights);
             for (int i = 0; i < step; i++) {

@@ -1,9 +1,5 @@
 /* Matmuls with float weights. */
 
-INLINE Floats load_weights(Format format, const uint8_t *at) {
-    return format == F16 ? load_halves(at) : format == BF16 ? load_bfloats(at) : load((const float *)at);
-}
-
 /* Either several streams or several tokens, so that the sums fit the registers. */
 INLINE void float_pass(Format format, const Matmul *matmul, int index, int streams, int run, int first, int tokens) {
     int columns = matmul->matrix->columns, bytes = (int)span_bytes(format);
@@ -17,8 +13,8 @@ INLINE void float_pass(Format format, const Matmul *matmul, int index, int strea
             const uint8_t *weights = at + i / tokens * gap;
             if (i % tokens == 0) prefetch(weights, PREFETCH_BYTES, bytes);
             Floats value = splat(x[(size_t)(i % tokens) * columns + column]);
-            low[i] = fma8(load_weights(format, weights), value, low[i]);
-            high[i] = fma8(load_weights(format, weights + bytes / 2), value, high[i]);
+            low[i] = fma8(load_floats(format, weights), value, low[i]);
+            high[i] = fma8(load_floats(format, weights + bytes / 2), value, high[i]);
         }
     }
     UNROLLED for (int i = 0; i < streams * tokens; i++) {

@@ -38,7 +38,7 @@ INLINE void pass_panel(Format format, const Unpacked *panel, int blocks, const B
         UNROLLED for (int r = 0; r < PANEL_HEIGHT; r++) sums[t][r] = totals[t * PANEL_TILES + r];
     for (const Unpacked *end = panel + blocks; panel < end; panel++, x += TEAM) {
         fetch_coming(&coming, x);
-        add_block(format, (Weights){.is_unpacked = true, .unpacked = panel}, PANEL_HEIGHT, x, TEAM, sums);
+        add_block(format, (Weights){.is_unpacked = true, .unpacked = panel}, PANEL_HEIGHT, x, TEAM, sums, 0);
     }
     UNROLLED for (int t = 0; t < TEAM; t++)
         UNROLLED for (int r = 0; r < PANEL_HEIGHT; r++) totals[t * PANEL_TILES + r] = sums[t][r];

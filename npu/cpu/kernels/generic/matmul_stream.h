@@ -1,24 +1,28 @@
 /* Quantised matmuls for a few tokens, which wait on memory: the weights are unpacked into registers as they arrive. */
 
-/* Takes `height` distant tiles at once. Further teams find those in the cache. */
-INLINE void stream_tiles(Format format, const Matmul *matmul, int height, int team) {
-    int run = divide_up(matmul->stop_tile - matmul->first_tile, height);
+/* Reads `streams` distant tiles at once, `height` of them in each register tile. Further teams find them in the cache. */
+INLINE void stream_tiles(Format format, const Matmul *matmul, int streams, int height, int team) {
+    int run = divide_up(matmul->stop_tile - matmul->first_tile, streams);
     unsigned blocks = (unsigned)matmul->matrix->columns / BLOCK;
+    size_t ahead = streams == STREAMS ? PREFETCH_BYTES : 4 * PREFETCH_BYTES;
     for (int first = matmul->first_tile; first < matmul->first_tile + run; first++) {
-        const uint8_t *tiles[MAX_HEIGHT];
-        UNROLLED for (int r = 0; r < height; r++) tiles[r] = tile_at(matmul, first + r * run);
+        const uint8_t *tiles[STREAMS];
+        UNROLLED for (int r = 0; r < streams; r++) tiles[r] = tile_at(matmul, first + r * run);
         const Block *x = matmul->blocks;
         for (int leader = 0; leader < matmul->tokens; leader += team) {
-            Floats sums[TEAM][MAX_HEIGHT], totals[MAX_HEIGHT][TEAM];
-            UNROLLED for (int i = 0; i < team * height; i++) sums[i / height][i % height] = splat(0);
+            Floats sums[TEAM][MAX_HEIGHT], totals[STREAMS][TEAM];
+            UNROLLED for (int i = 0; i < team * streams; i++) sums[i / streams][i % streams] = splat(0);
             for (unsigned block = 0; block < blocks; block++, x += team) {
-                UNROLLED for (int r = 0; r < height; r++)
-                    prefetch(tiles[r], PREFETCH_BYTES + block * block_bytes(format), block_bytes(format));
-                add_block(format, (Weights){.tiles = tiles, .block = block}, height, x, team, sums);
+#pragma GCC unroll 1
+                for (int top = 0; top < streams; top += height) {
+                    UNROLLED for (int r = 0; r < height; r++)
+                        prefetch(tiles[top + r], ahead + block * block_bytes(format), block_bytes(format));
+                    add_block(format, (Weights){.tiles = tiles + top, .block = block}, height, x, team, sums, top);
+                }
             }
             /* A copy, so that the sums themselves need no address. */
-            UNROLLED for (int i = 0; i < team * height; i++) totals[i % height][i / height] = sums[i / height][i % height];
-            for (int r = 0; r < height; r++) write_team(matmul, first + r * run, 1, leader, totals[r], 1);
+            UNROLLED for (int i = 0; i < team * streams; i++) totals[i % streams][i / streams] = sums[i / streams][i % streams];
+            for (int r = 0; r < streams; r++) write_team(matmul, first + r * run, 1, leader, totals[r], 1);
         }
     }
 }

@@ -1,6 +1,6 @@
 /* How every matmul finds its tiles, fetches ahead and writes its results. */
 
-enum { PREFETCH_BYTES = 512 };
+enum { PREFETCH_BYTES = 384 };
 
 /* `ahead` may lead past the array, which a prefetch allows and pointer arithmetic does not. */
 INLINE void prefetch(const void *at, size_t ahead, size_t bytes) {
@@ -9,6 +9,10 @@ INLINE void prefetch(const void *at, size_t ahead, size_t bytes) {
 
 /* One line, into the second-level cache. */
 INLINE void prefetch_far(const void *at, size_t ahead) { __builtin_prefetch((const void *)((uintptr_t)at + ahead), 0, 2); }
+
+INLINE Floats load_floats(Format format, const uint8_t *at) {
+    return format == F16 ? load_halves(at) : format == BF16 ? load_bfloats(at) : load((const float *)at);
+}
 
 /* Past the last tile, the last is taken again. */
 INLINE const uint8_t *tile_at(const Matmul *matmul, int tile) {

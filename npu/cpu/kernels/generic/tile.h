@@ -42,7 +42,8 @@ TARGET void quantise(Format weights, const float *x, int columns, Block *out, in
     }
 }
 
-INLINE void add_block(Format format, Weights w, int height, const Block *x, int team, Floats sums[TEAM][MAX_HEIGHT]) {
+/* The tiles' sums are those from `top` on. */
+INLINE void add_block(Format format, Weights w, int height, const Block *x, int team, Floats sums[TEAM][MAX_HEIGHT], int top) {
     int count = VECTORS / parts_of(format);
     bool is_centred = centre_of(format) == 0 || (w.is_unpacked && CENTRES_PANELS);
     UNROLLED for (int part = 0; part < parts_of(format); part++) {
@@ -64,8 +65,8 @@ INLINE void add_block(Format format, Weights w, int height, const Block *x, int 
                                      : unpack_scales(format, w.tiles[r], w.block, part);
             UNROLLED for (int t = 0; t < team; t++) {
                 Floats y = fma8(dot_end(dots[r][t]), s.scale, w.is_unpacked ? RELOAD(w.unpacked->biases[part][r]) : s.bias);
-                if (has_offset(format)) sums[t][r] = fma8(s.offset, splat(x[t].sum), sums[t][r]);
-                sums[t][r] = fma8(y, splat(x[t].scale), sums[t][r]);
+                if (has_offset(format)) sums[t][top + r] = fma8(s.offset, splat(x[t].sum), sums[t][top + r]);
+                sums[t][top + r] = fma8(y, splat(x[t].scale), sums[t][top + r]);
             }
         }
     }

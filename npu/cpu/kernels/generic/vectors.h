@@ -12,13 +12,13 @@ INLINE float float_of_bits(uint32_t bits) {
     return value;
 }
 
-/* Within 3e-7. The range is cut where no caller can tell, and well before slow subnormal numbers. */
+/* Within 1e-6. The range is cut where no caller can tell, and well before slow subnormal numbers. */
 INLINE float exponential(float x) {
     x = x < -60.0f ? -60.0f : x;
     x = x > 60.0f ? 60.0f : x;
-    float shifted = x * 1.44269504f + ROUNDER, twos = shifted - ROUNDER;
-    float r = x - twos * 0.693359375f + twos * 2.12194440e-4f; /* ln 2, in two parts */
-    float series = 1 + r * (1 + r * (1.0f / 2 + r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720))))));
+    float shifted = fused(x, 1.44269504f, ROUNDER), r = fused(x, 1.44269504f, ROUNDER - shifted);
+    float series = fused(fused(fused(0.00132647273f, r, 0.00967151305f), r, 0.0555073375f), r, 0.240222421f);
+    series = fused(fused(series, r, 0.693146978f), r, 1); /* the best fit to 2^r, from -0.5 to 0.5 */
     return series * float_of_bits((bits_of_float(shifted) + 127) << 23);
 }
 

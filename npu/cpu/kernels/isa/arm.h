@@ -24,6 +24,8 @@ INLINE Floats fma8(Floats a, Floats b, Floats sum) {
     return (Floats){vfmaq_f32(sum.low, a.low, b.low), vfmaq_f32(sum.high, a.high, b.high)};
 }
 
+INLINE float fused(float a, float b, float sum) { return __builtin_fmaf(a, b, sum); }
+
 INLINE Floats to_floats(int32x4_t low, int32x4_t high) { return (Floats){vcvtq_f32_s32(low), vcvtq_f32_s32(high)}; }
 
 INLINE Floats load_halves(const uint8_t *at) {
@@ -53,13 +55,13 @@ INLINE void store_half(uint8_t *at, float value) {
     memcpy(at, &half, sizeof half);
 }
 
-INLINE float32x4_t sum_four(const Floats v[4]) {
-    return vpaddq_f32(vpaddq_f32(vaddq_f32(v[0].low, v[0].high), vaddq_f32(v[1].low, v[1].high)),
-                      vpaddq_f32(vaddq_f32(v[2].low, v[2].high), vaddq_f32(v[3].low, v[3].high)));
-}
+INLINE Floats in_register(Floats x) { return x; }
 
-/* Lane i is the sum of vector i. */
-INLINE Floats sum_each(const Floats v[8]) { return (Floats){sum_four(v), sum_four(v + 4)}; }
+/* Writes the sum of each of four vectors. */
+INLINE void store_sums(float *at, const Floats v[4]) {
+    vst1q_f32(at, vpaddq_f32(vpaddq_f32(vaddq_f32(v[0].low, v[0].high), vaddq_f32(v[1].low, v[1].high)),
+                             vpaddq_f32(vaddq_f32(v[2].low, v[2].high), vaddq_f32(v[3].low, v[3].high))));
+}
 
 INLINE Bytes load_bytes(const uint8_t *at) { return (Bytes){vld1q_s8((const int8_t *)at), vld1q_s8((const int8_t *)at + 16)}; }
 INLINE Bytes merge(Bytes a, Bytes b) { return (Bytes){vorrq_s8(a.low, b.low), vorrq_s8(a.high, b.high)}; }

@@ -48,6 +48,9 @@ static float load_bfloat(const uint8_t *at) {
     return value;
 }
 
+/* The product must not be rounded, and a double holds it. */
+static float fused(float a, float b, float sum) { return (float)((double)a * b + sum); }
+
 static float sum_of(const float x[8]) { return x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7]; }
 
 static void store(float *at, Floats x) { memcpy(at, x.at, sizeof x.at); }
@@ -56,12 +59,15 @@ static Floats splat(float value) { EACH_LANE(value); }
 static Floats add(Floats a, Floats b) { EACH_LANE(a.at[i] + b.at[i]); }
 static Floats mul(Floats a, Floats b) { EACH_LANE(a.at[i] * b.at[i]); }
 static Floats larger(Floats a, Floats b) { EACH_LANE(a.at[i] > b.at[i] ? a.at[i] : b.at[i]); }
-/* The product must not be rounded, and a double holds it. */
-static Floats fma8(Floats a, Floats b, Floats sum) { EACH_LANE((float)((double)a.at[i] * b.at[i] + sum.at[i])); }
+static Floats fma8(Floats a, Floats b, Floats sum) { EACH_LANE(fused(a.at[i], b.at[i], sum.at[i])); }
 static Floats load_halves(const uint8_t *at) { EACH_LANE(load_half(at + 2 * i)); }
 static Floats load_bfloats(const uint8_t *at) { EACH_LANE(load_bfloat(at + 2 * i)); }
 static Floats load_signed(const uint8_t *at) { EACH_LANE((int8_t)at[i]); }
-static Floats sum_each(const Floats v[8]) { EACH_LANE(sum_of(v[i].at)); }
+static Floats in_register(Floats x) { return x; }
+
+static void store_sums(float *at, const Floats v[4]) {
+    for (int i = 0; i < 4; i++) at[i] = sum_of(v[i].at);
+}
 
 static Bytes load_bytes(const uint8_t *at) {
     Bytes x;

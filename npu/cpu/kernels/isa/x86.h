@@ -15,6 +15,7 @@ INLINE Floats add(Floats a, Floats b) { return _mm256_add_ps(a, b); }
 INLINE Floats mul(Floats a, Floats b) { return _mm256_mul_ps(a, b); }
 INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats fma8(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
+INLINE float fused(float a, float b, float sum) { return __builtin_fmaf(a, b, sum); }
 
 INLINE Floats load_halves(const uint8_t *at) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)at)); }
 
@@ -37,11 +38,18 @@ INLINE void store_half(uint8_t *at, float value) {
     memcpy(at, &half, sizeof half);
 }
 
-/* Lane i is the sum of vector i. */
-INLINE Floats sum_each(const Floats v[8]) {
-    Floats low = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
-    Floats high = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));
-    return add(_mm256_permute2f128_ps(low, high, 0x21), _mm256_blend_ps(low, high, 0xF0));
+/* Or the compiler may load it again for each use. */
+INLINE Floats in_register(Floats x) {
+    __asm__("" : "+v"(x));
+    return x;
+}
+
+INLINE Floats fold_pairs(Floats a, Floats b) { return add(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xDD)); }
+
+/* Writes the sum of each of four vectors. */
+INLINE void store_sums(float *at, const Floats v[4]) {
+    Floats halves = fold_pairs(fold_pairs(v[0], v[1]), fold_pairs(v[2], v[3]));
+    _mm_storeu_ps(at, _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps(halves, 1)));
 }
 
 INLINE Bytes load_bytes(const uint8_t *at) { return _mm256_loadu_si256((const void *)at); }
