@@ -1,17 +1,45 @@
 """The static shapes, which the converter and the executor agree on."""
 
+import numpy as np
+
+from npu.arrays import Floats
 from npu.forward import table_widths
 from npu.openvino import ports
-from npu.spec import ModelSpec
+from npu.spec import DeltaRule, ModelSpec
 
 PROMPT_TOKENS = 128
 GRAPH_FILES = {PROMPT_TOKENS: "prefill.xml", 1: "decode.xml"}  # by their number of tokens
 SMALLEST_CONTEXT = 512
 CONTEXT_STEP = 4
+# Inputs of graphs with delta layers.
+IS_REAL = "is_real"  # 1 for each token, and 0 for each row of padding
+IDENTITY, EARLIER, CAUSAL = "triangle.identity", "triangle.earlier", "triangle.causal"
+CORNERS = tuple(f"triangle.corners{1 << level}" for level in range((PROMPT_TOKENS - 1).bit_length()))
+INVERSE_NODES = "inverse."  # how the name of each delta layer's inverse begins
 
 
 def new_entries(state: str) -> str:
     return f"new.{state}"
+
+
+def log_decay(layer: int) -> str:
+    return f"log_decay.{layer}"
+
+
+def history_rows(taps: int) -> str:
+    """The input that says which of a convolution's past and new rows are its next history."""
+    return f"history_rows.{taps}"
+
+
+def triangles(tokens: int) -> dict[str, Floats]:
+    """Masks over pairs of tokens. They are inputs, since no constant may depend on the number of tokens.
+
+    Each mask of corners has the lower left quarter of each block along the diagonal, for blocks of 2, 4, 8 and so on.
+    """
+    row, column = np.indices((tokens, tokens))
+    masks = {IDENTITY: row == column, EARLIER: row > column, CAUSAL: row >= column}
+    masks |= {name: (row > column) & ((row ^ column) >> level == 1) for level, name in enumerate(CORNERS)}
+    return {name: mask.astype(np.float32)[None, None] for name, mask in masks.items()}
 
 
 def context_sizes(context: int) -> list[int]:
@@ -22,12 +50,19 @@ def context_sizes(context: int) -> list[int]:
     return [*sizes[:-1], context]
 
 
+def has_delta_layers(spec: ModelSpec) -> bool:
+    return any(isinstance(mixer, DeltaRule) for mixer in spec.recurrent_layers.values())
+
+
 def input_shapes(spec: ModelSpec, tokens: int, slots: dict[int | None, int]) -> dict[str, list[int]]:
-    """`slots` is by window."""
+    """Those that vary. `slots` is by window, and -1 stands for any number."""
     shapes = {name: [tokens, width] for name, width in table_widths(spec).items()}
-    for index, rope in enumerate(spec.ropes):
+    for index, rope in ports.turning_ropes(spec).items():
         shapes[ports.cos(index)] = shapes[ports.sin(index)] = [tokens, rope.size]
-    shapes |= {ports.mask(window): [tokens, count + tokens] for window, count in slots.items()}
+    shapes |= {ports.mask(window): [tokens, -1 if count < 0 else count + tokens] for window, count in slots.items()}
+    if has_delta_layers(spec):
+        shapes |= {name: [1, 1, tokens, tokens] for name in (IDENTITY, EARLIER, CAUSAL, *CORNERS)}
+        shapes[IS_REAL] = [1, 1, tokens, 1]
     for layer, owner in spec.kv_owners.items():
         shapes |= {name: [1, owner.kv_heads, slots[owner.window], owner.head_size] for name in ports.states(layer)}
     return shapes

@@ -1,13 +1,15 @@
 """What a machine needs for Intel's NPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from boards import sysfs
 from boards.findings import Finding, device_access, version_at_least
 
 LEAST_DRIVER = "1.28.0"  # the first for Panther Lake
-DRIVER_PATTERNS = ("usr/lib/x86_64-linux-gnu/libze_intel_npu.so.*.*", "usr/lib64/libze_intel_npu.so.*.*")
+LIBRARY_FOLDERS = ("usr/lib/x86_64-linux-gnu", "usr/lib64", "usr/lib", "usr/local/lib", "usr/local/lib64")
+# OpenVINO's wheel has no compiler, so it uses the driver's, whose name depends on the release.
+COMPILERS = ("libnpu_driver_compiler.so", "libopenvino_intel_npu_compiler.so")
 
 
 def findings(root: Path) -> Iterator[Finding]:
@@ -20,7 +22,20 @@ def findings(root: Path) -> Iterator[Finding]:
         remedy = "enable the NPU in the firmware, and boot a recent kernel with intel_vpu; or use --device CPU"
         yield Finding("NPU device", "there is no /dev/accel/accel0", remedy)
     remedy = f"install Intel's linux-npu-driver {LEAST_DRIVER} or later, with its compiler and firmware"
-    if libraries := sorted(path for pattern in DRIVER_PATTERNS for path in root.glob(pattern)):
+    if libraries := _libraries(root, "libze_intel_npu.so.*.*"):
         yield version_at_least("NPU driver", libraries[-1].name.partition(".so.")[2], LEAST_DRIVER, remedy)
     else:
         yield Finding("NPU driver", "libze_intel_npu.so was not found", remedy)
+    yield _library("Level Zero loader", root, ["libze_loader.so.1"], "install the package libze1, or level-zero")
+    yield _library("NPU compiler", root, COMPILERS, "install intel-driver-compiler-npu, of the driver's own release")
+
+
+def _library(subject: str, root: Path, names: Sequence[str], remedy: str) -> Finding:
+    found = [path for name in names for path in _libraries(root, name) if path.exists()]
+    if not found:
+        return Finding(subject, f"{' or '.join(names)} was not found", remedy)
+    return Finding(subject, found[0].resolve().name)  # the link's target has the version
+
+
+def _libraries(root: Path, pattern: str) -> list[Path]:
+    return sorted(path for folder in LIBRARY_FOLDERS for path in (root / folder).glob(pattern))

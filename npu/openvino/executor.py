@@ -15,6 +15,7 @@ from npu.openvino import ports
 from npu.openvino.compilation import compile_bundle
 from npu.openvino.runtime import ov
 from npu.openvino.storage.placement import InState, KvPlacement, OnHost
+from npu.openvino.storage.recurrent import RecurrentVariables
 from npu.openvino.storage.variables import KV_TYPES, VariableStorage
 from npu.rope import cos_and_sin
 
@@ -36,7 +37,8 @@ class OpenVinoExecutor:
         self._placement: KvPlacement = OnHost(self.spec, context) if is_on_host else InState(dtype)
         self.request = compile_bundle(bundle, self.device, options, self._placement).create_infer_request()
         storage = VariableStorage(self.spec, dtype, self._placement.attach(self.request))
-        self.cache = Memory(self.spec, storage, context, options.chunk)
+        states = RecurrentVariables(self.spec, self.request) if self.spec.recurrent_layers else None
+        self.cache = Memory(self.spec, storage, context, options.chunk, states)
 
     def use_threads(self, count: int) -> int:
         return self._threads  # they are fixed when the model is compiled
@@ -45,7 +47,7 @@ class OpenVinoExecutor:
         inputs: dict[str, NDArray[Any]] = {name: table.gather(tokens) for name, table in self._tables.items()}
         inputs[ports.WANTED_ROWS] = np.array(wanted, np.int32)
         step = self.cache.extend(len(tokens))
-        for index, rope in enumerate(self.spec.ropes):
+        for index, rope in ports.turning_ropes(self.spec).items():
             inputs[ports.cos(index)], inputs[ports.sin(index)] = cos_and_sin(rope, step.positions, self.cache.start)
         for window, placement in step.placements.items():
             inputs[ports.slots(window)] = placement.slots.astype(np.int32)

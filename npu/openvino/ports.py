@@ -1,9 +1,16 @@
 """The names in the IR, which the converter and the executor agree on."""
 
+from npu.spec import ModelSpec, Rope
+
 MODEL_FILE = "model.xml"
 WEIGHTS_FILE = "model.bin"
 WANTED_ROWS = "wanted_rows"
 LOGITS = "logits"
+
+
+def turning_ropes(spec: ModelSpec) -> dict[int, Rope]:
+    """Those that have inputs, by index. A layer without RoPE has one of no size."""
+    return {index: rope for index, rope in enumerate(spec.ropes) if rope.size}
 
 
 def cos(rope: int) -> str:
@@ -24,6 +31,11 @@ def slots(window: int | None) -> str:
 
 def states(layer: int) -> tuple[str, str]:
     return f"keys.{layer}", f"values.{layer}"
+
+
+def recurrent_states(layer: int) -> tuple[str, str]:
+    """A convolution's past inputs, and the delta rule's matrices where the layer has them."""
+    return f"history.{layer}", f"matrix.{layer}"
 
 
 # Nodes by which the executor finds a layer's attention, to rewire it.

@@ -1,6 +1,7 @@
-"""Gives quantised weights the form that the NPU wants: symmetric, 4 bits in groups of 128 or 8 bits by the row.
+"""Gives quantised weights a form that the NPU plugin keeps compressed: 4 bits in groups, or 8 bits by the row.
 
-The result is held as Q4_0 or Q8_0 whose blocks repeat their group's scale, so that the CPU kernels can run it too.
+4-bit types in groups of 32 have that form already, and stay as they are unless the groups are to be larger.
+What is rounded again is held as Q4_0 or Q8_0 whose blocks repeat their group's scale, so the CPU can run it too.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,8 @@ from converters.reading.weights import Matrix, Weights
 from npu.arrays import Bytes, Floats
 from npu.cpu.formats import BLOCK
 
-GROUP = 128
+LARGE_GROUP = 128  # the size that Intel recommends
+KEPT_TYPES = (Quant.Q4_0, Quant.Q4_1, Quant.Q4_K)
 BATCH_WEIGHTS = 1 << 18  # it stays in the cache through the search
 REACHES = (7.5, 8.5, 9.5)  # where a group's extreme may land: clipping it can spare the rest
 
@@ -35,21 +37,25 @@ def npu_type(matrix: Matrix) -> Quant:
     return Quant.Q8_0 if matrix.is_head or 8 * block_bytes >= 5 * size else Quant.Q4_0
 
 
-def group_size(kind: Quant, columns: int) -> int:
-    return gcd(columns, GROUP) if kind == Quant.Q4_0 else columns
+def is_kept(matrix: Matrix, group: int) -> bool:
+    return is_float(matrix) or (group == BLOCK and matrix.tensor.type in KEPT_TYPES and not matrix.is_head)
 
 
-def requantise(weights: Weights, path: Path, advance: Callable[[int], None]) -> Weights:
+def group_size(kind: Quant, columns: int, group: int) -> int:
+    return gcd(columns, group) if kind in KEPT_TYPES else columns
+
+
+def requantise(weights: Weights, group: int, path: Path, advance: Callable[[int], None]) -> Weights:
     spans = {}
     with path.open("wb") as file:
         for name, matrix in weights.matrices.items():
-            if is_float(matrix):
+            if is_kept(matrix, group):
                 advance(matrix.nbytes)
                 continue
             start, step = file.tell(), max(1, BATCH_WEIGHTS // matrix.shape[1])
             for first in range(0, matrix.shape[0], step):
                 batch = matrix.blocks(first, first + step)
-                file.write(_blocks(matrix.tensor, decode(matrix.tensor, batch), npu_type(matrix)).data)
+                file.write(_blocks(matrix.tensor, decode(matrix.tensor, batch), npu_type(matrix), group).data)
                 advance(batch.nbytes)
             spans[name] = slice(start, file.tell())
     if not spans:
@@ -62,8 +68,8 @@ def requantise(weights: Weights, path: Path, advance: Callable[[int], None]) -> 
     return replace(weights, matrices=matrices)
 
 
-def _blocks(tensor: Tensor, rows: Floats, kind: Quant) -> Bytes:
-    groups = rows.reshape(-1, group_size(kind, rows.shape[1]))
+def _blocks(tensor: Tensor, rows: Floats, kind: Quant, group: int) -> Bytes:
+    groups = rows.reshape(-1, group_size(kind, rows.shape[1], group))
     limit = 8 if kind == Quant.Q4_0 else 128
     with np.errstate(over="ignore"):
         scales = (_best_scales(groups) if kind == Quant.Q4_0 else np.abs(groups).max(1) / 127).astype(np.float16)

@@ -1,17 +1,35 @@
 """The forward pass's operations as OpenVINO nodes, with the cache in the graph's state."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import groupby
 
 import numpy as np
 
 from converters.reading.weights import Weights
-from converters.targets.openvino.nodes import join_heads, named_input, regroup, rotate, scalar, split_heads, times
+from converters.targets.openvino.nodes import (
+    between,
+    join_heads,
+    joined_width,
+    named_input,
+    regroup,
+    rotate,
+    scalar,
+    split_heads,
+    times,
+)
+from converters.targets.openvino.recurrent import convolution, delta_loop, for_each_value_head, split_qkv
 from converters.targets.openvino.weights import WeightStore
-from npu.forward import Gating, forward
+from npu.forward import DECAY_BIAS, DECAY_RATES, L2_EPSILON, Gating, forward
 from npu.openvino import ports
 from npu.openvino.runtime import opset, ov
-from npu.spec import Attention, ModelSpec
+from npu.spec import Attention, DeltaRule, ModelSpec
+
+ACTIVATIONS: dict[Gating, Callable[[ov.Node], ov.Node]] = {
+    "gelu": lambda x: opset.gelu(x, "tanh"),
+    "silu": opset.swish,
+    "sigmoid": opset.sigmoid,
+    "identity": lambda x: x,
+}
 
 
 def build_model(spec: ModelSpec, weights: Weights, store: WeightStore) -> ov.Model:
@@ -31,14 +49,16 @@ class _Graph:
         self._caches: dict[int, list[ov.Node]] = {}
         # Inputs with a row for each token, which `narrow` replaces.
         self._masks = {window: self._rows_input(ports.mask(window), -1) for window in spec.windows}
-        self._cos = [self._rows_input(ports.cos(index), rope.size) for index, rope in enumerate(spec.ropes)]
-        self._sin = [self._rows_input(ports.sin(index), rope.size) for index, rope in enumerate(spec.ropes)]
+        self._turns = {
+            index: [self._rows_input(name, rope.size) for name in (ports.cos(index), ports.sin(index))]
+            for index, rope in ports.turning_ropes(spec).items()
+        }
 
     def embed(self, table: str, width: int) -> ov.Node:
         return opset.unsqueeze(self._input(table, [-1, width], ov.Type.f32), 0)
 
     def linears(self, x: ov.Node, weights: Mapping[str, int]) -> list[ov.Node]:
-        """Neighbours of one type become one product, since each product has a fixed cost."""
+        """Neighbours of one type become one matmul, since each matmul has a fixed cost."""
         results = []
         matrices = (self._weights.matrices[weight] for weight in weights)
         for _, group in groupby(matrices, lambda matrix: matrix.tensor.type):
@@ -70,19 +90,19 @@ class _Graph:
         return self.scale(opset.tanh(self.scale(x, 1 / limit)), limit)
 
     def gate(self, gate: ov.Node, x: ov.Node, activation: Gating) -> ov.Node:
-        return opset.multiply(opset.gelu(gate, "tanh") if activation == "gelu" else opset.swish(gate), x)
+        return opset.multiply(ACTIVATIONS[activation](gate), x)
 
     def split(self, x: ov.Node, parts: int, size: int) -> ov.Node:
         return split_heads(x, parts, size)
 
     def join(self, x: ov.Node) -> ov.Node:
-        return join_heads(x, -1)
+        return join_heads(x, joined_width(x))
 
     def part(self, x: ov.Node, index: int) -> ov.Node:
         return opset.gather(x, index, 1)
 
     def rope(self, x: ov.Node, rope: int) -> ov.Node:
-        return rotate(x, self._spec.ropes[rope].size, self._cos[rope], self._sin[rope])
+        return rotate(x, self._spec.ropes[rope].size, *self._turns[rope]) if rope in self._turns else x
 
     def store(self, layer: int, keys: ov.Node, values: ov.Node) -> None:
         attention = self._spec.layers[layer].attention
@@ -104,10 +124,25 @@ class _Graph:
         return attended
 
     def convolve(self, layer: int, x: ov.Node, weight: str, then_silu: bool) -> ov.Node:
-        raise NotImplementedError("the converter refuses recurrent layers for this target")
+        taps = self._weights.vectors[weight]
+        history, variable = self._recurrent_state(layer, 0)
+        extended = opset.concat([history, x], 1)
+        self.assignments.append(opset.assign(between(extended, 1 - len(taps), None, axis=1), variable))
+        y = convolution(extended, taps)
+        return opset.swish(y) if then_silu else y
 
     def delta_rule(self, layer: int, qkv: ov.Node, beta: ov.Node, alpha: ov.Node) -> ov.Node:
-        raise NotImplementedError("the converter refuses recurrent layers for this target")
+        rule = self._spec.recurrent_layers[layer]
+        assert isinstance(rule, DeltaRule)
+        rates, bias = (self._weights.vectors[f"blk.{layer}.{name}"] for name in (DECAY_RATES, DECAY_BIAS))
+        *keys, value = split_qkv(qkv, rule)
+        query, key = (for_each_value_head(opset.normalize_l2(x, [3], L2_EPSILON, "add"), rule) for x in keys)
+        log_decay = opset.multiply(opset.softplus(opset.add(alpha, bias)), rates)
+        log_decay, beta = (opset.transpose(x, [0, 2, 1]) for x in (log_decay, opset.sigmoid(beta)))
+        matrix, variable = self._recurrent_state(layer, 1)
+        results, matrix = delta_loop(rule, query, key, value, log_decay, beta, matrix)
+        self.assignments.append(opset.assign(opset.convert(matrix, ov.Type.f32), variable))  # it takes only a node
+        return join_heads(results, rule.value_heads * rule.head_size)
 
     def narrow(self, values: list[ov.Node]) -> list[ov.Node]:
         wanted = self._input(ports.WANTED_ROWS, [-1], ov.Type.i32)
@@ -116,15 +151,12 @@ class _Graph:
             return opset.gather(x, wanted, -2)
 
         self._masks = {window: keep(mask) for window, mask in self._masks.items()}
-        self._cos, self._sin = [keep(cos) for cos in self._cos], [keep(sin) for sin in self._sin]
+        self._turns = {index: [keep(x) for x in turns] for index, turns in self._turns.items()}
         return [keep(x) for x in values]
 
     def _write_state(self, name: str, attention: Attention, new: ov.Node) -> ov.Node:
         """A state has as many slots as its mask has columns, and is overwritten in place."""
-        info = ov.op.util.VariableInfo()
-        info.variable_id, info.data_type = name, ov.Type.f16
-        info.data_shape = ov.PartialShape([1, attention.kv_heads, -1, attention.head_size])
-        variable = ov.op.util.Variable(info)
+        variable = _variable(name, ov.Type.f16, [1, attention.kv_heads, -1, attention.head_size])
         capacity = opset.gather(opset.shape_of(self.inputs[ports.mask(attention.window)]), [1], 0)
         slot = opset.constant(np.zeros((1, attention.kv_heads, 1, attention.head_size), np.float32))
         zeros = opset.tile(slot, opset.concat([np.array([1, 1]), capacity, np.array([1])], 0))
@@ -136,6 +168,11 @@ class _Graph:
         self.assignments.append(opset.assign(opset.convert(present, ov.Type.f16), variable))
         return present
 
+    def _recurrent_state(self, layer: int, index: int) -> tuple[ov.Node, ov.op.util.Variable]:
+        shape = [1, *self._spec.recurrent_layers[layer].state_shapes[index]]
+        variable = _variable(ports.recurrent_states(layer)[index], ov.Type.f32, shape)
+        return opset.read_value(opset.broadcast(scalar(0), shape), variable), variable
+
     def _rows_input(self, name: str, width: int) -> ov.Node:
         return opset.unsqueeze(self._input(name, [-1, width], ov.Type.f32), [0, 1])
 
@@ -143,3 +180,9 @@ class _Graph:
         if name not in self.inputs:
             self.inputs[name] = named_input(name, shape, element)
         return self.inputs[name]
+
+
+def _variable(name: str, element: ov.Type, shape: list[int]) -> ov.op.util.Variable:
+    info = ov.op.util.VariableInfo()
+    info.variable_id, info.data_type, info.data_shape = name, element, ov.PartialShape(shape)
+    return ov.op.util.Variable(info)

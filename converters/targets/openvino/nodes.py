@@ -29,20 +29,25 @@ def join_heads(x: ov.Node, width: int) -> ov.Node:
     return opset.reshape(opset.transpose(x, SWAP_PARTS_AND_TOKENS), [0, 0, width], True)
 
 
+def joined_width(x: ov.Node) -> int:
+    shape = x.get_output_partial_shape(0)
+    return int(shape[1].get_length() * shape[3].get_length())
+
+
 def regroup(x: ov.Node, heads: int) -> ov.Node:
-    """The heads that share a KV head become rows of one product, so that no cache is ever broadcast; or back."""
+    """The heads that share a KV head become rows of one matmul, so that no cache is ever broadcast; or back."""
     return opset.reshape(x, [1, heads, -1, 0], True)
 
 
 def rotate(x: ov.Node, size: int, cos: ov.Node, sin: ov.Node) -> ov.Node:
     """RoPE on the first `size` dimensions of each head."""
     head_size = x.get_output_partial_shape(0)[-1].get_length()
-    turning = x if size == head_size else _columns(x, 0, size)
-    first, second = _columns(turning, 0, size // 2), _columns(turning, size // 2, None)
+    turning = x if size == head_size else between(x, 0, size)
+    first, second = between(turning, 0, size // 2), between(turning, size // 2, None)
     swapped = opset.concat([times(second, -1), first], -1)
     turned = opset.add(opset.multiply(turning, cos), opset.multiply(swapped, sin))
-    return turned if size == head_size else opset.concat([turned, _columns(x, size, None)], -1)
+    return turned if size == head_size else opset.concat([turned, between(x, size, None)], -1)
 
 
-def _columns(x: ov.Node, start: int, stop: int | None) -> ov.Node:
-    return opset.slice(x, [start], [np.iinfo(np.int64).max if stop is None else stop], [1], [3])
+def between(x: ov.Node, start: int, stop: int | None, axis: int = 3) -> ov.Node:
+    return opset.slice(x, [start], [np.iinfo(np.int64).max if stop is None else stop], [1], [axis])

@@ -1,4 +1,4 @@
-"""Matrix products whose weights stay compressed, in the patterns that OpenVINO's plugins recognise."""
+"""Matmuls whose weights stay compressed, in the patterns that OpenVINO's plugins recognise."""
 
 import mmap
 from collections.abc import Callable, Iterable, Iterator
@@ -47,7 +47,7 @@ class WeightStore:
             for matrix, batch in self._batches(stack):
                 decode(matrix.tensor, batch)  # refuses NaN
                 self._scratch.write(batch.data)
-            return product(x, self._constant(start, FLOAT_ELEMENTS[tensor.type], (rows, columns)))
+            return matmul(x, self._constant(start, FLOAT_ELEMENTS[tensor.type], (rows, columns)))
         layout = blocks.layout_of(tensor.type)
         groups = columns // layout.group
         scales, offsets = [], []
@@ -59,12 +59,18 @@ class WeightStore:
                 offsets.append(as_halves(matrix, unpacked.offsets))
         packed = self._constant(start, ov.Type.i8 if layout.bits == 8 else ov.Type.i4, (rows, groups, layout.group))
         weights = opset.multiply(opset.convert(packed, ov.Type.f16), self._stored(scales, (rows, groups, 1)))
-        main = product(x, opset.reshape(weights, [rows, columns], False))
+        main = matmul(x, opset.reshape(weights, [rows, columns], False))
+        return self._with_offsets(main, x, offsets, (rows, groups, layout.group))
+
+    def _with_offsets(
+        self, main: ov.Node, x: ov.Node, offsets: list[NDArray[np.float16]], shape: tuple[int, int, int]
+    ) -> ov.Node:
+        """As zero points the offsets would bar the int8 kernels, and fail where a scale is zero."""
         if not offsets:
             return main
-        # As zero points the offsets would bar the int8 kernels, and fail where a scale is zero.
-        sums = opset.reduce_sum(opset.reshape(x, [1, -1, groups, layout.group], False), [3], False)
-        return opset.add(main, product(sums, self._stored(offsets, (rows, groups))))
+        rows, groups, group = shape
+        sums = opset.reduce_sum(opset.reshape(x, [1, -1, groups, group], False), [3], False)
+        return opset.add(main, matmul(sums, self._stored(offsets, (rows, groups))))
 
     def _batches(self, stack: list[Matrix]) -> Iterator[tuple[Matrix, Bytes]]:
         for matrix in stack:
@@ -95,7 +101,7 @@ class WeightStore:
         return ov.op.Constant(ov.Tensor(written, ov.Shape(shape), element), shared_memory=True)
 
 
-def product(x: ov.Node, weights: ov.Node) -> ov.Node:
+def matmul(x: ov.Node, weights: ov.Node) -> ov.Node:
     if weights.get_element_type() != ov.Type.f32:
         weights = opset.convert(weights, ov.Type.f32)
     return opset.matmul(x, weights, False, True)

@@ -23,7 +23,7 @@ SEQUENCE_INPUTS = ("past_lens", "subsequence_begins", "block_indices", "block_in
 def pageable_layers(spec: ModelSpec) -> set[int]:
     if platform.machine() != "x86_64":  # on Arm the kernel needs SVE, which no supported board has
         return set()
-    readers = [layer.attention.kv_layer for layer in spec.layers]
+    readers = [attention.kv_layer for attention in spec.attention_layers.values()]
     return {
         layer
         for layer, owner in spec.kv_owners.items()

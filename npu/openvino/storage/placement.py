@@ -81,7 +81,9 @@ class OnHost:
             inputs += paged.page_layer(
                 layer, self._owners[layer], projected, nodes[ports.attended_node(layer)], sequence
             )
-        return ov.Model(outputs, inputs + sequence).clone()  # the clone is rid of the nodes that were cut off
+        replaced = {name for layer in self._owners for name in ports.states(layer)}
+        recurrent = [sink for sink in model.get_sinks() if sink.get_variable_id() not in replaced]
+        return ov.Model(outputs, recurrent, inputs + sequence).clone()  # the clone has none of the cut-off nodes
 
     def attach(self, request: ov.InferRequest) -> dict[str, Backing]:
         self._backings = {name: BoundBacking(request, name) for name in self._bound_windows}

@@ -10,14 +10,14 @@ from npu.openvino.runtime import ov
 
 
 def widen_state(model: ov.Model) -> None:
-    """The IR keeps its state in f16; this makes it f32."""
+    """The IR keeps keys and values in f16; this makes them f32."""
     for variable in model.get_variables():
         info = variable.get_info()
         info.data_type = ov.Type.f32
         variable.update(info)
     for node in model.get_ops():
-        if node.get_type_name() in ("ReadValue", "Assign"):  # each is fed by a conversion to f16
-            node.input_value(0).get_node().set_attribute("destination_type", "f32")
+        if node.get_type_name() in ("ReadValue", "Assign") and node.get_input_element_type(0) == ov.Type.f16:
+            node.input_value(0).get_node().set_attribute("destination_type", "f32")  # it is a conversion
     model.validate_nodes_and_infer_types()
 
 

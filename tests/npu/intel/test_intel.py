@@ -1,12 +1,21 @@
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Quant
 
+from boards.profile import find_board
 from common.errors import DeviceError
+from converters.convert import convert
 from npu import golden
 from npu.bundle.reader import open_bundle
-from npu.intel import system
+from npu.executor import ExecutorOptions
+from npu.intel import choice, system
 from npu.openvino.runtime import opset, ov
+from npu.targets import open_executor
+from tests.support.bundles import tiny_sample
 from tests.support.command import write_tree
 from tests.support.models import TinyModel
 from tests.support.reference import Reference, all_logits, mean_kl
@@ -29,16 +38,37 @@ def test_the_graphs_are_static_and_share_f16_weights(tiny, bundle_of):
     assert open_bundle(folder).manifest.requantisation_kl is None
 
 
-def test_quantised_weights_take_the_npus_form_at_the_reported_cost(tmp_path, bundle_of, executor_of):
+def converted(model, folder, **options):
+    path = model.write(folder / "model.gguf")
+    convert(path, folder / "bundle", find_board("panther-lake"), context=300, sample_text=tiny_sample, **options)
+    return path, open_bundle(folder / "bundle")
+
+
+def test_regrouped_weights_take_the_npus_form_at_the_reported_cost(tmp_path):
     model = TinyModel(width=256, head_size=64, types=(Quant.Q4_K, Quant.Q6_K, Quant.Q8_0))
     model.tensors["blk.0.ffn_up.weight"][0][:2] = 0
-    path = model.write(tmp_path / "model.gguf")
-    bundle = open_bundle(bundle_of(path, "intel-npu", with_golden=True))
+    path, bundle = converted(model, tmp_path, regroup=True)
     assert large_constants(bundle.folder) == {("i4", 128), ("i8", 256)}
-    executor = executor_of(path, "intel-npu", context=300)
+    executor = open_executor(bundle, ExecutorOptions(device="npuw-cpu"))
     measured = mean_kl(Reference(path).run(TOKENS), all_logits(executor, TOKENS))
     assert bundle.manifest.requantisation_kl == pytest.approx(measured, rel=0.5) and measured < 0.3
     assert golden.replay(bundle, executor, "f16").passed
+
+
+def test_four_bit_weights_keep_the_files_own_groups(tmp_path):
+    model = TinyModel(width=256, head_size=64, types=(Quant.F16, *[Quant.Q4_0, Quant.Q4_K, Quant.Q4_1] * 5))
+    path, bundle = converted(model, tmp_path)
+    assert large_constants(bundle.folder) == {("i4", 32), ("f16", 256)} and bundle.manifest.requantisation_kl is None
+    executor = open_executor(bundle, ExecutorOptions(device="npuw-cpu"))
+    assert mean_kl(Reference(path).run(TOKENS)[[68, 69]], executor.run(TOKENS, [68, 69])) < 1e-3
+
+
+@pytest.mark.parametrize("kv", ["f16", "f32"])
+def test_as_many_kv_heads_as_heads(tmp_path, executor_of, kv):
+    """With f16 the plugin refused such a graph, and with f32 it mixed up queries and keys."""
+    path = TinyModel(layers=4, heads=4, kv_heads=4, head_size=32, width=128).write(tmp_path / "model.gguf")
+    logits = executor_of(path, "intel-npu", kv=kv, context=100).run(TOKENS, [68, 69])
+    assert mean_kl(Reference(path).run(TOKENS)[[68, 69]], logits) < 1e-4
 
 
 def test_a_long_prompt_passes_through_every_context_size_without_compiling(tiny, executor_of, monkeypatch):
@@ -51,12 +81,13 @@ def test_a_long_prompt_passes_through_every_context_size_without_compiling(tiny,
     assert sizes == [512, 2048, 2100]
 
 
-def test_no_node_leaves_fp16s_range(beyond_fp16, executor_of, monkeypatch):
-    peaks, compile_model = [], ov.Core.compile_model
+def report_peaks(monkeypatch):
+    """Gives each graph that is compiled an output with the largest magnitude in each of its nodes."""
+    compile_model = ov.Core.compile_model
 
     def with_peaks(core, model, *arguments):
         floats = [node for node in model.get_ops() if node.get_type_name() not in ("Result", "Constant")]
-        floats = [node for node in floats if node.get_output_element_type(0) == ov.Type.f32]
+        floats = [value for node in floats for value in node.outputs() if value.element_type == ov.Type.f32]
         each = [opset.reduce_max(opset.reshape(opset.absolute(node), [-1], False), [0], True) for node in floats]
         peak = opset.concat(each, 0)
         peak.output(0).set_names({"peaks"})
@@ -64,10 +95,17 @@ def test_no_node_leaves_fp16s_range(beyond_fp16, executor_of, monkeypatch):
         return compile_model(core, model, *arguments)
 
     monkeypatch.setattr(ov.Core, "compile_model", with_peaks)
+
+
+def highest_peak(executor):
+    return max(request.get_tensor("peaks").data.max() for request in executor._runner.requests.values())
+
+
+def test_no_node_leaves_fp16s_range(beyond_fp16, executor_of, monkeypatch):
+    report_peaks(monkeypatch)
     executor = executor_of(beyond_fp16, "intel-npu", device="CPU", context=100)
     assert mean_kl(Reference(beyond_fp16).run(TOKENS)[[68, 69]], executor.run(TOKENS, [68, 69])) < 1e-3
-    peaks = [request.get_tensor("peaks").data.max() for request in executor._requests.values()]
-    assert 0 < max(peaks) < 65504
+    assert 0 < highest_peak(executor) < 65504
 
 
 def test_compiled_graphs_are_cached(tmp_path, tiny, executor_of):
@@ -79,10 +117,60 @@ def test_compiled_graphs_are_cached(tmp_path, tiny, executor_of):
     assert len(first[1]) == 2 and run() == first
 
 
+START = """
+import sys
+from pathlib import Path
+from npu.bundle.reader import open_bundle
+from npu.executor import ExecutorOptions
+from npu.targets import open_executor
+options = ExecutorOptions(device="npuw-cpu", context=100, cache_dir=Path(sys.argv[2]))
+executor = open_executor(open_bundle(Path(sys.argv[1])), options)
+cached = [each.get_compiled_model().get_property("LOADED_FROM_CACHE") for each in executor._runner.requests.values()]
+print(cached, executor.run(range(20, 90), [68, 69]).argsort().tolist())
+"""
+
+
+def test_the_npu_plugins_cache_hits_in_a_new_process(tmp_path, bundle_of, executor_of):
+    path = TinyModel(layers=6, types=(Quant.Q4_0,)).write(tmp_path / "model.gguf")
+    folder, cache = bundle_of(path, "intel-npu"), tmp_path / "compiled"
+    ranks = executor_of(path, "intel-npu", context=100, cache_dir=cache).run(TOKENS, [68, 69]).argsort().tolist()
+    blobs = sorted(cache.iterdir())
+    second = subprocess.run([sys.executable, "-c", START, folder, cache], capture_output=True, text=True, check=True)
+    assert second.stdout == f"[True, True] {ranks}\n" and sorted(cache.iterdir()) == blobs
+    blobs[0].write_bytes(b"cut short")  # one graph is then compiled, and the other comes from the cache
+    assert (
+        executor_of(path, "intel-npu", context=100, cache_dir=cache).run(TOKENS, [68, 69]).argsort().tolist() == ranks
+    )
+
+
+def devices_of(executor):
+    return [device.name for device in executor._runner._devices.values()]
+
+
+def test_devices_are_chosen_by_measuring_once(tmp_path, tiny, executor_of, monkeypatch):
+    def start():
+        return executor_of(tiny("llama"), "intel-npu", mode="fast", context=100, cache_dir=tmp_path)
+
+    first = start()
+    (path,) = tmp_path.glob("speeds-*.json")
+    seconds = json.loads(path.read_text())["seconds"]
+    assert all(0 < seconds[phase][name] < 60 for phase in ("prefill", "decode") for name in ("npuw-cpu", "CPU"))
+    monkeypatch.delattr(choice, "step_seconds")
+    assert devices_of(start()) == devices_of(first)
+    seconds = {"prefill": {"npuw-cpu": 1.1, "CPU": 1}, "decode": {"npuw-cpu": 1.3, "CPU": 1}}
+    path.write_text(json.dumps({"version": 1, "seconds": seconds}))
+    executor = start()
+    assert devices_of(executor) == ["npuw-cpu", "CPU"] and executor.device == "npuw-cpu"
+
+
 def test_a_missing_npu_is_explained(tmp_path, tiny, executor_of):
     if "NPU" in ov.Core().available_devices:
         pytest.skip("this machine has an NPU")
     with pytest.raises(DeviceError, match=r"no /dev/accel/accel0; .*intel_vpu"):
         executor_of(tiny("llama"), "intel-npu", device="NPU", sysfs_root=tmp_path)
-    write_tree(tmp_path, {"dev/accel/accel0": "", "usr/lib/x86_64-linux-gnu/libze_intel_npu.so.1.19.0": ""})
+    libraries = tmp_path / "usr/lib/x86_64-linux-gnu"
+    write_tree(tmp_path, {"dev/accel/accel0": "", libraries / "libze_intel_npu.so.1.19.0": ""})
+    faults = [finding.name for finding in system.findings(tmp_path) if finding.remedy]
+    assert faults == ["NPU driver", "Level Zero loader", "NPU compiler"]
+    write_tree(libraries, {"libze_loader.so.1": "", "libnpu_driver_compiler.so": ""})
     assert [finding.value for finding in system.findings(tmp_path) if finding.remedy] == ["1.19.0 is older than 1.28.0"]

@@ -1,0 +1,73 @@
+"""The arrays on the host that the static graphs read: keys and values, and recurrent state."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npu.arrays import Floats, Indices
+from npu.cache.storage import LayerArrays
+from npu.intel.shapes import log_decay, new_entries
+from npu.openvino import ports
+from npu.spec import ModelSpec
+
+
+class FixedBacking:
+    """An array that always has one of the graphs' sizes."""
+
+    def __init__(self, sizes: list[int], dtype: str) -> None:
+        self.array = np.zeros((0, 0, 0), dtype)
+        self._sizes = sizes
+
+    def resize(self, shape: tuple[int, int, int], keep: int) -> None:
+        size = next(size for size in self._sizes if size >= shape[1])
+        if size != self.array.shape[1]:
+            resized = np.zeros((shape[0], size, shape[2]), self.array.dtype)
+            if keep:
+                resized[:, :keep] = self.array[:, :keep]
+            self.array = resized
+        self.array[:, keep:] = 0  # a hidden slot's share is 0, and 0 times a leftover NaN would not be
+
+    def read(self, slots: Indices) -> NDArray[Any]:
+        return self.array[:, slots]
+
+    def write(self, slots: Indices, entries: NDArray[Any]) -> None:
+        self.array[:, slots] = entries
+
+
+class HostStates:
+    """The recurrent layers' state, in float32."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._layers = {
+            layer: tuple(np.zeros(shape, np.float32) for shape in mixer.state_shapes)
+            for layer, mixer in spec.recurrent_layers.items()
+        }
+        self.inputs: dict[str, Floats] = {
+            name: array[None]
+            for layer, arrays in self._layers.items()
+            for name, array in zip(ports.recurrent_states(layer), arrays, strict=False)
+        }
+        self.nbytes = sum(array.nbytes for array in self.inputs.values())
+
+    def commit(self, outputs: Mapping[str, NDArray[Any]]) -> None:
+        """Takes in what a step's graph returned."""
+        for layer, (history, *matrices) in self._layers.items():
+            history_name, matrix_name = ports.recurrent_states(layer)
+            history[:] = outputs[new_entries(history_name)][0]
+            for matrix in matrices:
+                matrix *= np.exp(outputs[log_decay(layer)][0])
+                matrix += outputs[new_entries(matrix_name)][0]
+
+    def read(self) -> LayerArrays:
+        return {layer: tuple(array.copy() for array in arrays) for layer, arrays in self._layers.items()}
+
+    def write(self, states: LayerArrays) -> None:
+        for layer, arrays in self._layers.items():
+            for array, saved in zip(arrays, states[layer], strict=True):
+                array[:] = saved
+
+    def clear(self) -> None:
+        for array in self.inputs.values():
+            array.fill(0)
