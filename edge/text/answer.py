@@ -38,6 +38,7 @@ class AnswerParser:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._toolbox: Toolbox | None = None
         self._name_suffices = True  # not after a call or a result, which the model may be naming
+        self._follows_result = False
         self._follows_call = False
         self._written_place: Place = "answer"
         call: dict[str, Section | None] = {dialect.call.opening: "call"} if has_tools and dialect.call.opening else {}
@@ -59,7 +60,7 @@ class AnswerParser:
 
     def offer(self, toolbox: Toolbox, follows_result: bool = False) -> None:
         """From here on, calls are checked against these tools, and recognised when they are written as text."""
-        self._toolbox, self._name_suffices = toolbox, not follows_result
+        self._toolbox, self._follows_result, self._name_suffices = toolbox, follows_result, not follows_result
 
     def take_pieces(self) -> list[Piece]:
         """The text that has been released since the last call."""
@@ -99,7 +100,9 @@ class AnswerParser:
         self._sort(is_final=True)
 
     def finish(self) -> None:
-        """Half a character is dropped, and so is half a call."""
+        """Half a character is dropped, and so is half a call. The section stays `call` if that is an error."""
+        if self.section == "call" and self._follows_result:  # the request has been served, so this is a runaway
+            self.section, self.held = "text", ""
         if not self.stopped and not self._follows_call:
             self._release(0 if self.held in self._exits[self.section] else len(self.held))
 

@@ -36,7 +36,9 @@ class Outcome(NamedTuple):
     text: str
     calls: list[tuple[str, dict]]
     unwritten: str  # from where the grammar refused the text, or the answer ended
-    reasoning: str = ""
+    reasoning: str
+    is_in_call: bool
+    has_ended: bool
 
 
 def template_of(family):
@@ -93,4 +95,4 @@ def dictate(family, text, tools=(), **fields):
         constraint.check_finished()
     assert "".join(piece.text for piece in parser.take_pieces() if piece.channel == "text") == parser.output["text"]
     calls = [(call.function.name, call.function.arguments) for call in parser.calls]
-    return Outcome(parser.output["text"], calls, text, parser.output["reasoning"])
+    return Outcome(parser.output["text"], calls, text, parser.output["reasoning"], parser.section == "call", has_ended)

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 import llguidance
+import numpy as np
 from llguidance import LLMatcher
 
 from edge.api.errors import RequestError
@@ -14,11 +15,12 @@ from edge.text.calls.scanner import VERBATIM_QUOTES
 from edge.text.calls.toolbox import ANY_ARGUMENTS, OfferedTool, Toolbox
 from edge.text.dialects.dialect import Dialect
 from edge.text.grammar.lark import Lark
-from edge.text.grammar.values import JSON, SPACE, Notation, Values
+from edge.text.grammar.values import JSON, SPACE, Notation, Values, escaped
 from edge.text.schemas.limits import Deadline, SchemaError
 from edge.text.schemas.reading import Node, Schema, read_schema
 from edge.text.schemas.shapes import Shape, shape_of, without_patterns
 from edge.text.tokenizer import Tokenizer
+from npu.arrays import Flags
 
 log = logging.getLogger(__name__)
 CACHED_TOOL_SETS = 4
@@ -84,6 +86,20 @@ class GrammarCompiler:
         if len(self._tool_sets) > CACHED_TOOL_SETS:
             del self._tool_sets[next(iter(self._tool_sets))]
         return grammars
+
+    def tokens_beginning_with(self, characters: str) -> Flags:
+        """Those whose first character, after any white space, is one of these."""
+
+        def mask(regex: str) -> Flags:
+            return self.unpacked(LLMatcher(self.vocabulary, LLMatcher.grammar_from_regex(regex)).compute_bitmask())
+
+        if not characters:
+            return np.zeros(len(self._tokenizer.vocabulary.tokens), bool)
+        return mask(rf"\s*[{escaped(characters)}](?s:.*)") & ~mask(r"\s+")
+
+    def unpacked(self, bitmask: bytes) -> Flags:
+        count = len(self._tokenizer.vocabulary.tokens)
+        return np.unpackbits(np.frombuffer(bitmask, np.uint8), count=count, bitorder="little").view(bool)
 
     def deadline(self) -> Deadline:
         """Starts once the vocabulary is ready, which is no schema's fault."""

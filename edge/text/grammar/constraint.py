@@ -1,5 +1,6 @@
 """Constrained decoding: text is free, and a tool call or a structured answer follows its grammar."""
 
+import functools
 import json
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from edge.api.errors import RequestError
 from edge.api.messages import Tool
 from edge.api.request import Request
 from edge.text.answer import AnswerParser
+from edge.text.grammar.after_result import AfterResult
 from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.schemas.validation import violation
 from edge.text.tokenizer import Tokenizer
@@ -36,7 +38,9 @@ class Constraint:
             raise RequestError("invalid_request", "`tool_choice` asks for a tool that `tools` does not offer")
         self._calls = compiler.for_tools(chosen) if chosen else None
         self._is_single = not request.parallel_tool_calls
-        self._follows_result = bool(request.messages) and request.messages[-1].role == "tool"
+        follows_result = bool(request.messages) and request.messages[-1].role == "tool"
+        self._after_result = AfterResult(request.messages) if follows_result else None
+        self._first_tokens = self._after_result.first_tokens(tokenizer, compiler) if self._after_result else None
         self._schema = None
         self._whole: list[_Grammar] = []  # one of these must match the whole answer
         if request.output_schema is not None and not request.forces_call:
@@ -52,17 +56,18 @@ class Constraint:
     def begin(self, parser: AnswerParser) -> None:
         self._parser = parser
         if self._calls:
-            parser.offer(self._calls.toolbox, self._follows_result)
+            parser.offer(self._calls.toolbox, follows_result=bool(self._after_result))
         self._follow_parser()
 
     def allowed(self) -> Flags | None:
         """None while any token is."""
+        parser = self._parser
         if not self._active:
-            return None
-        masks = [np.frombuffer(grammar.matcher.compute_bitmask(), np.uint8) for grammar in self._active]
+            has_begun = parser.section != "text" or parser.output["text"] or parser.held or parser.calls
+            return None if has_begun else self._first_tokens
+        masks = [self._compiler.unpacked(grammar.matcher.compute_bitmask()) for grammar in self._active]
         self._check()
-        count = len(self._tokenizer.vocabulary.tokens)
-        return np.unpackbits(np.bitwise_or.reduce(masks), count=count, bitorder="little").view(bool)
+        return functools.reduce(np.logical_or, masks)
 
     def forced(self) -> list[int]:
         """The tokens that must come next."""
@@ -119,7 +124,11 @@ class Constraint:
 
     def _has_enough_calls(self) -> bool:
         """Cuts the calls down to what was asked for, and what the model meant."""
-        calls = self._parser.calls
+        calls, after = self._parser.calls, self._after_result
+        has_spoken = bool(self._parser.output["text"])
+        if after and (has_spoken or after.is_looping) and calls[-1].function in after.answered and not self._is_last:
+            del calls[-1]  # the model has its result already
+            return True
         if self._is_single or self._is_last:
             del calls[1:]
             return True
