@@ -14,6 +14,7 @@ class Setup:
     threads: int
     context: int
     kv: str = "f16"
+    device: str | None = None  # ours
     state_dir: Path | None = None  # for reuse: ours saves there, and llama.cpp keeps full caches for window layers
 
 

@@ -1,5 +1,6 @@
 """llama.cpp through llama-cpp-python, which pip compiles for this machine. Its low-level calls add no Python work."""
 
+import re
 import time
 
 import llama_cpp
@@ -30,6 +31,10 @@ class Runtime:
         self._batch = llama_cpp.llama_batch_init(BATCH, 0, 1)
         self._length = 0
         self._last_prompt: list[int] = []
+
+    def features(self) -> str:
+        """The instruction sets of this build. LLAMA_CPP_LIB_PATH names the folder of another."""
+        return " ".join(re.findall(r"(\w+) = 1", llama_cpp.llama_print_system_info().decode()))
 
     def prompt(self, count: int) -> float:
         self._cut(0)

@@ -1,6 +1,8 @@
 """edgellm, on whichever target the bundle is for."""
 
-from benchmarks.contenders.contender import Setup
+import time
+
+from benchmarks.contenders.contender import Setup, random_tokens
 from edge.engine.benchmark import SpeedTest
 from edge.engine.loading import load_executor
 from edge.settings import load_settings
@@ -9,9 +11,11 @@ from npu.bundle.reader import open_bundle
 
 class Runtime:
     def __init__(self, setup: Setup) -> None:
-        settings = load_settings(environment={}, threads=setup.threads, context=setup.context, kv=setup.kv)
+        settings = load_settings(
+            environment={}, threads=setup.threads, context=setup.context, kv=setup.kv, device=setup.device
+        )
         executor = load_executor(open_bundle(setup.bundle), settings)
-        self._cache, self._test = executor.cache, SpeedTest(executor)
+        self._executor, self._cache, self._test = executor, executor.cache, SpeedTest(executor)
 
     def prompt(self, count: int) -> float:
         self._cache.reset()
@@ -25,3 +29,11 @@ class Runtime:
         speed = self._test.decode(count).tokens_per_s
         self._cache.restore(checkpoint)
         return speed
+
+    def steps(self, count: int, size: int) -> float:
+        """Steps a second, each of `size` tokens and with logits for them all, as when a draft is verified."""
+        self._cache.reset()
+        tokens, started = random_tokens(size, self._executor.spec.vocabulary_size), time.perf_counter()
+        for _ in range(count):
+            self._executor.run(tokens, range(size))
+        return count / (time.perf_counter() - started)
