@@ -38,6 +38,8 @@ class Request(Payload):
     top_k: int = Field(40, ge=0)
     min_p: float = Field(0.0, ge=0, le=1)
     repeat_penalty: float = Field(1.0, ge=0.01, le=100)
+    presence_penalty: float = Field(0.0, ge=-100, le=100)
+    frequency_penalty: float = Field(0.0, ge=-100, le=100)
     seed: int | None = None
     stop: tuple[Name, ...] = Field((), max_length=MAX_STOPS)
     stream: bool = False

@@ -12,16 +12,18 @@ PENALISED_TOKENS = 64
 
 
 class Sampler:
-    """In llama.cpp's order: repeat penalty, top-k, top-p, min-p, temperature."""
+    """In llama.cpp's order: penalties, top-k, top-p, min-p, temperature."""
 
     def __init__(self, request: Request, suppressed: Sequence[int] = (), vocabulary_size: int | None = None) -> None:
         self._vocabulary_size = vocabulary_size  # a model may have more logits than tokens
         self._request = request
         self._suppressed = list(suppressed)
+        self._unwanted: list[int] = []
         self._random = np.random.default_rng(None if request.seed is None else request.seed % 2**64)
 
     def suppress(self, tokens: Sequence[int]) -> None:
-        self._suppressed += tokens
+        """For the rest of the answer, except where a grammar leaves no other token."""
+        self._unwanted += tokens
 
     def sample(self, logits: Floats, history: Sequence[int], allowed: Flags | None = None) -> int:
         """Changes `logits`. A grammar's mask goes before the model's own list of tokens to avoid."""
@@ -30,9 +32,12 @@ class Sampler:
             logits[self._suppressed] = -np.inf
         else:
             logits = np.where(allowed, logits, np.float32(-np.inf))
-        if request.repeat_penalty != 1:
-            recent = list(set(history[-PENALISED_TOKENS:]))
+        if self._unwanted and (allowed is None or allowed.sum() > allowed[self._unwanted].sum()):
+            logits[self._unwanted] = -np.inf
+        if request.repeat_penalty != 1 or request.presence_penalty or request.frequency_penalty:
+            recent, counts = np.unique(np.array(history[-PENALISED_TOKENS:], int), return_counts=True)
             logits[recent] *= np.where(logits[recent] > 0, 1 / request.repeat_penalty, request.repeat_penalty)
+            logits[recent] -= request.presence_penalty + counts * request.frequency_penalty
         best = int(logits.argmax())  # a NaN wins
         if not np.isfinite(logits[best]):
             raise RequestError("internal", "the model's output is not finite; try --kv f32, or convert the model again")

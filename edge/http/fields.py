@@ -16,7 +16,17 @@ from edge.api.request import MAX_ANSWER_TOKENS
 log = logging.getLogger(__name__)
 Fields = dict[str, Any]
 
-SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repeat_penalty", "seed", "stop")
+SAMPLING = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "seed",
+    "stop",
+    "repeat_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+)
 LIMITS = ("max_completion_tokens", "max_tokens", "num_predict", "n_predict")
 SCHEMAS = ("format", "json_schema", "guided_json")
 THINKING = ("think", "reasoning_effort", "reasoning", "enable_thinking", "chat_template_kwargs")

@@ -17,7 +17,7 @@ from converters.convert import convert
 from converters.reading.model_file import open_model_file
 from converters.sizing import size_from_header
 from converters.vocabulary import read_chat_template, read_vocabulary
-from edge.api.messages import Message
+from edge.api.messages import Function, FunctionCall, Message
 from edge.api.parsing import decode_payload, parse_request
 from edge.api.request import Request
 from edge.engine.loading import load_engine
@@ -26,12 +26,21 @@ from edge.engine.prefix_cache.files import PrefixFiles
 from edge.home.hold import hold_to_house
 from edge.home.house import read_house
 from edge.home.queries import Weigh
+from edge.http.fields import chat_fields, shared_fields
 from edge.mqtt.events import Reply
 from edge.settings import load_settings
 from edge.text.answer import AnswerParser
+from edge.text.calls.toolbox import Toolbox
 from edge.text.dialects.gemma4 import Gemma4Dialect
+from edge.text.dialects.granite3 import Granite3Dialect
+from edge.text.dialects.lfm2 import Lfm2Dialect
 from edge.text.dialects.llama3 import Llama3Dialect
+from edge.text.dialects.mistral import MistralDialect, MistralListDialect
+from edge.text.dialects.qwen_xml import QwenXmlDialect
 from edge.text.dialects.tagged_json import TaggedJsonDialect
+from edge.text.grammar.compiler import GrammarCompiler
+from edge.text.grammar.constraint import Constraint
+from edge.text.schemas.limits import Deadline
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
 from npu.executor import ExecutorOptions
@@ -144,29 +153,81 @@ def prefixes(work):
 
 
 def calls(work):
-    """A call that is read must also be fit to send."""
-    dialects = [Gemma4Dialect(), TaggedJsonDialect(is_native=True), Llama3Dialect()]
+    """A call that is read, in a dialect's form or as text, must also be fit to send."""
+    dialects = [Gemma4Dialect(), TaggedJsonDialect(is_native=True), Llama3Dialect(), QwenXmlDialect(), Lfm2Dialect()]
+    dialects += [MistralDialect(has_ids=True), MistralListDialect(), Granite3Dialect()]
+    parameters = {"properties": {"level": {"type": "array"}, "room": {"type": "string"}}, "additionalProperties": True}
+    toolbox = Toolbox([Function(name=name, parameters=parameters) for name in ("lamp", "set_lamp")], Deadline())
 
     def attempt(data):
         for dialect in dialects:
             parser = AnswerParser(dialect, ["END"], True, False)
-            parser.feed(data[:-5])
-            parser.feed(data[-5:])
+            parser.offer(toolbox)
             with contextlib.suppress(UserError):
-                parser.end_call()
-                Reply(event_type="done", id=1, node="box", tool_calls=parser.calls).model_dump_json()
-                json.dumps(parser.calls[0].function.arguments, allow_nan=False)
+                parser.feed(data[:-5])
+                parser.feed(data[-5:])
+                parser.end()
+                if parser.section == "call":
+                    parser.end_call()
+            Reply(event_type="done", id=1, node="box", tool_calls=parser.calls).model_dump_json()
+            json.dumps([each.function.arguments for each in parser.calls], allow_nan=False)
         with contextlib.suppress(UserError):
             parse_request(decode_payload(data)).model_dump_json()
+        with contextlib.suppress(UserError):
+            fields = decode_payload(data)
+            parse_request(chat_fields(fields) | shared_fields(fields)).model_dump_json()
 
     call = '{"name": "lamp", "arguments": {"on": true, "level": [1.5e3, -2, null], "room": "K\\u00fcche"}}'
     seeds = [
         '<|tool_call>call:lamp{on:true,level:[1.5e3,-2,null],room:<|"|>hall<|"|>,more:{a:{}}}<tool_call|>',
         f"<think>hm</think>ok<tool_call>\n{call}\n</tool_call>",
         call.replace("arguments", "parameters"),
+        "Sure.\n```python\n[set_lamp(room='hall', level=[1, None]), lamp()]\n```\nset_lamp room: hall level: 2",
+        *(dialect.write_call(FunctionCall(**json.loads(call))) for dialect in dialects),
+        '{"tools": [{"name": "a"}], "tool_choice": {"type": "any"}, "options": {"stop": [""]}, "reasoning": {}}',
         f'{{"messages": [{{"role": "assistant", "tool_calls": [{{"function": {call}}}]}}], "seed": "1", "stop": "x"}}',
     ]
     return [seed.encode() for seed in seeds], attempt
+
+
+def schemas(work):
+    """Any schema is refused as an answer's, or compiles; as a tool's it always compiles, and walking it ends well."""
+    tokenizer = Tokenizer(open_bundle(tiny_bundle(work, "llama")).vocabulary())
+    dialects = [Gemma4Dialect(), TaggedJsonDialect(is_native=True), QwenXmlDialect(), Lfm2Dialect()]
+    compilers = [GrammarCompiler(tokenizer, dialect) for dialect in dialects]
+    properties = {
+        "text": {"type": ["string", "null"], "pattern": "^(?!x)[a-c/]{1,3}$|\\d", "minLength": 1, "format": "date"},
+        "number": {"type": "number", "minimum": -2.5, "exclusiveMaximum": 30, "multipleOf": 0.25},
+        "list": {"type": "array", "prefixItems": [{"const": [1]}], "items": {"$ref": "#/$defs/a"}, "maxItems": 3},
+        "map": {"patternProperties": {"^a": {"enum": ["x", "", 1]}}, "additionalProperties": False},
+        "type": {"allOf": [{"anyOf": [{"type": "integer"}, {"$ref": "#"}]}, {"not": {"const": 1}}]},
+    }
+    seed = {"properties": properties, "required": list(properties), "$defs": {"a": {"oneOf": [{"type": "boolean"}]}}}
+
+    def attempt(data):
+        kind, data = data[0] if data else 0, data[1:]
+        compiler, rng = compilers[kind % len(compilers)], np.random.default_rng(list(data[:8]))
+        try:
+            schema = json.loads(data) if kind & 8 else edited(seed, data)
+            tools = [{"function": {"name": "f", "parameters": schema}}]
+            asked = {"schema": schema} if kind & 4 else {"tools": tools, "tool_choice": "required"}
+            request = parse_request({"prompt": "x", **asked})
+        except (ValueError, RecursionError, UserError):
+            return
+        compiler.dialect.reshape([], [tool.model_dump() for tool in request.tools or ()], think=False)
+        try:
+            constraint = Constraint(request, request.tools or (), tokenizer, compiler)
+        except UserError:
+            assert not request.tools
+            return
+        constraint.begin(AnswerParser(compiler.dialect, (), bool(request.tools), False))
+        with contextlib.suppress(UserError):
+            for _ in range(400 * (constraint.allowed() is not None)):
+                if constraint.take(int(rng.choice(np.flatnonzero(constraint.allowed())))):
+                    constraint.check_finished()
+                    break
+
+    return [*(bytes([kind]) for kind in range(8)), b"\x09" + json.dumps(seed).encode()], attempt
 
 
 def meters(work):
@@ -211,4 +272,4 @@ def house(work):
     return [f"{text}\0{meaning}\0{meaning}".encode() for text in texts for meaning in meanings], attempt
 
 
-TARGETS = {target.__name__: target for target in (gguf, manifest, prefixes, calls, meters, house)}
+TARGETS = {target.__name__: target for target in (gguf, manifest, prefixes, calls, schemas, meters, house)}

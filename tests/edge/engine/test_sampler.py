@@ -27,6 +27,7 @@ def sampler(suppressed=(), **options):
         ({"top_p": 0}, [0, 1, 0, 0]),
         ({"min_p": 0.5}, [0, 5, 0, 3]),
         ({"repeat_penalty": 2}, [5, 25, 15, 30]),
+        ({"presence_penalty": np.log(2)}, [5, 25, 15, 30]),
         ({"suppressed": [1]}, [5, 0, 15, 30]),
     ],
 )
@@ -50,3 +51,15 @@ def test_the_seed_decides():
 def test_a_broken_output_is_an_error_not_text(value):
     with pytest.raises(RequestError, match="not finite"):
         sampler().sample(np.array([0, value, 1], np.float32), [])
+
+
+def test_the_frequency_penalty_counts_each_use():
+    logits = np.array([1.0, 0.0], np.float32)
+    chosen = [sampler(temperature=0, frequency_penalty=0.4).sample(logits.copy(), [0] * uses) for uses in (0, 2, 3)]
+    assert chosen == [0, 0, 1]
+
+
+def test_an_unwanted_token_is_chosen_only_when_a_grammar_leaves_no_other():
+    (greedy := sampler(temperature=0)).suppress([1])
+    masks = (None, np.array([1, 1, 0, 0], bool), np.array([0, 1, 0, 0], bool))
+    assert [greedy.sample(np.log(CHANCES), [], mask) for mask in masks] == [3, 0, 1]
