@@ -24,7 +24,7 @@ MEANING_TOKENS, REPLY_TOKENS = 96, 40
 MAX_CANDIDATES = 64
 NEXT_CLAUSE = re.compile(rf'(?:,| and|, and) ({"|".join(VERBS)})(?= [^"]*(?:"[^"]*"[^"]*)*$)')  # not inside quotes
 NOTABLE = 0.02  # a less likely verb is not looked into
-LEAST_SETTING = 0.05  # for "set" to be tried beside a likelier verb
+LEAST_SETTING = 0.01  # for "set" to be tried beside a likelier verb
 LEAST_REPLY = 0.2  # a less likely one may claim that something was done, so one of these is said instead
 SORRY = "Sorry, I did nothing. Could you say that another way?"
 NOT_FOUND, WHICH_ONE, LEFT_ALONE = "I can't find that in this home.", "Which one do you mean?", "I did nothing."
@@ -87,7 +87,7 @@ class Decider:
         best = max(VERBS, key=verbs.__getitem__)
         meaning, likelihood = yield from _write(f"{self._cue} {best}", MEANING_TOKENS)
         may_set = best != "set" and verbs["set"] >= LEAST_SETTING and not self._clause(best, meaning).value
-        if may_set and not NEXT_CLAUSE.search(meaning):
+        if may_set and self._spoken.ends_beyond(meaning) and not NEXT_CLAUSE.search(meaning):
             setting, chance = yield from _write(f"{self._cue} set", MEANING_TOKENS)
             clause = self._clause("set", setting)
             if clause.is_plain and self._spoken.has_value(clause):

@@ -7,6 +7,7 @@ from edge.home.house import House
 from edge.home.targets import FILLERS, Phrase, respaced
 from edge.home.words import has_word, numbers_in, words_of
 
+PARTICLES = (*FILLERS, "off")
 LEAST_UNSPOKEN = 0.4  # the likelihood of a meaning with a name or a number that the user did not say
 
 
@@ -19,8 +20,13 @@ class Spoken:
         """A number that the meaning passes over may be a level, or a delay."""
         return not set(numbers_in(self._said)) <= set(numbers_in(meaning))
 
+    def ends_beyond(self, meaning: str) -> bool:
+        """Whether the request ends in something that the meaning leaves out, such as a colour."""
+        is_left_out = any(not has_word((*words_of(meaning), *PARTICLES), word) for word in self._words[-1:])
+        return is_left_out or self.has_numbers_beyond(meaning)
+
     def has_value(self, clause: Clause) -> bool:
-        words = [word for word in words_of(clause.value) if word not in (*FILLERS, "off")]
+        words = [word for word in words_of(clause.value) if word not in PARTICLES]
         return bool(words) and all(has_word(self._words, word) for word in words)
 
     def bears_out(self, candidate: Candidate, clause: Clause, likelihood: float) -> bool:

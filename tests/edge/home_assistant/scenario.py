@@ -1,4 +1,4 @@
-"""Runs in Home Assistant's own Python: scenario.py CONFIG_DIR BLUEPRINT MQTT_PORT DAEMON_PORT HA_PORT RELAY_PORT
+"""Runs in Home Assistant's own Python: scenario.py CONFIG_DIR BLUEPRINT MQTT_PORT DAEMON_PORT HA_PORT
 
 It starts the real Home Assistant, uses the daemon named `box` through it, and prints what it saw as JSON.
 """
@@ -11,14 +11,24 @@ import sys
 from pathlib import Path
 
 import aiohttp
-from aiohttp import web
 from homeassistant import auth, bootstrap, config_entries, core, loader
 from homeassistant.core_config import async_process_ha_core_config
 from homeassistant.setup import async_setup_component
 
 FOLDER, BLUEPRINT = map(Path, sys.argv[1:3])
-MQTT_PORT, DAEMON_PORT, HA_PORT, RELAY_PORT = map(int, sys.argv[3:])
-LOOPBACK, PATIENCE, TURN_ON = "127.0.0.1", 120, "intent__HassTurnOn"
+MQTT_PORT, DAEMON_PORT, HA_PORT = map(int, sys.argv[3:])
+LOOPBACK, PATIENCE = "127.0.0.1", 120
+# Each domain brings its own tools.
+DEVICES = {
+    "light.bedroom_light": {},
+    "light.hall_light": {},
+    "light.kitchen_light": {},
+    "switch.coffee_maker": {},
+    "lock.front_door": {},
+    "cover.garage_door": {},
+    "fan.ceiling_fan": {},
+    "climate.thermostat": {"temperature_command_topic": "house/thermostat"},
+}
 
 
 def loopback_only(event, arguments):
@@ -125,22 +135,6 @@ async def run_the_blueprint(hass):
     return {"acted_on": answers[0], "last_reply": hass.states.get("event.edgellm_box_reply").attributes["text"]}
 
 
-async def narrowing_relay(request):
-    """SmolLM2 is too small to choose a tool and a light, so the grammar leaves it one of each.
-
-    Everything else is Home Assistant's own request, and the daemon's own reply.
-    """
-    body = await request.json() if request.can_read_body else None
-    if body and body.get("tools"):
-        (tool,) = (tool["function"] for tool in body["tools"] if tool["function"]["name"] == TURN_ON)
-        name = {"type": "string", "enum": ["Kitchen Light"]}
-        tool["parameters"] = {"type": "object", "properties": {"name": name}, "required": ["name"]}
-        body["tool_choice"] = {"function": {"name": TURN_ON}} if body["messages"][-1]["role"] == "user" else "none"
-    url = f"http://{LOOPBACK}:{DAEMON_PORT}{request.path}"
-    async with aiohttp.ClientSession() as session, session.request(request.method, url, json=body) as reply:
-        return web.Response(status=reply.status, body=await reply.read(), content_type=reply.content_type)
-
-
 async def converse(hass, agent, text):
     result = await call(hass, "conversation.process", True, text=text, agent_id=agent)
     return {"type": result["response"]["response_type"], "speech": result["response"]["speech"]["plain"]["speech"]}
@@ -151,17 +145,13 @@ async def use_the_integrations(hass):
     from homeassistant.components.homeassistant.exposed_entities import async_expose_entity
 
     entries, commands = hass.config_entries, []
-    relay = web.ServerRunner(web.Server(narrowing_relay))
-    await relay.setup()
-    await web.TCPSite(relay, LOOPBACK, RELAY_PORT).start()
     async with aiohttp.ClientSession() as session, session.get(f"http://{LOOPBACK}:{DAEMON_PORT}/api/tags") as reply:
         model = (await reply.json())["models"][0]["model"]
     direct = await flow(hass, entries.flow, "ollama", {"url": f"http://{LOOPBACK}:{DAEMON_PORT}"})
-    relayed = await flow(hass, entries.flow, "ollama", {"url": f"http://{LOOPBACK}:{RELAY_PORT}"})
     for entry, kind, data in [
         (direct, "conversation", {"name": "Talk"}),
         (direct, "ai_task_data", {"name": "Task"}),
-        (relayed, "conversation", {"name": "House", "llm_hass_api": ["assist"]}),
+        (direct, "conversation", {"name": "House", "llm_hass_api": ["assist"]}),
     ]:
         await flow(hass, entries.subentries, (entry.entry_id, kind), {"model": model, **data})
     agents = set(hass.states.async_entity_ids("conversation"))
@@ -169,11 +159,13 @@ async def use_the_integrations(hass):
         hass, entries.flow, "llama_cpp", {"base_url": f"http://{LOOPBACK}:{DAEMON_PORT}/v1"}, {"chat_model": model}
     )
     (llama_cpp,) = set(hass.states.async_entity_ids("conversation")) - agents
-    light = {"name": "Kitchen Light", "unique_id": "kitchen", "command_topic": "kitchen/set"}
-    await mqtt.async_subscribe(hass, "kitchen/set", core.callback(lambda message: commands.append(message.payload)))
-    await mqtt.async_publish(hass, "homeassistant/light/kitchen/config", json.dumps(light))
-    await until(lambda: hass.states.get("light.kitchen_light"))
-    async_expose_entity(hass, "conversation", "light.kitchen_light", True)
+    await mqtt.async_subscribe(hass, "house/#", core.callback(lambda sent: commands.append([sent.topic, sent.payload])))
+    for entity, more in DEVICES.items():
+        domain, name = entity.split(".")
+        device = {"name": name.replace("_", " ").title(), "unique_id": name, "command_topic": f"house/{name}", **more}
+        await mqtt.async_publish(hass, f"homeassistant/{domain}/{name}/config", json.dumps(device))
+        await until(lambda: hass.states.get(entity))  # noqa: B023
+        async_expose_entity(hass, "conversation", entity, True)
     structure = {
         "room": {"required": True, "selector": {"select": {"options": ["kitchen", "hall"]}}},
         "urgent": {"required": True, "selector": {"boolean": {}}},
@@ -183,10 +175,10 @@ async def use_the_integrations(hass):
         "ollama": await converse(hass, "conversation.talk", "What is the capital of France?"),
         "llama_cpp": await converse(hass, llama_cpp, "What is the capital of France?"),
         "task": (await call(hass, "ai_task.generate_data", True, structure=structure, **task))["data"],
+        "absent": await converse(hass, "conversation.house", "Turn on the sauna"),
         "switching": await converse(hass, "conversation.house", "Turn on the kitchen light"),
     }
     await until(lambda: commands)
-    await relay.cleanup()
     return seen | {"light": hass.states.get("light.kitchen_light").state, "commands": commands}
 
 

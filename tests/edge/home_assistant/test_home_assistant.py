@@ -36,7 +36,7 @@ def seen(tmp_path_factory, ports):
         missing("Home Assistant is not installed; run .ci/home-assistant")
     blueprint = ROOT / "examples/home-assistant/ask_and_act.yaml"
     arguments = [Path(__file__).with_name("scenario.py"), tmp_path_factory.mktemp("config"), blueprint, *ports]
-    command = [ENVIRONMENT / "bin/python", "-I", *map(str, [*arguments, free_port(), free_port()])]
+    command = [ENVIRONMENT / "bin/python", "-I", *map(str, [*arguments, free_port()])]
     result = subprocess.run(command, capture_output=True, text=True, timeout=290)
     assert result.returncode == 0, result.stderr[-4000:]
     return json.loads(result.stdout.splitlines()[-1])
@@ -71,8 +71,9 @@ def test_an_ai_task_returns_its_structure(seen):
     assert seen["task"]["room"] in ("kitchen", "hall") and isinstance(seen["task"]["urgent"], bool)
 
 
-def test_a_tool_call_switches_a_light(seen):
-    assert (seen["commands"], seen["light"]) == (["ON"], "on") and seen["switching"]["type"] != "error"
+def test_a_tool_call_switches_the_right_light_and_nothing_else(seen):
+    assert (seen["commands"], seen["light"]) == ([["house/kitchen_light", "ON"]], "on")
+    assert seen["switching"]["type"] != "error" and seen["absent"]["type"] != "error" and seen["absent"]["speech"]
 
 
 def test_every_recorded_request_is_answered(ports):
