@@ -192,7 +192,8 @@ class Engine:
         if decision is None:
             return
         if decision.calls:
-            sequence.call(decision.calls, len(tokenizer.encode(dialect.write_call(*decision.calls))))
+            calls = decision.calls if request.parallel_tool_calls else decision.calls[:1]
+            sequence.call(calls, len(tokenizer.encode(dialect.write_call(*calls))))
         elif decision.reply:
             sequence.constraint, sequence.parser = self._constrain(request, (), in_reasoning=False)
             sequence.say(tokenizer.encode_plain(decision.reply))

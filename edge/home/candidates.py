@@ -72,7 +72,8 @@ class Clause:
                 if is_translated and any(has_all(self._said_words, name) for name in each.name_words)
             ]
             unguarded = [each for each in (*spoken, *self.phrase.resembles(able)) if not each.is_guarded]
-            targets = [Target((each,)) for each in dict.fromkeys(unguarded)] + self._floors(able)
+            here = [each for each in unguarded if self._house.speaker_area in each.areas]
+            targets = [Target((each,)) for each in dict.fromkeys(here or unguarded)] + self._floors(able)
         for target in targets:
             action = next(action for action in actions if target.domain in action.domains)
             setting = {action.slot: argument(action, self.value, self._said)} if action.slot else {}
@@ -87,6 +88,16 @@ class Clause:
         kin = tuple(each for each in able if has_word(words_of(each.domain), kind) and not each.is_guarded)
         is_floor = kin and self.phrase.is_plural and has_all(self._said_words, tuple(place))
         return [Target(kin, floor=" ".join(place))] if is_floor else []
+
+
+def conjuncts(text: str, house: House) -> list[str]:
+    """Splits " kitchen and hall lights" into " kitchen lights" and " hall lights", unless it is one name."""
+    *firsts, last = re.split(r",? and(?= )|,(?= )", text)
+    if '"' in text or not firsts or Phrase(text, house).describes(house.entities):
+        return [text]
+    thing = last.rpartition(" ")[2]
+    areas = {words for entity in house.entities for words in entity.area_words}
+    return [*(f"{each} {thing}" if Phrase(each, house).words in areas else each for each in firsts), last]
 
 
 def _parts(verb: str, rest: str) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from edge.api.messages import Function, FunctionCall
 from edge.home import actions, examples
 from edge.home.actions import CHECK, DEPENDS, DO_NOT, QUIET_VERBS, REMARK, TALK, TOPICS, VERBS, Toolbox
-from edge.home.candidates import Candidate, Clause
+from edge.home.candidates import Candidate, Clause, conjuncts
 from edge.home.examples import CALL, FLOOR, MEANING, NO_DEVICE, REPLY, REQUEST, UNCLEAR
 from edge.home.grounding import Spoken
 from edge.home.house import Entity, House, intent_of
@@ -23,6 +23,11 @@ from edge.home.words import has_word, words_of
 MEANING_TOKENS, REPLY_TOKENS = 96, 40
 MAX_CANDIDATES = 64
 NEXT_CLAUSE = re.compile(rf'(?:,| and|, and) ({"|".join(VERBS)})(?= [^"]*(?:"[^"]*"[^"]*)*$)')  # not inside quotes
+SPELLINGS = {
+    written: verb
+    for spelling, verb in (*((verb, verb) for verb in (*VERBS, *QUIET_VERBS)), ("don't", DO_NOT), ("never", DO_NOT))
+    for written in (spelling, spelling.capitalize())
+}
 NOTABLE = 0.02  # a less likely verb is not looked into
 LEAST_SETTING = 0.01  # for "set" to be tried beside a likelier verb
 LEAST_REPLY = 0.2  # a less likely one may claim that something was done, so one of these is said instead
@@ -38,7 +43,7 @@ class Caution(NamedTuple):
         return likelihood >= max(self.likelihood, self.odds * against)
 
 
-ORDINARY, OPENING = Caution(odds=2, likelihood=0.1), Caution(odds=4, likelihood=0.4)
+ORDINARY, STRICT = Caution(odds=2, likelihood=0.1), Caution(odds=4, likelihood=0.4)
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,9 @@ class Decider:
         self._cue = f"{REQUEST} {self._said}{MEANING}"
 
     def decide(self) -> Inquiry[Decision]:
-        verbs = yield from _weigh(self._cue, (*VERBS, *QUIET_VERBS))
+        verbs = dict.fromkeys((*VERBS, *QUIET_VERBS), 0.0)
+        for spelling, weight in (yield from _weigh(self._cue, list(SPELLINGS))).items():
+            verbs[SPELLINGS[spelling]] += weight
         doubt, urge = (sum(verbs[verb] for verb in group) for group in (QUIET_VERBS, VERBS))
         if not ORDINARY.allows(urge, doubt):
             quiet = max(QUIET_VERBS, key=verbs.__getitem__)
@@ -71,7 +78,7 @@ class Decider:
         first, *further = NEXT_CLAUSE.split(meaning)
         clauses = [({verb: urge}, text) for verb, text in zip(further[::2], further[1::2], strict=True)]
         chosen: list[Candidate] = []
-        for weights, text in [(verbs, first), *clauses]:
+        for weights, text in [*((verbs, each) for each in conjuncts(first, self._house)), *clauses]:
             best, *others = sorted((verb for verb in VERBS if verb in weights), key=weights.__getitem__, reverse=True)
             readings = [self._clause(verb, text) for verb in [best, *(v for v in others if weights[v] >= NOTABLE)]]
             if not (candidate := (yield from self._choose(readings, weights, doubt, likelihood))):
@@ -119,9 +126,9 @@ class Decider:
         lines = {_line(each): each for each in reversed(clause.candidates[:MAX_CANDIDATES])}  # of twins, the first
         weights = yield from _weigh(f"{self._cue} {clause.text}{CALL}", (*lines, NO_DEVICE, UNCLEAR), ends_line=True)
         best = max(lines, key=weights.__getitem__)
-        return (
-            lines[best] if _caution(lines[best]).allows(weights[best], sum(weights.values()) - weights[best]) else None
-        )
+        peers = sum(each.target.domain == lines[best].target.domain for each in lines.values())
+        caution = STRICT if peers > 1 else _caution(lines[best])  # nothing but the model tells them apart
+        return lines[best] if caution.allows(weights[best], sum(weights.values()) - weights[best]) else None
 
     def _is_an_order(self) -> Inquiry[bool]:
         """A second look, from another side, before a lock, a cover or a valve is moved."""
@@ -175,7 +182,7 @@ class Decider:
 
 
 def _caution(candidate: Candidate) -> Caution:
-    return OPENING if candidate.opens else ORDINARY
+    return STRICT if candidate.opens else ORDINARY
 
 
 def _line(candidate: Candidate) -> str:

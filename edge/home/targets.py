@@ -11,7 +11,8 @@ from edge.home.words import Words, has_all, has_word, is_same_word, words_of
 
 # The model writes its phrases in English, whatever the user speaks.
 EVERY = frozenset(("all", "every", "both"))
-FILLERS = frozenset(("the", "a", "my", "our", "in", "on", "of", "at", "to", "from", "s", *EVERY))
+PLACING = frozenset(("in", "on", "of", "at"))
+FILLERS = frozenset(("the", "a", "my", "our", "to", "from", "s", *PLACING, *EVERY))
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ class Phrase:
         """`ignored` words say what is to be set, such as "brightness"."""
         self._house = house
         self._said = respaced(words_of(text), house)
-        self.words = tuple(word for word in self._said if word not in FILLERS and word not in ignored)
+        cut = next((at for at, word in enumerate(self._said) if at and word in PLACING), 0)
+        ordered = (*self._said[cut:], *self._said[:cut])  # the thing comes last: "lamp in hall" is "hall lamp"
+        self.words = tuple(word for word in ordered if word not in FILLERS and word not in ignored)
         self._forms = {word: {each for each in house.vocabulary if is_same_word(word, each)} for word in self.words}
         self.is_plural = not EVERY.isdisjoint(self._said) or any(word.endswith("s") for word in self.words[-1:])
         self.touches_house = any(self._forms.values())

@@ -58,7 +58,7 @@ def offered(decision):
         ("turn off upstairs lights", OFF, {"floor": "upstairs", **LIGHT}),
         ("turn on bedroom 2 ceiling", ON, {"name": "Ceiling", "area": "Bedroom 2", **LIGHT}),
         ("turn on hall lamp", ON, {"name": "Hall Light", **LIGHT}),
-        ("turn on hall bulb", ON, {"name": "Hall Light", **LIGHT}),
+        ("turn on bulb in the hall", ON, {"name": "Hall Light", **LIGHT}),
         ("start back yard fan", ON, {"name": "Tower Fan", "domain": ["fan"]}),
         ("lock front door", ON, {"name": "Front Door", **LOCK}),
         ("unlock hall lock", OFF, {"name": "Front Door", **LOCK}),
@@ -109,6 +109,12 @@ def test_however_sure_the_model_is_these_get_words(meaning):
 
 def test_two_clauses_make_two_calls():
     assert [intent for intent, _ in done("turn off hall light and lock front door")] == [OFF, ON]
+    assert [call["name"] for _, call in done("turn on kettle, stereo and fan")] == ["Kettle", "Stereo", "Tower Fan"]
+    assert [call for _, call in done("turn on kitchen and hall lights")] == [
+        {"area": "Kitchen", **LIGHT},
+        {"name": "Hall Light", **LIGHT},
+    ]
+    assert len(done("turn on salt and pepper lamp", entities=["Salt and Pepper Lamp | light"])) == 1
 
 
 def test_the_speakers_room_settles_what_is_unclear():
@@ -120,6 +126,7 @@ def test_the_speakers_room_settles_what_is_unclear():
 def test_candidates_are_weighed_against_none():
     assert done("turn on hall bulb", calls={"turn on Hall Light": 0.3, "none": 0.1})
     assert not done("turn on hall bulb", calls={"turn on Hall Light": 0.3, "none": 0.2})
+    assert not done("turn on bulb", calls={"turn on Hall Light": 0.3})  # one of many
     assert not done("turn on sauna", calls={"turn on Kettle": 0.05})
 
 
