@@ -16,11 +16,12 @@ from power.meters.meter import Clock
 from power.monitor import PowerMonitor
 
 log = logging.getLogger(__name__)
-State = Literal["free", "watts", "celsius", "budget_too_low", "meter_lost"]
+State = Literal["free", "watts", "celsius", "budget_too_low", "meter_lost", "meter_slow"]
 LEAST_CORES = 0.05  # so that answers still finish
 LEAST_PAUSE_SECONDS = 0.03  # shorter ones are saved up: each costs a wake-up and cold caches
 MIXING_SECONDS = 0.15  # a lead that steps with one thread fewer make up for, without a pause
 RESTING_HEAT_SECONDS = 5.0
+SLOWEST_METER_SECONDS = 30.0  # between readings; a slower one cannot tell what an answer draws
 LOG_SECONDS, LOG_POINTS = 0.01, 1024
 
 
@@ -46,6 +47,8 @@ class Governor:
         self._budget, self._cooling = WattBudget(), Cooling()
         self._lock = threading.RLock()
         self._observed_at = self._felt_at = self._due = clock()
+        self._is_meter_slow = bool(monitor and monitor.meter.may_be_slow)  # until it shows otherwise
+        self._has_reading = False
         self._step: tuple[float, int] | None = None  # its start, and its threads
         self._core_seconds = 0.0
         self._log = deque([(clock(), 0.0)], maxlen=LOG_POINTS)
@@ -77,6 +80,8 @@ class Governor:
                 state = "free" if cores >= threads else "watts" if cores == for_watts else "celsius"
             if self.state != state == "budget_too_low":
                 log.warning("max_watts is not above the idle power, so answers run at the slowest pace")
+            if self.state != state == "meter_slow":
+                log.warning("the meter reports too seldom to steer by, so max_watts is not held until it is quicker")
             self.state, self._cores = state, math.inf if cores >= threads else max(cores, LEAST_CORES)
 
     def threads_for_step(self) -> int:
@@ -109,9 +114,15 @@ class Governor:
             return math.inf, "free"
         power, idle_watts = self._monitor.power(), self._monitor.idle_watts() or 0.0
         if power and power.end > self._observed_at:
-            load = (self._work_until(power.end) - self._work_until(power.start)) / (power.end - power.start)
-            self._budget.observe(power.watts, load, power.end - self._observed_at, max_watts, idle_watts)
+            if self._has_reading:
+                self._is_meter_slow = power.end - self._observed_at > SLOWEST_METER_SECONDS
+            if not self._is_meter_slow:
+                load = (self._work_until(power.end) - self._work_until(power.start)) / (power.end - power.start)
+                self._budget.observe(power.watts, load, power.end - self._observed_at, max_watts, idle_watts)
             self._observed_at = power.end
+        self._has_reading = power is not None
+        if self._is_meter_slow or (power and self._clock() - power.end > SLOWEST_METER_SECONDS):
+            return math.inf, "meter_slow"
         state: State = "budget_too_low" if max_watts <= idle_watts else "watts" if power else "meter_lost"
         return self._budget.cores(max_watts, idle_watts, is_measured=power is not None), state
 

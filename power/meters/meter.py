@@ -24,6 +24,7 @@ class Reading(NamedTuple):
 class Meter(Protocol):
     source: str
     scope: Scope
+    may_be_slow: bool = False  # minutes may pass between its readings
 
     def read(self) -> Reading | None:
         """Returns at once. None when the sensor cannot be read, or its last word is stale."""

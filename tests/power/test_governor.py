@@ -109,6 +109,12 @@ def test_a_plug_that_reports_seldom_holds_it_in_the_end():
     assert np.mean(board.watts[-12_000:]) == pytest.approx(5, rel=0.05)
 
 
+def test_a_plug_that_reports_every_five_minutes_stalls_no_answer():
+    board = Board(300, max_watts=5)
+    assert [board.answer(seconds) for seconds in (3, 400, 3)] == [THREADS] * 3
+    assert board.governor.state == "meter_slow"
+
+
 def test_a_generous_budget_costs_nothing_once_it_is_known():
     board = Board(max_watts=12)
     board.answer(8)

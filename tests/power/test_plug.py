@@ -46,6 +46,43 @@ def test_its_own_total_counts_through_a_reset_and_a_glitch():
     assert joules == pytest.approx([600, 4200, 4200, 4200, 7800, 7800, 11400])
 
 
+@pytest.mark.parametrize(
+    ("totals", "kwh"),
+    [
+        ((12.5, 12.4, 12.5), 0),
+        ((0.3, 0, 0.3, 0.31), 0.01),
+        ((12.5, 12.49) * 5, 0),
+        ((12.5, 12.4, 12.4, 12.45, 12.5, 12.51), 0.01),
+        ((12.5, 0, 0.01), 0.01),
+        ((12.5, 12.4, 12.41, 12.42, 12.43, 12.44, 12.45), 0.02),  # it lost what it had not saved, and goes on
+    ],
+)
+def test_a_total_that_dips_and_rebounds_is_booked_once(totals, kwh):
+    plug = Plug()
+    joules = [plug.says({"power": 5, "energy": total}, after=300).joules for total in totals]
+    assert joules[-1] / 3.6e6 == pytest.approx(kwh)
+
+
+@pytest.mark.parametrize(
+    ("message", "path"),
+    [
+        ('{"ENERGY":{"Power":[6,0],"Total":1.5}}', "ENERGY.Power.0"),
+        ('{"params":{"switch:1":{"apower":6}}}', "params.switch:1.apower"),
+        ('{"power_l1":6}', "power_l1"),
+    ],
+)
+def test_an_unknown_layout_gets_one_warning_with_the_remedy(caplog, message, path):
+    plug = Plug()
+    assert plug.says(message) is plug.says(message) is None
+    assert len(caplog.records) == 1 and f"?path={path} " in caplog.text
+    assert Plug(f"?path={path}").says(message).watts == 6
+
+
+@pytest.mark.parametrize("message", ['{"params":{"pm1:0":{"apower":6}}}', '{"id":0,"act_power":6}'])
+def test_shellys_meters(message):
+    assert Plug().says(message).watts == 6
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_damaged_messages_never_lower_the_total(seed):
     plug, rng, totals = Plug(), random.Random(seed), []
