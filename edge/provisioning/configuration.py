@@ -1,6 +1,7 @@
 """Puts an owner's settings on the board: secrets become credentials, and the files that they name come along."""
 
 import hashlib
+import logging
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 import tomlkit
 
+from common.hosts import MDNS_REMEDY, is_mdns_name
 from edge.http.address import Address
 from edge.mqtt.broker import Broker
 from edge.provisioning.layout import CREDENTIALS, MODEL, PREVIOUS_MODEL, SETTINGS, SETTINGS_FOLDER, SOURCES
@@ -16,6 +18,7 @@ from edge.settings import CREDENTIALS as SECRETS
 from edge.settings import Settings, load_settings, read_settings_text
 from power.meters.selection import meter_address
 
+log = logging.getLogger(__name__)
 CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\s*", re.DOTALL)
 COPIES = Path("files")
 ORIGIN = SETTINGS_FOLDER / ".provisioned"  # a hash of what was last given
@@ -26,17 +29,17 @@ class Configuration:
     text: str
     secrets: dict[str, bytes] = field(default_factory=dict)
     files: dict[Path, bytes] = field(default_factory=dict)
+    needs_mdns: bool = field(default=False, repr=False)
 
 
 def read_configuration(path: Path) -> Configuration:
     """Every file that it names must be on this machine."""
     settings, document = load_settings(path, environment={}), tomlkit.parse(read_settings_text(path))
     meter_address(settings.meter)
-    if settings.uses_mqtt:
-        Broker.from_settings(settings)
+    broker = Broker.from_settings(settings) if settings.uses_mqtt else None
     if settings.http:
         Address.from_settings(settings)
-    result = Configuration("", _take_secrets(settings, document))
+    result = Configuration("", _take_secrets(settings, document), needs_mdns=bool(broker and is_mdns_name(broker.host)))
 
     def copy(source: Path, name: str) -> str:
         result.files[COPIES / name] = source.read_bytes()
@@ -59,6 +62,8 @@ def read_configuration(path: Path) -> Configuration:
 def lay_configuration(tree: Tree, given: Configuration | None) -> bool:
     """The board's own settings stay, unless others are given than last time. Returns whether they were written."""
     tree.folder(CREDENTIALS, 0o700)
+    if given and given.needs_mdns and not _resolves_mdns(tree):
+        log.warning("the board may not find its broker: %s", MDNS_REMEDY)
     current, origin = tree.path(SETTINGS), tree.path(ORIGIN)
     digest = hashlib.sha256(repr(given).encode()).hexdigest().encode()
     if current.exists() and (given is None or (origin.exists() and origin.read_bytes() == digest)):
@@ -66,6 +71,9 @@ def lay_configuration(tree: Tree, given: Configuration | None) -> bool:
     given = given or Configuration((SOURCES / SETTINGS.name).read_text())
     if current.exists():
         tree.write(SETTINGS.with_suffix(".toml.previous"), current.read_bytes(), 0o600)
+        for name in set(SECRETS) - given.secrets.keys():
+            if tree.remove(CREDENTIALS / name):
+                log.warning("removed the credential %s, which the new settings no longer give", name)
     for name, secret in given.secrets.items():
         tree.write(CREDENTIALS / name, secret, 0o600)
     for path, data in given.files.items():
@@ -73,6 +81,12 @@ def lay_configuration(tree: Tree, given: Configuration | None) -> bool:
     tree.write(SETTINGS, given.text.encode())
     tree.write(ORIGIN, digest, 0o600)
     return True
+
+
+def _resolves_mdns(tree: Tree) -> bool:
+    """systemd-resolved does not count: few images turn its mDNS on for their links."""
+    path = tree.path(Path("etc/nsswitch.conf"))
+    return path.is_file() and bool(re.search(rb"^hosts:[^#\n]*\bmdns", path.read_bytes(), re.MULTILINE))
 
 
 def _take_secrets(settings: Settings, document: tomlkit.TOMLDocument) -> dict[str, bytes]:

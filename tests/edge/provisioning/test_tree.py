@@ -13,7 +13,7 @@ import pytest
 
 from boards.profile import find_board
 from common.errors import UserError
-from edge.provisioning.configuration import read_configuration
+from edge.provisioning.configuration import lay_configuration, read_configuration
 from edge.provisioning.software import Software
 from edge.provisioning.tree import Tree
 from edge.settings import load_settings
@@ -100,6 +100,14 @@ def test_secrets_become_credentials_and_edits_on_the_board_stay(root, tmp_path):
     config.write_text("threads = 3")
     assert "Wrote" in provision(root, "--config", config)
     assert (folder / "edgellm.toml.previous").read_text() == edited
+    assert not list(folder.glob("credentials/*"))
+
+
+@pytest.mark.parametrize(("hosts", "warns"), [("files dns # mdns", True), ("files mdns4_minimal dns", False)])
+def test_a_dot_local_broker_needs_mdns_on_the_board(tmp_path, caplog, hosts, warns):
+    write_tree(tmp_path, {"board.toml": 'mqtt = "HomeAssistant.local"', "root/etc/nsswitch.conf": f"hosts: {hosts}"})
+    lay_configuration(Tree(tmp_path / "root"), read_configuration(tmp_path / "board.toml"))
+    assert ("libnss-mdns" in caplog.text) == warns
 
 
 def test_settings_are_checked_before_the_board_meets_them(tmp_path):
