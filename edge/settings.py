@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from boards import sysfs
-from common.decoding import decode_text
+from common.decoding import decode_text, with_unix_newlines
 from common.errors import UserError
 from common.validation import describe_faults
 from edge.api.request import DEFAULT_MAX_TOKENS, MAX_ANSWER_TOKENS
@@ -100,6 +100,7 @@ class Settings(BaseModel):
     mqtt_key_file: Path | None = None
     mqtt_protocol: Literal["auto", "5", "3.1.1"] = "auto"
     mqtt_keepalive: int = Field(30, ge=1, le=65_535)
+    mqtt_session_seconds: int | None = Field(None, ge=0, le=3600)
     reply_prefixes: tuple[str, ...] = ("edgellm/",)
     group: str | None = None
     discovery: bool = True
@@ -112,6 +113,11 @@ class Settings(BaseModel):
     @property
     def uses_mqtt(self) -> bool:
         return self.mqtt.get_secret_value().strip().lower() != "off"
+
+    @property
+    def session_seconds(self) -> int:
+        """A broker would go on giving a group's prompts to an absent member's session."""
+        return (0 if self.group else 30) if self.mqtt_session_seconds is None else self.mqtt_session_seconds
 
     @model_validator(mode="after")
     def _has_a_whole_calibration(self) -> Self:
@@ -220,7 +226,7 @@ def read_settings_text(path: Path) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise UserError(f"{path} is over {MAX_FILE_BYTES} bytes; give a TOML settings file")
     try:
-        return re.sub(r"\r\n?", "\n", decode_text(data))
+        return with_unix_newlines(decode_text(data))
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
 

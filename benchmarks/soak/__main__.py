@@ -15,7 +15,7 @@ INSIDE = "SOAK_HAS_OWN_MOUNTS"
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.soak", description=soak.__doc__)
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("--requests", type=int, default=5000)
+    parser.add_argument("--requests", type=int, default=20_000)
     parser.add_argument("--kills", type=int, default=100)
     options = parser.parse_args()
     if INSIDE not in os.environ:  # the disk that fills up is a small tmpfs, which no other process sees

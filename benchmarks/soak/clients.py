@@ -14,9 +14,9 @@ from paho.mqtt.properties import Properties
 
 from benchmarks.soak.requests import BAD, good_request, question
 
-PATIENCE_SECONDS = 30
+PATIENCE_SECONDS = 120  # a story waits for many commands
 CANCELLED_SHARE = 0.05
-SILENCE = "no result"
+SILENCE, DAMAGED = "no result", "weights changed"
 
 
 class MqttClient:
@@ -24,6 +24,7 @@ class MqttClient:
 
     def __init__(self, port: int, name: str) -> None:
         self.replies: defaultdict[str, list[bytes]] = defaultdict(list)  # by correlation data
+        self.suspended = 0
         self._topic, self._arrived = f"edgellm/soak/{name}", threading.Condition()
         self._client = paho.Client(paho.CallbackAPIVersion.VERSION2, name, protocol=paho.MQTTv5)
         self._client.on_connect = lambda client, *_: client.subscribe(self._topic, qos=1)
@@ -45,6 +46,9 @@ class MqttClient:
             if not self._arrived.wait_for(lambda: name in self.replies, PATIENCE_SECONDS):
                 return SILENCE
         reply = json.loads(self.replies[name][0])
+        self.suspended += bool(reply["timing"] and reply["timing"]["suspended_s"])
+        if reply["error"] and "changed while in use" in reply["error"]["message"]:
+            return DAMAGED
         return reply["error"]["code"] if reply["error"] else reply["finish_reason"]
 
     def close(self) -> None:
@@ -63,7 +67,7 @@ class HttpClient:
 
     def ask(self, name: str, rng: random.Random, is_bad: bool) -> str:
         good = {"prompt": question(rng), "stream": rng.random() < 0.5, "options": {"num_predict": 8}}
-        body = rng.choice([BAD[0], *BAD[4:]]) if is_bad else json.dumps(good)
+        body = rng.choice([BAD[0], *BAD[4:8]]) if is_bad else json.dumps(good)
         with closing(http.client.HTTPConnection("127.0.0.1", self._port, timeout=PATIENCE_SECONDS)) as connection:
             try:
                 connection.request("POST", "/api/generate", body)
@@ -74,4 +78,6 @@ class HttpClient:
                 last = json.loads(response.read().splitlines()[-1])
             except OSError:
                 return f"HTTP {SILENCE}"
+        if "changed while in use" in last.get("error", ""):
+            return DAMAGED
         return f"HTTP {response.status}" if last.get("done") or last.get("error") else f"HTTP {SILENCE}"

@@ -15,6 +15,7 @@ class RequestError(UserError):
     def __init__(self, code: ErrorCode, message: str) -> None:
         super().__init__(message)
         self.code = code
+        self.is_reported = False  # to the telemetry
 
 
 class UnfinishedCall(RequestError):

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from edge.api.answer import Timing, Usage
 from npu.executor import Mode
@@ -10,12 +10,22 @@ from power.control.governor import State
 from power.readings import Readings
 
 
+@dataclass(frozen=True)
+class Condition:
+    """Something that is wrong, or not ready."""
+
+    state: Literal["stopping", "stalled", "damaged", "loading", "broker_unreachable", "name_in_use", "fallen_back"]
+    cause: str
+
+
 class Telemetry(Readings):
     node: str
+    conditions: list[Condition]  # the gravest first
+    power_unknown: str | None  # why `power_w` is null
     energy_kwh: float | None
     model: str
     device: str | None
-    fallback: bool  # the device is not the one that was asked for
+    fallback: bool  # the device or the bundle is not the one that was asked for
     mode: Mode
     governor: State
     max_watts: float | None

@@ -3,6 +3,7 @@
 import functools
 import gc
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,10 +25,12 @@ from edge.scheduler.scheduler import LOAD_SECONDS
 from edge.settings import Settings
 from npu.bundle.reader import Bundle, open_bundle
 from npu.executor import Mode
+from npu.targets import target_of
 from power.control.governor import Governor
 from power.readings import Sensors
 
 log = logging.getLogger(__name__)
+SETTLE_SECONDS = 2.0  # without a write, after which a copy over the bundle is taken to have ended
 FIRST_REQUEST = Request(prompt="Hello", max_tokens=2, temperature=0)
 MODEL_SETTINGS = (
     "board", "threads", "cores", "context", "device", "fallback_device", "kv", "max_tokens", "prefix_cache_mb",
@@ -103,7 +106,7 @@ class LoadedModel(NamedTuple):
 
 
 class ModelManager:
-    """After its creation only the scheduler's thread calls its methods."""
+    """Any thread may read its properties. After its creation only the scheduler's thread calls its methods."""
 
     def __init__(
         self,
@@ -117,6 +120,9 @@ class ModelManager:
     ) -> None:
         """Loads the first model."""
         self.loaded: LoadedModel | None = None  # only during a change
+        self.is_changing = False
+        self._bundle_fault: str | None = None  # why the fallback bundle serves
+        self._repair_tried_for: float | None = None
         self._written = settings  # as the owner gave them
         self._read_settings = read_settings
         self._pending = pending
@@ -139,32 +145,54 @@ class ModelManager:
         return f"Serving {self.config.name} as {self._written.node}"
 
     @property
+    def damage(self) -> str | None:
+        """Why the loaded weights can no longer be trusted."""
+        return loaded.engine.watch.damage if (loaded := self.loaded) and loaded.engine.watch else None
+
+    @property
+    def fallback(self) -> str | None:
+        """Why another bundle or device serves than the one that was asked for."""
+        if not (loaded := self.loaded) or self._bundle_fault:
+            return self._bundle_fault
+        executor, settings = loaded.engine.executor, self.config.settings
+        wanted = settings.device or target_of(self.config.bundle).device
+        if fault := getattr(executor, "fault", None):
+            return f"{executor.device} serves, because {fault}"
+        is_other = settings.fallback_device is not None and executor.device.upper() != wanted.upper()
+        return f"{executor.device} serves instead of {wanted}; the log says why" if is_other else None
+
+    @property
     def has_pending_change(self) -> bool:
-        return self._pending.reload or bool(self._pending.modes)
+        return self._pending.reload or bool(self._pending.modes) or self._is_repair_due()
 
     def apply_change(self) -> None:
-        outcome = ""
+        outcome, self.is_changing = "", True
         self._notifier.send("RELOADING=1")
         try:
             with self._notifier.extending("Changing the settings", LOAD_SECONDS), self._sensors.at_work():
-                if self._pending.reload:
-                    self._pending.reload = False
-                    self._reload()
-                else:
+                if self._pending.modes and not self._pending.reload:
                     self._set_mode(self._pending.modes.pop())
+                else:
+                    self._pending.reload = False
+                    self._repair_tried_for = self.engine.watch.last_change() if self.engine.watch else None
+                    self._reload()
         except ModelLost:
             raise
         except (UserError, OSError) as error:
             log.error("nothing was changed: %s", error)
             outcome = f"; the last change failed: {error}"
         self._set_limits()
+        self.is_changing = False
         self._notifier.send("READY=1", status=self.status + outcome)
         self._on_change()
 
     def housekeep(self) -> None:
+        self.save_if_due()
+        release_freed_memory()
+
+    def save_if_due(self) -> None:
         if self.loaded:
             self.loaded.persistence.save_if_due()
-        release_freed_memory()
 
     def save(self) -> None:
         if self.loaded:
@@ -172,7 +200,7 @@ class ModelManager:
 
     def change_to(self, config: ModelConfig) -> None:
         """Raises UserError if the old model stays."""
-        if config.engine_key != self.config.engine_key:
+        if config.engine_key != self.config.engine_key or self.damage:
             self.save()
             conversations = self.engine.conversations
             is_on_cpu = self.engine.executor.driver is None  # an NPU has room for one model
@@ -183,6 +211,13 @@ class ModelManager:
                 raise UserError(fault)
         self.config = config
 
+    def _is_repair_due(self) -> bool:
+        """Overwritten files are loaded again once they have settled, and tried only once as they then are."""
+        if not (self.damage and self.engine.watch):
+            return False
+        changed = self.engine.watch.last_change()
+        return changed != self._repair_tried_for and abs(time.time() - changed) >= SETTLE_SECONDS
+
     def _load_first(self, settings: Settings) -> ModelConfig:
         """A bundle that a reload has refused is still the one that is named when the board next boots."""
         try:
@@ -190,7 +225,8 @@ class ModelManager:
         except UserError as error:
             if not (settings.fallback_bundle and settings.fallback_bundle.exists()):
                 raise
-            log.error("serving %s instead: %s", settings.fallback_bundle, str(error))
+            self._bundle_fault = f"serving {settings.fallback_bundle} instead: {error}"
+            log.error("%s", self._bundle_fault)
         gc.collect()
         return self._load(ModelConfig.of(settings.model_copy(update={"bundle": settings.fallback_bundle})))
 
@@ -217,7 +253,8 @@ class ModelManager:
 
     def _try_instead(self, config: ModelConfig) -> str | None:
         """Unloads the old model first, and loads it again if the new one fails."""
-        if not self.config.is_still_on_disk():
+        can_go_back = not self.damage
+        if can_go_back and not self.config.is_still_on_disk():
             raise UserError(
                 "both models cannot be loaded at once, and the old one's files are gone, so it could not be restored; "
                 "restart the daemon, or give each bundle a folder of its own"
@@ -225,6 +262,8 @@ class ModelManager:
         self.loaded = None
         gc.collect()
         if fault := self._try(config):
+            if not can_go_back:
+                raise ModelLost(f"{fault}; and the old model's files were overwritten")
             log.warning("restoring %s", self.config.name)
             gc.collect()
             if second_fault := self._try(self.config):
@@ -236,13 +275,15 @@ class ModelManager:
         settings = self._written.model_copy(update={name: getattr(read, name) for name in RELOADED_SETTINGS})
         modes.check_limits_can_be_held(settings, self._sensors)
         self.change_to(ModelConfig.of(modes.with_chosen_mode(settings)))
-        self._written = settings
+        self._written, self._bundle_fault = settings, None
         if unchanged := [name for name, value in read if value != getattr(settings, name)]:
             log.warning("these settings change only with a restart: %s", ", ".join(unchanged))
         log.info("reloaded; serving %s", self.config.name)
 
     def _set_mode(self, mode: Mode) -> None:
         if mode != self.config.mode:
+            if damage := self.damage:  # only a reload hashes the files again
+                raise UserError(damage)
             self.change_to(self.config.in_mode(mode))
             modes.remember_mode(self._written, mode)
             log.info("the mode is now %s", mode)

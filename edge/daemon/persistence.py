@@ -1,9 +1,11 @@
 """Saves and restores the prefix cache and conversations across restarts, and prefills the prompts to warm."""
 
+import contextlib
 import logging
 import time
 from pathlib import Path
 
+from common.decoding import decode_text, with_unix_newlines
 from common.errors import UserError
 from edge.api.errors import RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload, parse_request
@@ -16,7 +18,7 @@ from npu.bundle.reader import Bundle
 log = logging.getLogger(__name__)
 PREFIX_FOLDER = "prefixes"
 CONVERSATIONS_FILE = "conversations.json"
-SECONDS_BETWEEN_WRITES = 300
+PREFIX_WRITE_SECONDS, HISTORY_WRITE_SECONDS = 300, 30  # at least this long between two writes
 PROMPT_FIELDS = ("prompt", "messages", "system", "tools", "think")
 
 
@@ -32,7 +34,8 @@ class PrefixPersistence:
             bundle.identity,
             settings.kv,
         )
-        self._next_write = time.monotonic()
+        self._prefixes_due = self._histories_due = time.monotonic()
+        self._searched_at = -1  # the engine's count of generated tokens, when the cache was last searched
 
     def restore(self, prompts: list[Request]) -> None:
         self._prefixes.load(with_conversations=self._histories is not None)
@@ -47,17 +50,19 @@ class PrefixPersistence:
             log.info("warmed a prompt of %d tokens", usage.prompt_tokens)
 
     def save_if_due(self) -> None:
-        if time.monotonic() >= self._next_write and self._save():
-            self._next_write = time.monotonic() + SECONDS_BETWEEN_WRITES
+        now, generated = time.monotonic(), self._engine.generated
+        if self._histories and now >= self._histories_due and self._engine.conversations.save(self._histories):
+            self._histories_due = now + HISTORY_WRITE_SECONDS
+        if now >= self._prefixes_due and generated != self._searched_at:
+            self._searched_at = generated
+            if self._prefixes.save_shared():
+                self._prefixes_due = now + PREFIX_WRITE_SECONDS
 
     def save_all(self) -> None:
-        self._save()
+        self._prefixes.save_shared()
         if self._histories:
+            self._engine.conversations.save(self._histories)
             self._prefixes.save_conversations()
-
-    def _save(self) -> bool:
-        wrote_histories = self._histories is not None and self._engine.conversations.save(self._histories)
-        return self._prefixes.save_shared() or wrote_histories
 
 
 def read_warm_prompt(path: Path) -> Request:
@@ -65,6 +70,8 @@ def read_warm_prompt(path: Path) -> Request:
     with path.open("rb") as file:
         data = file.read(MAX_PAYLOAD_BYTES + 1)
     try:
+        with contextlib.suppress(UnicodeDecodeError):  # decode_payload reports it
+            data = with_unix_newlines(decode_text(data)).encode() if len(data) <= MAX_PAYLOAD_BYTES else data
         fields = {name: value for name, value in decode_payload(data).items() if name in PROMPT_FIELDS}
         if fields.keys() == {"prompt"}:
             fields = {"system": fields["prompt"]}

@@ -13,8 +13,11 @@ from typing import TYPE_CHECKING
 from common.errors import UserError
 from edge.api.answer import Answer
 from edge.api.errors import RequestError
+from edge.api.telemetry import Condition
+from edge.daemon.health import conditions
 from edge.daemon.model_manager import ModelManager, PendingChanges
 from edge.daemon.sensors import open_sensors
+from edge.daemon.state_lock import locked_state
 from edge.daemon.systemd import Notifier
 from edge.daemon.telemetry import TelemetryRecorder
 from edge.mqtt.frontend import MqttFrontend
@@ -39,7 +42,8 @@ class Daemon:
     def __init__(self, read_settings: Callable[[], Settings]) -> None:
         self._read_settings = read_settings
         self._settings = settings = read_settings()
-        self._jobs = JobQueue(settings.queue_size)
+        self._jobs = JobQueue(settings.queue_size, self._note)
+        self._models: ModelManager | None = None
         self._notifier, self._pending = Notifier(), PendingChanges()
         self._telemetry_due, self._stopping = threading.Event(), threading.Event()
         self._is_asked_to_stop = False  # a signal handler must take no lock
@@ -58,27 +62,27 @@ class Daemon:
         """Serves until SIGTERM or SIGINT. SIGHUP reloads."""
         settings = self._settings
         signal.signal(signal.SIGHUP, lambda *_: setattr(self._pending, "reload", True))
-        with open_sensors(settings) as sensors:
-            settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with locked_state(settings.state_dir), open_sensors(settings) as sensors:
+            if self._http:
+                self._http.start(self._conditions)
             governor = Governor(sensors.monitor or sensors.estimate, partial(hottest, settings.sysfs_root))
-            self._models = ModelManager(
+            self._models = models = ModelManager(
                 settings, self._read_settings, self._pending, sensors, governor, self._notifier, self._present
             )
-            self._telemetry = TelemetryRecorder(settings, self._models, self._jobs, sensors, governor)
+            self._telemetry = TelemetryRecorder(settings, models, self._jobs, sensors, governor, self._conditions)
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: setattr(self, "_is_asked_to_stop", True))
-            self._serve(sensors, governor)
+            self._serve(models, sensors, governor)
 
-    def _serve(self, sensors: Sensors, governor: Governor) -> None:
-        models, stall_timeout = self._models, self._settings.stall_timeout
-        scheduler = Scheduler(self._jobs, models, sensors, Pacer(governor), stall_timeout, self._note)
+    def _serve(self, models: ModelManager, sensors: Sensors, governor: Governor) -> None:
+        scheduler = Scheduler(self._jobs, models, sensors, Pacer(governor), self._settings.stall_timeout)
         self._present()
         threads = ThreadPoolExecutor(3, "edgellm")
         working = threads.submit(scheduler.run)
         tasks = [working, threads.submit(self._keep_ledger)]
         try:
             if self._http:
-                self._http.start(lambda: models.config.bundle.manifest, self._telemetry)
+                self._http.serve(lambda: models.config.bundle.manifest, self._telemetry)
             if self._mqtt:
                 tasks.append(threads.submit(self._mqtt.connect, self._stopping))  # HTTP does not wait for the broker
             self._notifier.send("READY=1", status=models.status)
@@ -132,8 +136,12 @@ class Daemon:
 
     def _note(self, result: Answer | RequestError) -> None:
         self._telemetry.note(result)
-        self._telemetry_due.set()
+        if isinstance(result, Answer):  # a flood of refusals must not become one of telemetry
+            self._telemetry_due.set()
+
+    def _conditions(self) -> list[Condition]:
+        return conditions(self._jobs, self._models, self._mqtt)
 
     def _present(self) -> None:
-        if self._mqtt:
+        if self._mqtt and self._models:
             self._mqtt.present(self._models.config.name, self._models.config.mode)

@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 
 from edge.api.answer import Answer, Timing
 from edge.api.errors import RequestError
-from edge.api.telemetry import Point, Result, Telemetry
+from edge.api.telemetry import Condition, Point, Result, Telemetry
 from edge.daemon.model_manager import ModelManager
 from edge.scheduler.queue import JobQueue
 from edge.settings import Settings
-from npu.targets import target_of
 from power.control.governor import Governor
 from power.ledger import Ledger
 from power.readings import Readings, Sensors
@@ -21,8 +21,15 @@ RECENT_REQUESTS = 20
 
 class TelemetryRecorder:
     def __init__(
-        self, settings: Settings, models: ModelManager, jobs: JobQueue, sensors: Sensors, governor: Governor
+        self,
+        settings: Settings,
+        models: ModelManager,
+        jobs: JobQueue,
+        sensors: Sensors,
+        governor: Governor,
+        conditions: Callable[[], list[Condition]],
     ) -> None:
+        self._conditions = conditions
         self._node = settings.node
         self._models = models
         self._jobs = jobs
@@ -40,7 +47,8 @@ class TelemetryRecorder:
         if isinstance(result, RequestError):
             self.results.append(Result(time.monotonic(), result.code))
             return
-        self._timing, usage, reason = result.timing, result.usage, result.finish_reason
+        usage, reason = result.usage, result.finish_reason
+        self._timing = result.timing if usage.prompt_tokens else self._timing
         self.answers[reason] += 1
         self.tokens.update(prompt=usage.prompt_tokens, cached=usage.cached_tokens, completion=usage.completion_tokens)
         joules = result.energy.joules if result.energy else None
@@ -52,18 +60,17 @@ class TelemetryRecorder:
 
     def read(self) -> Telemetry:
         readings, served, model = self._sensors.read(), self._models.config, self._models.loaded
-        settings, executor = served.settings, model.engine.executor if model else None
-        is_usual = (
-            not executor or executor.device.upper() == (settings.device or target_of(served.bundle).device).upper()
-        )
+        executor = model.engine.executor if model else None
         self._extend_history(readings, model.engine.generated if model else 0)
         return Telemetry(
             **dict(readings),
             node=self._node,
+            conditions=self._conditions(),
+            power_unknown=None if readings.power_w is not None else self._why_no_power(),
             energy_kwh=self._ledger.kwh if self._ledger and readings.source else None,
             model=served.name,
             device=executor.device if executor else None,
-            fallback=settings.fallback_device is not None and not is_usual,
+            fallback=self._models.fallback is not None,
             mode=served.mode,
             governor=self._governor.state,
             max_watts=self._governor.limits.max_watts,
@@ -79,6 +86,11 @@ class TelemetryRecorder:
             prefix_cache_bytes=model.engine.context.cache.nbytes if model else 0,
             suspended_bytes=model.engine.suspended.nbytes if model else 0,
         )
+
+    def _why_no_power(self) -> str:
+        if monitor := self._sensors.monitor:
+            return f"the meter {monitor.meter.source} gives no reading"
+        return "no meter is set, and none that can be read was found on this board; see the `meter` setting"
 
     def _extend_history(self, now: Readings, generated: int) -> None:
         moment = time.monotonic()

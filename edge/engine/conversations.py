@@ -1,5 +1,6 @@
 """The histories of named conversations."""
 
+import functools
 import logging
 from dataclasses import dataclass
 from itertools import takewhile
@@ -7,13 +8,14 @@ from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
 from common.files import write_private
 from edge.api.messages import Message, Tool
 from edge.api.request import Request
 
 log = logging.getLogger(__name__)
-MAX_CONVERSATIONS = 256
+MAX_CONVERSATIONS, MAX_BYTES = 256, 32 << 20
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,11 @@ class Conversation:
     messages: tuple[Message, ...] = ()
     tools: tuple[Tool, ...] = ()
     is_rolled: bool = False  # it has lost its first turns
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """As JSON."""
+        return len(to_json((self.messages, self.tools)))
 
     def continued(self, request: Request) -> "Conversation":
         """With the request's messages added. Its opening system text and tools, if any, replace the earlier ones.
@@ -51,8 +58,9 @@ class _Saved(BaseModel):
 class Conversations:
     """Forgets the least recently used."""
 
-    def __init__(self, limit: int = MAX_CONVERSATIONS) -> None:
+    def __init__(self, limit: int = MAX_CONVERSATIONS, max_bytes: int = MAX_BYTES) -> None:
         self._limit = limit
+        self._max_bytes = max_bytes
         self._by_name: dict[str, Conversation] = {}
         self._has_changed = False
 
@@ -63,7 +71,7 @@ class Conversations:
         self._has_changed = True
         self._by_name.pop(name, None)
         self._by_name[name] = conversation
-        if len(self._by_name) > self._limit:
+        while len(self._by_name) > self._limit or sum(each.nbytes for each in self._by_name.values()) > self._max_bytes:
             del self._by_name[next(iter(self._by_name))]
 
     def save(self, path: Path) -> bool:

@@ -23,6 +23,7 @@ from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.grammar.constraint import Constraint
 from edge.text.prompt import Prompt, PromptBuilder
 from edge.text.tokenizer import Tokenizer
+from npu.bundle.watch import BundleWatch
 from npu.executor import MAX_CHUNK, Executor
 
 log = logging.getLogger(__name__)
@@ -47,9 +48,17 @@ class StepOutput(NamedTuple):
 
 
 class Engine:
-    def __init__(self, executor: Executor, tokenizer: Tokenizer, template: str, options: EngineOptions) -> None:
+    def __init__(
+        self,
+        executor: Executor,
+        tokenizer: Tokenizer,
+        template: str,
+        options: EngineOptions,
+        watch: BundleWatch | None = None,
+    ) -> None:
         self.executor = executor
-        self.context = LiveContext(executor, options.prefix_cache_bytes, options.least_shifted)
+        self.context = LiveContext(executor, options.prefix_cache_bytes, options.least_shifted, watch)
+        self.watch = watch
         self.suspended = Suspended(options.suspended_bytes)
         self.conversations = Conversations()
         self.generated = 0  # tokens, counted as they come

@@ -1,5 +1,6 @@
 """Carries out prefill plans and steps on the executor's memory, and keeps the prefix cache in step with it."""
 
+import contextlib
 import functools
 import logging
 from collections import deque
@@ -13,6 +14,7 @@ from edge.engine.prefix_cache.shifting import Move, find_moves
 from edge.engine.prefix_cache.tree import Match, PrefixCache, cache_keys, common_length
 from edge.text.prompt import Prompt
 from npu.arrays import Floats, Indices
+from npu.bundle.watch import BundleWatch
 from npu.cache.blocks import Checkpoint
 from npu.executor import Executor
 from npu.footprint import PINNED_TOKENS
@@ -31,7 +33,10 @@ class Prefill:
 
 
 class LiveContext:
-    def __init__(self, executor: Executor, cache_bytes: int = 0, least_moved: int | None = None) -> None:
+    def __init__(
+        self, executor: Executor, cache_bytes: int = 0, least_moved: int | None = None, watch: BundleWatch | None = None
+    ) -> None:
+        self._checked = watch.checked if watch else contextlib.nullcontext
         self.memory = executor.cache
         self.cache = PrefixCache(self.memory, cache_bytes)
         self._executor = executor
@@ -91,7 +96,8 @@ class LiveContext:
     def evaluate(self, tokens: list[int], logits: int = 0, tentative: int = 0) -> Floats:
         """Returns logits for that many of the last tokens. The last `tentative` ones may then be rejected."""
         self._before_draft = self.memory.checkpoint() if tentative > self.memory.rollback else None
-        rows = self._executor.run(tokens, range(len(tokens) - logits, len(tokens)))
+        with self._checked():
+            rows = self._executor.run(tokens, range(len(tokens) - logits, len(tokens)))
         self.tokens.extend(tokens)
         return rows
 

@@ -13,6 +13,7 @@ from edge.engine.engine import Engine, EngineOptions
 from edge.settings import Settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import Bundle
+from npu.bundle.watch import BundleWatch
 from npu.executor import DEFAULT_CHUNK, Executor, ExecutorOptions
 from npu.targets import open_executor
 
@@ -75,7 +76,8 @@ def load_engine(
         home=settings.home == "on",
         home_examples=settings.home_examples,
     )
-    return Engine(load_executor(bundle, settings, vet=vet), tokenizer, bundle.chat_template(), options)
+    watch = BundleWatch(bundle)
+    return Engine(load_executor(bundle, settings, vet=vet), tokenizer, bundle.chat_template(), options, watch)
 
 
 def _open_or_fall_back(bundle: Bundle, options: ExecutorOptions, fallback: str | None, vet: Vet) -> Executor:

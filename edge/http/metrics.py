@@ -31,6 +31,7 @@ class Metrics(Collector):
             ("throttled", "Whether heat holds the clocks down", now.throttled),
             ("npu_load_percent", "How busy the NPU is", now.npu_load),
             ("pace_ratio", "The share of full speed that the governor allows", now.pace),
+            ("conditions", "Things that are wrong or not ready; /health names them", len(now.conditions)),
             ("busy", "Whether an answer is running", now.busy),
             ("queue_length", "Requests that wait", now.queue),
             ("prompt_tokens_per_second", "Of the last answer", now.prompt_tokens_per_s),

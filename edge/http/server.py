@@ -4,16 +4,19 @@ import asyncio
 import logging
 import socket
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
+from dataclasses import asdict
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from common.errors import UserError
 from edge.api.errors import ErrorCode, RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES
-from edge.api.telemetry import TelemetrySource
+from edge.api.telemetry import Condition, TelemetrySource
 from edge.http import metrics, ollama, openai, status
 from edge.http.address import Address
 from edge.http.exchange import READ_SECONDS, Service
@@ -24,6 +27,8 @@ from npu.bundle.manifest import Manifest
 log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 128
 STOP_SECONDS = 3.0
+UNHEALTHY = ("stopping", "stalled", "damaged")
+ALWAYS_ANSWERED = ("/health", "/status.json", *status.FILES)
 STATUS_OF_CODE: dict[ErrorCode, int] = {
     **{"too_large": 413, "busy": 503, "expired": 503, "shutting_down": 503, "stalled": 503},
     **{"tool_call": 500, "schema": 500, "internal": 500},
@@ -38,6 +43,8 @@ class HttpServer:
         self._address = address = Address.from_settings(settings)
         self._socket = socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # The kernel ends a connection whose client has stopped reading, and so its answer.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * READ_SECONDS))
         try:
             self._socket.bind((address.host, address.port))
         except (OSError, UnicodeError, TypeError) as error:
@@ -45,18 +52,23 @@ class HttpServer:
             raise UserError(f"cannot listen on {address}: {error}; choose another address with --http") from error
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="http", daemon=True)
+        self._is_serving = asyncio.Event()
         self._heard: weakref.WeakSet[asyncio.BaseTransport] = weakref.WeakSet()
 
-    def start(self, served: Callable[[], Manifest], telemetry: TelemetrySource) -> None:
-        service = Service(self._jobs, self._settings.queue_timeout, served)
-        self._metrics = metrics.Metrics(telemetry)
+    def start(self, conditions: Callable[[], list[Condition]]) -> None:
+        """Until `serve`, only `/health` and the status page answer, and other requests wait."""
+        self._conditions, self._page = conditions, status.StatusPage(conditions)
+        self._service = service = Service(self._jobs, self._settings.queue_timeout, lambda: self._served())
         app = web.Application(middlewares=[self._guard], client_max_size=MAX_PAYLOAD_BYTES)
         app.add_routes([*ollama.Ollama(service).routes(), *openai.OpenAi(service).routes()])
-        app.add_routes([web.get("/health", self._health), web.get("/metrics", self._scrape)])
-        app.add_routes(status.StatusPage(telemetry).routes())
+        app.add_routes([web.get("/health", self._health), web.get("/metrics", self._scrape), *self._page.routes()])
         self._thread.start()
         asyncio.run_coroutine_threadsafe(self._listen(app), self._loop).result()
-        log.info("serving HTTP on %s as %s", self._address, service.model)
+
+    def serve(self, served: Callable[[], Manifest], telemetry: TelemetrySource) -> None:
+        self._served, self._metrics, self._page.telemetry = served, metrics.Metrics(telemetry), telemetry
+        self._loop.call_soon_threadsafe(self._is_serving.set)
+        log.info("serving HTTP on %s as %s", self._address, self._service.model)
 
     def close(self) -> None:
         if self._thread.is_alive():
@@ -68,6 +80,7 @@ class HttpServer:
         self._runner = web.AppRunner(
             app,
             access_log=None,
+            logger=_protocol_log(),
             handler_cancellation=True,
             keepalive_timeout=READ_SECONDS,
             shutdown_timeout=STOP_SECONDS,
@@ -83,6 +96,7 @@ class HttpServer:
         server = self._runner.server
         assert server
         if sum(each.transport is not None for each in server.connections) >= MAX_CONNECTIONS:
+            log.info("HTTP 503: there are already %d connections", MAX_CONNECTIONS)
             return _TooMany()
         handler = server()
         self._loop.call_later(READ_SECONDS, self._close_if_silent, handler)
@@ -102,17 +116,24 @@ class HttpServer:
             response = _refusal(request, RequestError("invalid_request", "send the http_token as a bearer token"), 401)
             response.headers["WWW-Authenticate"] = "Bearer"
             return response
+        if request.path not in ALWAYS_ANSWERED:
+            await self._is_serving.wait()
         try:
             return await handler(request)
         except RequestError as error:
+            self._jobs.note_refusal(error)
             return _refusal(request, error, STATUS_OF_CODE.get(error.code, 400))
         except web.HTTPClientError as error:
             cause = f"{error.reason}: edgellm serves one model, through /api/chat and /v1/chat/completions"
             return _refusal(request, RequestError("unsupported", cause), error.status)
 
     async def _health(self, http: web.Request) -> web.Response:
-        state = "stopping" if self._jobs.is_closed else "stalled" if self._jobs.is_stalled else "ok"
-        return web.json_response({"status": state}, status=200 if state == "ok" else 503)
+        """It is ok while requests are answered, though a fallback or the broker may need attention."""
+        conditions = self._conditions()
+        state = next((each.state for each in conditions if each.state in UNHEALTHY), "ok")
+        state = state if self._is_serving.is_set() else "loading"
+        body = {"status": state, **({"conditions": [asdict(each) for each in conditions]} if conditions else {})}
+        return web.json_response(body, status=200 if state == "ok" else 503)
 
     async def _scrape(self, http: web.Request) -> web.Response:
         return web.Response(body=self._metrics.render(), headers={"Content-Type": metrics.CONTENT_TYPE})
@@ -127,6 +148,27 @@ class _TooMany(asyncio.Protocol):
         transport.close()
 
 
+def _protocol_log() -> logging.Logger:
+    """For aiohttp, whose errors quote the bytes that it could not parse: a token, or a prompt."""
+    logger = log.getChild("protocol")
+    logger.addFilter(_without_quotes)
+    return logger
+
+
+def _without_quotes(record: logging.LogRecord) -> bool:
+    error = record.exc_info[1] if record.exc_info else None
+    is_ours = error is not None and not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+    frames = "".join(traceback.format_tb(error.__traceback__)) if error and is_ours else ""
+    record.msg = (
+        f"an HTTP request failed with {type(error).__name__ if error else 'a protocol error'}\n{frames}".strip()
+    )
+    record.args, record.exc_info, record.exc_text = (), None, None
+    return True
+
+
 def _refusal(http: web.Request, error: RequestError, code: int) -> web.Response:
+    """The log gets nothing that the client wrote, not even an unknown path."""
+    route = resource.canonical if (resource := http.match_info.route.resource) else "an unknown route"
+    log.info("HTTP %d for %s from %s: %s", code, route, http.remote, error.code)
     interface = openai if http.path.startswith("/v1/") else ollama
     return web.json_response(interface.error_body(error), status=code)

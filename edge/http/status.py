@@ -1,12 +1,13 @@
 """The status page. Its files hold no data, so only `/status.json` and the prompt box need the token."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from importlib import resources
 
 from aiohttp import web
 
-from edge.api.telemetry import TelemetrySource
+from edge.api.telemetry import Condition, TelemetrySource
 
 FILES = {
     "/": ("index.html", "text/html"),
@@ -24,19 +25,21 @@ HEADERS = {
 
 
 class StatusPage:
-    def __init__(self, telemetry: TelemetrySource) -> None:
-        self._telemetry = telemetry
+    def __init__(self, conditions: Callable[[], list[Condition]]) -> None:
+        self.telemetry: TelemetrySource | None = None  # until the first model is loaded
+        self._conditions = conditions
 
     def routes(self) -> list[web.RouteDef]:
         return [*(web.get(path, _file) for path in FILES), web.get("/status.json", self._status)]
 
     async def _status(self, http: web.Request) -> web.Response:
-        source = self._telemetry
+        source = self.telemetry
         body = {
-            "telemetry": source.read().model_dump(),
+            "conditions": [asdict(condition) for condition in self._conditions()],
+            "telemetry": source and source.read().model_dump(),
             "time": time.monotonic(),
-            "history": [asdict(point) for point in source.history.copy()],
-            "requests": [asdict(result) for result in source.results.copy()],
+            "history": [asdict(point) for point in source.history.copy()] if source else [],
+            "requests": [asdict(result) for result in source.results.copy()] if source else [],
         }
         return web.json_response(body, headers=HEADERS)
 

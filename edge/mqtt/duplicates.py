@@ -13,7 +13,7 @@ def fingerprint(*parts: object) -> bytes:
 
 
 class SeenRequests:
-    """Each operation is one step on a dictionary, so the network thread and the worker need no lock."""
+    """Each operation is one step on a dictionary, so the network thread and the scheduler need no lock."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -25,8 +25,8 @@ class SeenRequests:
     def accepted(self, key: bytes) -> None:
         self.forget(key)
         self._forgotten_at[key] = float("inf")
-        for oldest in list(self._forgotten_at)[:-MAX_REMEMBERED]:
-            self.forget(oldest)
+        if len(self._forgotten_at) > MAX_REMEMBERED:
+            self.forget(next(iter(self._forgotten_at.copy())))
 
     def answered(self, key: bytes) -> None:
         self._forgotten_at[key] = self._clock() + REMEMBERED_SECONDS

@@ -1,24 +1,21 @@
 """The daemon's MQTT side: messages become jobs, and results become messages."""
 
-import itertools
 import logging
 import threading
 import time
-import uuid
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import get_args
 
 from paho.mqtt.client import MQTTMessage
 
-from edge.api.answer import Answer, Channel
 from edge.api.errors import RequestError
 from edge.api.parsing import decode_payload, parse_request, read_word, request_id
-from edge.api.request import RequestId
 from edge.mqtt import discovery
 from edge.mqtt.broker import Broker
 from edge.mqtt.duplicates import SeenRequests, fingerprint
-from edge.mqtt.events import Fault, Reply, StreamChunk
 from edge.mqtt.link import Link
+from edge.mqtt.namesakes import NamesakeDetector
+from edge.mqtt.responder import MqttResponder, RefusalLimit
 from edge.mqtt.topics import OFFLINE, ONLINE, Topics, check_reply_topic
 from edge.scheduler.job import Job
 from edge.scheduler.queue import JobQueue
@@ -26,40 +23,6 @@ from edge.settings import Settings
 from npu.executor import Mode
 
 log = logging.getLogger(__name__)
-
-
-class MqttResponder:
-    """The way back to one client."""
-
-    def __init__(self, link: Link, node: str, topics: Topics, correlation: bytes | None) -> None:
-        self.id: RequestId = uuid.uuid4().hex[:12]
-        self.topic = topics("reply")
-        self.on_answered: Callable[[], None] = lambda: None
-        self.on_failed: Callable[[], None] = lambda: None
-        self._link = link
-        self._node = node
-        self._topics = topics
-        self._correlation = correlation
-        self._sequence = itertools.count()
-
-    def stream(self, channel: Channel, text: str) -> None:
-        if channel != "text":
-            return
-        chunk = StreamChunk(id=self.id, seq=next(self._sequence), text=text)
-        self._link.publish(self._topics("stream"), chunk.model_dump_json(), qos=0, correlation=self._correlation)
-
-    def finish(self, answer: Answer) -> None:
-        self.on_answered()
-        self._send(event_type="done", **vars(answer))
-
-    def fail(self, error: RequestError) -> None:
-        log.info("request %r failed: %s", self.id, error.code)
-        self.on_failed()
-        self._send(event_type="error", error=Fault(code=error.code, message=str(error)))
-
-    def _send(self, **fields: Any) -> None:
-        reply = Reply(id=self.id, node=self._node, **fields)
-        self._link.publish(self.topic, reply.model_dump_json(), correlation=self._correlation)
 
 
 class MqttFrontend:
@@ -71,11 +34,17 @@ class MqttFrontend:
         self._on_online = on_online
         self._on_mode = on_mode
         self._topics = topics = Topics(settings.node)
-        self._seen = SeenRequests()
+        self._seen, self._refusals, self._namesakes = SeenRequests(), RefusalLimit(), NamesakeDetector()
         self._group = Topics.of_group(settings.group) if settings.group else None
         self._birth_topic = discovery.birth_topic(settings.discovery_prefix) if settings.discovery else None
         self._model = self._mode = ""
-        heard = [topics("prompt"), topics("cancel"), topics("mode/set"), *filter(None, [self._birth_topic])]
+        heard = [
+            topics("prompt"),
+            topics("cancel"),
+            topics("mode/set"),
+            topics("instance"),
+            *filter(None, [self._birth_topic]),
+        ]
         if self._group:
             heard += [f"$share/{settings.group}/{self._group('prompt')}", self._group("cancel")]
         self._link = Link(
@@ -85,7 +54,17 @@ class MqttFrontend:
             self._receive,
             self._announce,
             will=(topics("status"), OFFLINE),
+            session_seconds=settings.session_seconds,
         )
+
+    @property
+    def fault(self) -> str | None:
+        """Why the broker cannot be reached."""
+        return self._link.fault
+
+    @property
+    def has_namesake(self) -> bool:
+        return self._namesakes.is_present
 
     def connect(self, giving_up: threading.Event) -> None:
         self._link.connect_patiently(giving_up)
@@ -96,6 +75,7 @@ class MqttFrontend:
         self._describe()
 
     def close(self) -> None:
+        self._link.publish(self._topics("instance"), "", retain=True)
         self._link.publish(self._topics("status"), OFFLINE, retain=True)
         self._link.close()
 
@@ -103,6 +83,7 @@ class MqttFrontend:
         self._link.publish(self._topics("telemetry"), payload, qos=0)
 
     def _announce(self) -> None:
+        self._link.publish(self._topics("instance"), self._namesakes.new_mark(), retain=True)
         self._link.publish(self._topics("status"), ONLINE, retain=True)
         log.info("online; prompts go to %s", self._topics("prompt"))
         self._describe()
@@ -119,6 +100,9 @@ class MqttFrontend:
         if message.topic == self._birth_topic:
             if message.payload == ONLINE.encode():
                 self._describe()
+        elif message.topic == topics("instance"):
+            if self._namesakes.hear(bytes(message.payload)):
+                log.error("another daemon is also named %r, and each displaces the other; set `node`", topics.node)
         elif message.retain:
             if message.payload:
                 log.warning("ignored a retained message on %s; publish without the retain flag", message.topic)
@@ -136,7 +120,7 @@ class MqttFrontend:
             if mode == word:
                 return self._on_mode(mode)
         error = RequestError("invalid_request", f"there is no mode {word!r:.40}; send eco or fast")
-        return MqttResponder(self._link, self._settings.node, self._topics, None).fail(error)
+        return self._refuse(MqttResponder(self._link, self._settings.node, self._topics, None), error)
 
     def _accept(self, message: MQTTMessage, topics: Topics) -> None:
         correlation = getattr(message.properties, "CorrelationData", None)
@@ -160,14 +144,18 @@ class MqttFrontend:
                 log.info("request %r came twice, and is answered once", responder.id)
                 return
             self._seen.accepted(key)
-            responder.on_answered, responder.on_failed = (
-                lambda: self._seen.answered(key),
-                lambda: self._seen.forget(key),
-            )
+            responder.on_result = lambda is_whole: (self._seen.answered if is_whole else self._seen.forget)(key)
             patience = min(self._settings.queue_timeout, getattr(message.properties, "MessageExpiryInterval", 1e9))
             self._jobs.submit(Job(str(responder.id), request, responder, deadline=time.monotonic() + patience))
         except RequestError as error:
+            self._refuse(responder, error)
+
+    def _refuse(self, responder: MqttResponder, error: RequestError) -> None:
+        self._jobs.note_refusal(error)
+        if self._refusals.allows(self._link.unacknowledged):
             responder.fail(error)
+        else:
+            responder.on_result(False)
 
     def _route(self, responder: MqttResponder, topic: str | None) -> None:
         if topic is not None:

@@ -2,9 +2,12 @@
 
 import contextlib
 import logging
+import math
 import queue
+import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +19,9 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from common.errors import UserError
+from common.hosts import MDNS_REMEDY, is_mdns_name
 from edge.mqtt.broker import Broker
+from edge.mqtt.outbox import Outbox, Payload, Shorten
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +34,7 @@ FLUSH_SECONDS = 3.0
 MAX_RECONNECT_SECONDS = 15
 RETRY_SECONDS = 2
 MAX_UNSENT = 1000
+MAX_PACKET_BYTES = 8 << 20  # an MQTT 5 broker sends us nothing larger
 
 
 class Unreachable(UserError):
@@ -45,8 +51,16 @@ class Link:
         on_ready: Callable[[], None] = lambda: None,
         will: tuple[str, str] | None = None,
         flags_live_retained: bool = True,
+        session_seconds: int = 0,
     ) -> None:
-        """`on_ready` is called after each connection, once the subscriptions stand."""
+        """`on_ready` is called after each connection, once the subscriptions stand.
+
+        For `session_seconds` after a lost connection, an MQTT 5 broker keeps what is published for us.
+        """
+        self.fault: str | None = "not yet connected"  # why the broker cannot be reached
+        self._session_seconds = session_seconds
+        self._lost_at: float | None = -math.inf  # None while connected
+        self._outbox = Outbox()
         self._broker = broker
         self._client_id = client_id
         self._topics = topics
@@ -57,6 +71,10 @@ class Link:
         self._client: paho.Client | None = None
         self._handshakes: queue.Queue[ReasonCode | None] = queue.Queue(1)
         self._last_sent: paho.MQTTMessageInfo | None = None
+
+    @property
+    def unacknowledged(self) -> int:
+        return len(self._outbox)
 
     def connect(self) -> None:
         for protocol in PROTOCOLS[self._broker.protocol]:
@@ -82,18 +100,32 @@ class Link:
             except Unreachable as error:
                 if str(error) != complaint:
                     log.warning("%s (still trying)", error)
-                complaint = str(error)
+                complaint = self.fault = str(error)
                 giving_up.wait(RETRY_SECONDS)
         return None
 
     def publish(
-        self, topic: str, payload: str, *, qos: int = 1, retain: bool = False, correlation: bytes | None = None
+        self,
+        topic: str,
+        text: str,
+        *,
+        qos: int = 1,
+        retain: bool = False,
+        correlation: bytes | None = None,
+        shorten: Shorten | None = None,
     ) -> None:
-        """While the broker is away, QoS 1 messages wait for it and QoS 0 ones are dropped."""
+        """While the broker is away, QoS 1 messages wait for it and QoS 0 ones are dropped.
+
+        One that is too large for the broker is shortened, or else dropped.
+        """
         # Even a dropped message takes an id, and paho refuses one whose id has come round to a waiting message's.
         if (client := self._client) is None or not (qos or client.is_connected()):
             return
-        properties = None
+        payload, properties = Payload(text, len(topic.encode()) + len(correlation or b""), shorten), None
+        if not self._outbox.fit(payload):
+            return
+        if qos:
+            self._outbox.hold(payload)
         if correlation is not None:
             properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
             properties.CorrelationData = correlation
@@ -125,6 +157,11 @@ class Link:
         client.on_message = lambda _client, _data, message: self._on_message(message)
         client.reconnect_delay_set(1, MAX_RECONNECT_SECONDS)
         client.max_queued_messages_set(MAX_UNSENT)
+        properties = None
+        if protocol == V5:
+            client.on_pre_connect = self._choose_session
+            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            properties.MaximumPacketSize, properties.SessionExpiryInterval = MAX_PACKET_BYTES, self._session_seconds
         if broker.username:
             client.username_pw_set(broker.username, broker.password)
         if broker.tls:
@@ -132,30 +169,39 @@ class Link:
         if self._will:
             client.will_set(*self._will, qos=1, retain=True)
         try:
-            client.connect(broker.host, broker.port, broker.keepalive)
+            client.connect(broker.host, broker.port, broker.keepalive, properties=properties)
         except ssl.SSLCertVerificationError as error:
             raise UserError(
                 f"cannot trust the broker at {broker}: {error.verify_message}; check mqtt_ca_file"
             ) from error
         except OSError as error:
-            raise Unreachable(
-                f"cannot reach the broker at {broker}: {error.strerror or error}; check that it runs, and --mqtt"
-            ) from error
+            needs_mdns = isinstance(error, socket.gaierror) and is_mdns_name(broker.host)
+            remedy = MDNS_REMEDY if needs_mdns else "check that it runs, and --mqtt"
+            raise Unreachable(f"cannot reach the broker at {broker}: {error.strerror or error}; {remedy}") from error
         client.loop_start()
         try:
             return self._handshakes.get(timeout=HANDSHAKE_SECONDS)
         except queue.Empty:
             return None
 
+    def _choose_session(self, client: paho.Client, _data: Any) -> None:
+        """A broker that was down may not have counted the time, so after a long gap we start clean ourselves."""
+        gap = time.monotonic() - (self._lost_at or -math.inf)
+        client._clean_start = gap >= self._session_seconds  # paho offers no way to choose it for a reconnection
+
     def _report(self, result: ReasonCode | None) -> None:
         with contextlib.suppress(queue.Full):  # only the first connection is waited for
             self._handshakes.put_nowait(result)
 
-    def _connected(self, client: paho.Client, _data: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
+    def _connected(self, client: paho.Client, _data: Any, _flags: Any, reason: ReasonCode, properties: Any) -> None:
         self._report(reason)
         if reason.is_failure:
-            log.info("the broker at %s refused the connection: %s", self._broker, reason)
-        elif client.protocol == V5 and self._flags_live_retained:
+            self.fault = f"the broker at {self._broker} refused the connection: {reason}"
+            log.info("%s", self.fault)
+            return
+        self.fault = self._lost_at = None
+        self._outbox.connected(getattr(properties, "MaximumPacketSize", math.inf))
+        if client.protocol == V5 and self._flags_live_retained:
             # So that a retained message is known as such even when it comes live.
             client.subscribe([(topic, SubscribeOptions(qos=1, retainAsPublished=True)) for topic in self._topics])
         else:
@@ -171,5 +217,7 @@ class Link:
 
     def _lost(self, _client: paho.Client, _data: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
         self._report(None)
-        if self._client:
-            log.info("lost the broker at %s (%s)", self._broker, reason)
+        if self._client and self._lost_at is None:
+            self.fault, self._lost_at = f"lost the broker at {self._broker} ({reason})", time.monotonic()
+            self._outbox.disconnected()
+            log.info("%s", self.fault)

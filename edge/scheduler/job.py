@@ -35,11 +35,13 @@ class Job:
         """The most urgent is 0."""
         return get_args(Priority).index(self.request.priority)
 
-    def finish(self, answer: Answer) -> None:
-        if self._result.acquire(blocking=False):
-            self.responder.finish(answer)
-
-    def fail(self, error: RequestError) -> None:
-        if self._result.acquire(blocking=False):
+    def respond(self, result: Answer | RequestError) -> bool:
+        """False if it already has its result."""
+        if not self._result.acquire(blocking=False):
+            return False
+        if isinstance(result, Answer):
+            self.responder.finish(result)
+        else:
             self.is_cancelled = True
-            self.responder.fail(error)
+            self.responder.fail(result)
+        return True

@@ -17,10 +17,12 @@ NEVER_STARTED = Answer("", "", (), "cancelled", False, Usage(0, 0, 0), Timing(0,
 class JobQueue:
     """Holds every job until its result. Responders are called outside the lock, since they take their own."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, on_result: Callable[[Answer | RequestError], None] = lambda result: None) -> None:
+        """`on_result` hears of every answer, failure and refusal."""
         self.running: Job | None = None
         self.is_closed = False
         self._size = size
+        self._on_result = on_result
         self._progress_due = math.inf
         self._jobs: list[Job] = []  # by arrival
         self._known_ids: deque[str] = deque(maxlen=REMEMBERED_IDS)
@@ -70,10 +72,16 @@ class JobQueue:
                 job.is_started, self.running = True, job
             return job.is_started
 
-    def remove(self, job: Job) -> None:
+    def deliver(self, job: Job, result: Answer | RequestError) -> None:
         self._take(lambda each: each is job)
         if job is self.running:
             self.running = None
+        self._respond([job], result)
+
+    def note_refusal(self, error: RequestError) -> None:
+        """Of a request that a front end has turned away. A job's failure is already known."""
+        if not error.is_reported:
+            self._on_result(error)
 
     def withdraw(self, job: Job) -> None:
         """For a client that has gone, and so needs no result."""
@@ -88,8 +96,7 @@ class JobQueue:
             for job in filter(None, [self.running]) if means_running else named:
                 job.is_cancelled = True
             removed = self._take(lambda job: job in named and not job.is_started)
-        for job in removed:
-            job.finish(NEVER_STARTED)
+        self._respond(removed, NEVER_STARTED)
 
     def wake(self) -> None:
         with self._changed:
@@ -100,12 +107,18 @@ class JobQueue:
         self.wake()
 
     def fail_all(self, error: RequestError) -> None:
-        for job in self._take(lambda job: True):
-            job.fail(error)
+        self._respond(self._take(lambda job: True), error)
 
     def drop_expired(self) -> None:
-        for job in self._take(lambda job: not job.is_started and job.deadline < time.monotonic()):
-            job.fail(RequestError("expired", "the request expired while it waited; ask again"))
+        if expired := self._take(lambda job: not job.is_started and job.deadline < time.monotonic()):
+            self._respond(expired, RequestError("expired", "the request expired while it waited; ask again"))
+
+    def _respond(self, jobs: list[Job], result: Answer | RequestError) -> None:
+        if isinstance(result, RequestError):
+            result.is_reported = True
+        for job in jobs:
+            if job.respond(result):
+                self._on_result(result)
 
     def _take(self, is_chosen: Callable[[Job], bool]) -> list[Job]:
         with self._changed:

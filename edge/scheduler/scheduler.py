@@ -3,7 +3,7 @@
 import logging
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -37,6 +37,9 @@ class ServedModel(Protocol):
     def housekeep(self) -> None:
         """Called after each result."""
 
+    def save_if_due(self) -> None:
+        """Called while there is nothing to do."""
+
 
 @dataclass
 class _Run:
@@ -52,14 +55,12 @@ class Scheduler:
         sensors: Sensors,
         pacer: Pacer,
         stall_timeout: float,
-        on_result: Callable[[Answer | RequestError], None],
     ) -> None:
         self._queue = queue
         self._model = model
         self._sensors = sensors
         self._pacer = pacer
         self._stall_timeout = stall_timeout
-        self._on_result = on_result
         self._policy = Policy()
         self._runs: dict[Job, _Run] = {}  # of the started jobs
         self._draining: set[Job] | None = None  # those that a pending change found under way
@@ -75,6 +76,7 @@ class Scheduler:
                 queue.note_progress(LOAD_SECONDS)
                 self._model.apply_change()
             elif not (job := self._choose()):
+                self._model.save_if_due()
                 queue.wait(IDLE_SECONDS)
             elif job is queue.running or self._switch_to(job):
                 self._step(job)
@@ -146,12 +148,7 @@ class Scheduler:
 
     def _deliver(self, job: Job, result: Answer | RequestError) -> None:
         self._runs.pop(job, None)
-        self._queue.remove(job)
-        if isinstance(result, Answer):
-            job.finish(result)
-        else:
-            job.fail(result)
-        self._on_result(result)
+        self._queue.deliver(job, result)
         self._model.housekeep()
 
     @contextmanager

@@ -1,8 +1,5 @@
-import numpy as np
 import pytest
-from gguf import GGMLQuantizationType as Quant
 
-from tests.support.models import TinyModel
 from tests.support.mqtt import Listener, Mosquitto
 
 
@@ -16,10 +13,3 @@ def broker(tmp_path):
 def client(broker):
     with Listener(broker) as client:
         yield client
-
-
-@pytest.fixture(scope="session")
-def overflowing(bundle_of, tmp_path_factory):
-    model = TinyModel()
-    model.tensors["output_norm.weight"] = (np.full(64, 3e38, np.float32), Quant.F32)
-    return bundle_of(model.write(tmp_path_factory.mktemp("model") / "overflowing.gguf"))

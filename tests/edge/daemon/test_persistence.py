@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -6,7 +7,7 @@ from common.errors import UserError
 from edge.daemon.persistence import read_warm_prompt
 from edge.settings import load_settings
 from tests.support.engine import words
-from tests.support.mqtt import DaemonProcess, Listener, Mosquitto
+from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, wait_for
 
 HOUSE, OFFICE = words(60, seed=1), words(60, seed=2)
 
@@ -51,6 +52,23 @@ def test_configured_prompts_are_warm_at_the_first_request(tmp_path, run):
     (tmp_path / "office.json").write_text(json.dumps({"model": "edge", "keep_alive": -1, "messages": messages}))
     (tmp_path / "edgellm.toml").write_text('warm = ["house.txt", "office.json"]')
     assert all(map(is_warm, run({"system": HOUSE}, {"system": OFFICE}, config=tmp_path / "edgellm.toml")))
+
+
+@pytest.mark.parametrize("text", ["Hall\nKitchen\n", '{"system": "Hall\nKitchen"}\n'])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_to_warm_may_have_any_line_endings(tmp_path, text, encoding):
+    (tmp_path / "house").write_text(text, encoding, newline="\r\n")
+    assert read_warm_prompt(tmp_path / "house").system == "Hall\nKitchen"
+
+
+def test_conversations_are_saved_while_idle(tmp_path, bundle, broker, client):
+    """The second turn comes too soon after the first one's write."""
+    script = "import sys, edge.daemon.persistence as p; p.HISTORY_WRITE_SECONDS = 2; import edge.__main__"
+    with DaemonProcess(bundle, broker.url, tmp_path, command=[sys.executable, "-c", script], save_conversations=True):
+        for prompt in ("first", "second"):
+            client.ask({"prompt": prompt, "conversation": "hall", "max_tokens": 1})
+        path = tmp_path / "state/conversations.json"
+        wait_for(lambda: path.exists() and "second" in path.read_text(), "the second turn on disk")
 
 
 def test_bad_settings_name_their_cause(tmp_path):

@@ -23,7 +23,8 @@ def test_a_command_passes_a_story_on_every_front_end(tmp_path, bundle, broker, c
         assert output("ask", "hi", "--mqtt", broker.url, "--priority", "interactive", "--max-tokens", 3)
         assert "interactive" in client.ask(SHORT | {"priority": "urgent"})["error"]["message"]
         for route in ("api/chat", "v1/chat/completions", "api/generate"):
-            fields = SHORT | {"messages": [{"role": "user", "content": "hi"}], "priority": "urgent"}
+            fields = {"prompt": "hi"} if "generate" in route else {"messages": [{"role": "user", "content": "hi"}]}
+            fields["priority"] = "urgent"
             with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
                 urllib.request.urlopen(f"http://127.0.0.1:{port}/{route}", json.dumps(fields).encode())
             assert b"interactive" in refusal.value.read()

@@ -195,3 +195,10 @@ def test_the_oldest_conversation_is_forgotten():
     for name in "abac":
         conversations.put(name, history)
     assert [conversations.get(name) == history for name in "abc"] == [True, False, True]
+
+
+def test_conversations_are_bounded_in_bytes():
+    conversations, history = Conversations(max_bytes=2500), Conversation((Message(role="user", content="x" * 1000),))
+    for name in "abc":
+        conversations.put(name, history)
+    assert [conversations.get(name) == history for name in "abc"] == [False, True, True]
