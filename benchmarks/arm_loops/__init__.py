@@ -1,0 +1,1 @@
+"""Our Arm prefill kernels and llama.cpp's on a simulated core."""
