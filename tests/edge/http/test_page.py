@@ -108,7 +108,7 @@ def test_every_kind_of_result_is_listed_in_words(browser, bundle, tmp_path):
             {"options": {"stop": list("abcdefghijklmnopqrstuvwxyz")}},
             {"options": {"num_predict": 2}},
             {"prompt": "x" * 9000},
-            {"priority": 3},
+            {"priority": "urgent"},
         ):
             page.request.post(route, data={"prompt": "hi"} | fields)
         with urlopen(route, json.dumps({"prompt": "hi", "priority": "interactive"} | story).encode()):
