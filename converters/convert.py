@@ -14,6 +14,7 @@ from converters.architectures.registry import read_model
 from converters.progress import Progress, no_progress
 from converters.reading.model_file import open_model_file
 from converters.reference import ReferenceRun, has_kernels, tables_of
+from converters.sampling import read_sampling
 from converters.targets.cpu.writer import CpuWriter
 from converters.targets.selection import check_can_run, choose_target, writer_for
 from converters.targets.writer import Job
@@ -93,6 +94,7 @@ def convert(
                 expert_bytes=sum(map(writer.stored_bytes, weights.expert_matrices)),
                 offloads=writer.offloads(spec, weights),
                 golden_tolerances=tolerances,
+                sampling=read_sampling(model.metadata),
                 requantisation_kl=cost,
                 files=_record_files(folder, progress),
                 source=Source(name=model.name, sha256=model.sha256(), tensor_types=model.type_counts()),

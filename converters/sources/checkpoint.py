@@ -86,6 +86,8 @@ def _start(config: LlamaConfig, output: Path, name: str, kind: Quant) -> gguf.GG
 
 
 def _write_sampling(writer: gguf.GGUFWriter, generation: dict[str, Any]) -> None:
+    if generation.get("do_sample") is False:
+        return
     for field, key in SAMPLING_KEYS.items():
         if isinstance(generation.get(field), int | float):
             writer.add_float32(f"general.sampling.{key}", generation[field])

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from edge.api.answer import Answer, Piece, Usage
@@ -23,6 +23,7 @@ from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.grammar.constraint import Constraint
 from edge.text.prompt import Prompt, PromptBuilder
 from edge.text.tokenizer import Tokenizer
+from npu.bundle.sampling import SamplingDefaults
 from npu.bundle.watch import BundleWatch
 from npu.executor import MAX_CHUNK, Executor
 
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class EngineOptions:
     max_tokens: int = DEFAULT_MAX_TOKENS
+    sampling: SamplingDefaults = field(default_factory=SamplingDefaults)  # for what a request leaves unset
     prefix_cache_bytes: int = 0
     suspended_bytes: int = 0
     least_shifted: int | None = None  # None: only exact reuse
@@ -72,6 +74,8 @@ class Engine:
     def start(self, request: Request) -> Sequence:
         """Renders, tokenises and compiles grammars. It leaves the executor alone, and raises RequestError."""
         stopwatch, context = Stopwatch(), self.executor.cache.context
+        recommended = self._options.sampling.model_dump(exclude_none=True, exclude=request.model_fields_set)
+        request = request.model_copy(update=recommended)
         conversation = self.conversations.get(request.conversation).continued(request)
         tools = () if request.tool_choice == "none" else conversation.tools
         hold = hold_to_house(conversation.messages, tools) if self._options.home else None

@@ -68,6 +68,7 @@ def load_engine(
         tokenizer.prepare()  # its peak of memory comes before the weights'
     options = EngineOptions(
         max_tokens=settings.max_tokens,
+        sampling=bundle.manifest.sampling,
         prefix_cache_bytes=0 if is_for_one_answer else budgets.prefix_cache,
         suspended_bytes=budgets.suspended,
         least_shifted=settings.shift_min_tokens if settings.reuse == "shift" else None,

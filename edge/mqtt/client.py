@@ -50,7 +50,7 @@ class MqttClient:
     def ask(self, request: Request, on_text: Callable[[str], None], timeout: float) -> Reply:
         """If the request is streamed, `on_text` hears the whole answer, even where chunks were lost."""
         identity = uuid.uuid4().hex[:12]
-        payload = request.model_copy(update={"id": identity}).model_dump_json(by_alias=True, exclude_defaults=True)
+        payload = request.model_copy(update={"id": identity}).model_dump_json(by_alias=True, exclude_unset=True)
         self._link.publish(self._topics("prompt"), payload)
         try:
             return self._await_reply(identity, on_text, time.monotonic() + timeout)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from npu.bundle.sampling import SamplingDefaults
 from npu.executor import KvType, Mode
 from npu.spec import Frozen, ModelSpec
 
@@ -66,6 +67,7 @@ class Manifest(Frozen):
     expert_bytes: NonNegativeInt = 0  # of the target's weights
     offloads: tuple[Offload, ...] = ()
     golden_tolerances: dict[KvType, float] = Field(default_factory=dict)  # mean KL; empty without golden vectors
+    sampling: SamplingDefaults = SamplingDefaults()
     requantisation_kl: float | None = None  # what changing the weights for the device cost
 
 
