@@ -34,7 +34,7 @@ class Toolbox:
     """A tool whose schema is unsound or too large stays on offer: without it, its calls would go to another tool."""
 
     def __init__(self, functions: Sequence[Function], deadline: Deadline) -> None:
-        self.tools = {function.name: _offered(function, deadline) for function in functions}
+        self.tools = {function.name: _offered(function, deadline.share()) for function in functions}
         short = {name: name.rpartition("__")[2] for name in self.tools}  # models drop prefixes such as `intent__`
         counts = Counter(short.values())
         unique = {short[name]: tool for name, tool in self.tools.items() if short[name] and counts[short[name]] == 1}

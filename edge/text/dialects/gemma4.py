@@ -33,7 +33,7 @@ class Gemma4Dialect(Dialect):
             else:
                 shaped.append(dict(message))
         deadline = Deadline()
-        return shaped, [tool | {"function": declaration(tool["function"], deadline)} for tool in tools]
+        return shaped, [tool | {"function": declaration(tool["function"], deadline.share())} for tool in tools]
 
     def amend(self, prompt: str) -> str:
         """After a result the model's turn goes on, or is closed before another's. The templates do neither."""

@@ -169,12 +169,13 @@ class CallGrammars:
         if key not in self._matchers:
             if len(self._matchers) == CACHED_MATCHERS:
                 del self._matchers[next(reversed(self._matchers))]  # the first is the native one, which all need
-            shapes, deadline = {name: tool.shape for name, tool in tools.items()}, Deadline()
+            shapes = {name: tool.shape for name, tool in tools.items()}
             try:
-                self._matchers[key] = compiled(shapes, deadline)
+                self._matchers[key] = compiled(shapes, Deadline())
             except SchemaError:
+                deadline = Deadline()
                 try:
-                    shapes = {name: strictest(name, shape, deadline) for name, shape in shapes.items()}
+                    shapes = {name: strictest(name, shape, deadline.share()) for name, shape in shapes.items()}
                     self._matchers[key] = compiled(shapes, Deadline())
                 except SchemaError as fault:
                     log.warning("the tools' grammar holds only their names: %s", fault)

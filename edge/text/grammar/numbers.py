@@ -7,24 +7,30 @@ from edge.text.grammar.lark import Lark
 from edge.text.schemas.shapes import Number, on_grid
 
 WHOLE_DIGITS = 20
-DECIMALS = 12
+LARGEST = Fraction(10**WHOLE_DIGITS - 1)
+DECIMALS, MAX_DECIMALS = 12, 20
 MAX_LISTED = 1000
 ANY_NUMBER = rf"/-?(0|[1-9][0-9]{{0,{WHOLE_DIGITS - 1}}})(\.[0-9]{{1,20}})?([eE][+-]?[0-9]{{1,2}})?/"
 
 
 def number_grammar(lark: Lark, number: Number) -> str:
-    """A multiple of an awkward step, such as 0.3 without bounds, is held only to its decimal places."""
-    if number == Number():
-        return lark.terminal(ANY_NUMBER)
+    """A multiple of an awkward step, such as 0.3 without bounds, is held only to its decimal places.
+
+    Bounds and steps with more digits than can be written are left to the validator.
+    """
     step = number.step
-    places = _places(step) if step else max(DECIMALS, *(_places(each or 0) + 1 for each in (number.least, number.most)))
+    if number == Number() or (step and (_places(step) > MAX_DECIMALS or step > LARGEST)):
+        return lark.terminal(ANY_NUMBER)
+    needed = max(_places(each or 0) + 1 for each in (number.least, number.most))
+    places = _places(step) if step else min(max(DECIMALS, needed), MAX_DECIMALS)
     scale, grid = 10**places, step or Fraction(1, 10**places)
-    bounds = on_grid(number, grid)
-    span = max([10**WHOLE_DIGITS - 1, *(10 * abs(int(each)) for each in (bounds.least, bounds.most) if each)])
-    least = int(scale * (-span if bounds.least is None else bounds.least))
-    most = int(scale * (span if bounds.most is None else bounds.most))
+    bounds, widest = on_grid(number, grid), on_grid(Number(-LARGEST, LARGEST), grid)
+    least = int(scale * max(each for each in (bounds.least, widest.least) if each is not None))
+    most = int(scale * min(each for each in (bounds.most, widest.most) if each is not None))
+    if least > most:
+        return lark.terminal(ANY_NUMBER)
     stride = int(grid * scale)
-    if stride > 1 and (most - least) // stride < MAX_LISTED and None not in (bounds.least, bounds.most):
+    if stride > 1 and (most - least) // stride < MAX_LISTED:
         return lark.terminal(f"/{'|'.join(_range(each, each, places) for each in range(least, most + 1, stride))}/")
     if stride > 1 and not places:
         limits = {"minimum": bounds.least, "maximum": bounds.most, "multipleOf": step}

@@ -49,7 +49,7 @@ def matches(pattern: str, text: str) -> bool:
     return all(condition.holds(text) for condition in conditions_of(pattern))
 
 
-@functools.lru_cache(32)
+@functools.lru_cache(8)  # one can take 10 MB
 def _compiled(regex: str) -> pydantic_core.SchemaValidator:
     return pydantic_core.SchemaValidator(core_schema.str_schema(pattern=f"^(?:{regex})$", regex_engine="rust-regex"))
 

@@ -10,7 +10,14 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
-from edge.text.schemas.limits import MAX_COMBINATIONS, MAX_REFERENCE_DEPTH, MAX_VALUE_DEPTH, Deadline, SchemaError
+from edge.text.schemas.limits import (
+    MAX_COMBINATIONS,
+    MAX_MEMBERS,
+    MAX_REFERENCE_DEPTH,
+    MAX_VALUE_DEPTH,
+    Deadline,
+    SchemaError,
+)
 from edge.text.schemas.patterns import Condition, conditions_of, matches
 from edge.text.schemas.reading import COMBINING, TYPES, Node, Schema
 from edge.text.schemas.validation import exact, violation
@@ -177,7 +184,9 @@ class _Reducer:
             schemas = ((*part.get("prefixItems", ())[index : index + 1], part.get("items", {}))[0] for part in parts)
             return self.shape(tuple(schemas), depth + 1)
 
-        *first, others = map(item, range(max(map(len, _stated(parts, "prefixItems")), default=0) + 1))
+        if (listed := max(map(len, _stated(parts, "prefixItems")), default=0)) > MAX_MEMBERS:
+            raise SchemaError(f"an array lists more than {MAX_MEMBERS} items")
+        *first, others = map(item, range(listed + 1))
         impossible = [index for index, shape in enumerate([*first, others]) if not shape]
         least = max(_stated(parts, "minItems"), default=0)
         most = min(_stated(parts, "maxItems") + impossible, default=None)
@@ -186,6 +195,8 @@ class _Reducer:
     def _object(self, parts: Parts, depth: int) -> Object | None:
         required = [key for keys in _stated(parts, "required") for key in keys]
         keys = dict.fromkeys([*(key for named in _stated(parts, "properties") for key in named), *required])
+        if len(keys) > MAX_MEMBERS:
+            raise SchemaError(f"an object names more than {MAX_MEMBERS} keys")
         properties = {key: self.shape(self._parts_for_key(parts, key), depth + 1) for key in keys}
         if not all(properties[key] for key in required):
             return None

@@ -102,6 +102,8 @@ def test_a_decimal_multiple(family, more):
         ({"type": "string", "pattern": "^((a+)+c|a+b)$"}, "a" * 40 + "b"),
         ({"type": "string", "format": "nonsense", "maxLength": 10**12}, "on"),
         ({"type": "str"}, "on"),
+        ({"type": "number", "exclusiveMinimum": 5e-324, "maximum": 1.7e308}, 0.5),
+        ({"type": "number", "minimum": 1e30, "multipleOf": 1e-300}, 1e31),
         ({"$ref": "#/$defs/None"}, "on"),
     ],
 )
@@ -131,6 +133,7 @@ def chain(link, length=3000):
         (chain(lambda link: link), "over 64 deep"),
         (chain(lambda link: {"type": "array", "items": link, "minItems": 1}), "nested at most 24 deep"),
         ({"$ref": "#"}, "in a circle"),
+        ({"required": [f"key{n}" for n in range(1025)]}, "more than 1024 keys"),
         ({"allOf": [{"anyOf": [{"required": [f"a{n}"]}, {"required": [f"b{n}"]}]} for n in range(40)]}, "1024 ways"),
     ],
 )
@@ -155,6 +158,14 @@ def test_validation_is_bounded(source, cause, monkeypatch):
     schema = read_schema(source, Deadline())
     monkeypatch.setattr(limits, "MAX_SECONDS", 0.05)
     assert cause in violation(None, schema)
+
+
+def test_a_tool_that_uses_up_its_time_leaves_some_for_the_next(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SECONDS", 0.2)
+    slow = tool("slow", {"x": {"allOf": [{"minimum": n} for n in range(20_000)]}})
+    tools = [slow, tool("set_light", {"x": {"type": "integer"}})]
+    assert dictate("qwen3", written("qwen3", {"x": 1}), tools).calls == [("set_light", {"x": 1})]
+    assert dictate("qwen3", written("qwen3", {"x": "a"}), tools).unwritten
 
 
 def test_a_grammar_grows_linearly_with_optional_properties():
