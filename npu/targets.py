@@ -36,7 +36,7 @@ class Target:
 TARGETS = {
     target.name: target
     for target in (
-        Target("cpu", "npu.cpu.executor:CpuExecutor", "weights.bin"),
+        Target("cpu", "npu.cpu.executor:CpuExecutor", "weights.bin", has_recurrence=True),
         Target(
             "openvino",
             "npu.openvino.executor:OpenVinoExecutor",
@@ -48,7 +48,13 @@ TARGETS = {
             extra="openvino",
         ),
         Target(
-            "rknn", "npu.rknn.executor:open_rknn", "weights.bin", device="NPU", system="npu.rknn.system", extra="rknn"
+            "rknn",
+            "npu.rknn.executor:open_rknn",
+            "weights.bin",
+            has_recurrence=True,
+            device="NPU",
+            system="npu.rknn.system",
+            extra="rknn",
         ),
         Target(
             "intel-npu",

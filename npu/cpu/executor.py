@@ -32,8 +32,8 @@ class CpuExecutor:
         self._kernels = Kernels(_instruction_set(options.device), options.worker_cores, is_exact=options.kv == "f32")
         context = options.context or bundle.manifest.context
         self._storage = HostStorage(spec, self._kernels, options.kv, context, options.chunk)
-        states = HostStates(spec)
-        self.cache = Memory(spec, self._storage, context, options.chunk)
+        self.states = states = HostStates(spec)
+        self.cache = Memory(spec, self._storage, context, options.chunk, states if spec.recurrent_layers else None)
         self._tables = open_tables(bundle)
         weights = MappedWeights(bundle)
         self._on_host = Program(Lowering(spec, weights, self._storage, states), self.cache.chunk, None)

@@ -1,10 +1,9 @@
 """The recurrent layers' state, in arrays that the kernels update in place."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 
 from npu.arrays import Floats
+from npu.cache.storage import LayerArrays
 from npu.cpu import abi
 from npu.cpu.storage import untouched
 from npu.spec import ModelSpec
@@ -21,13 +20,13 @@ class HostStates:
     def nbytes(self) -> int:
         return sum(array.nbytes for arrays in self._arrays.values() for array in arrays)
 
-    def read(self) -> dict[int, tuple[Floats, ...]]:
+    def read(self) -> LayerArrays:
         return {
             layer: tuple(array.copy().reshape(shape) for array, shape in zip(arrays, self._shapes[layer], strict=True))
             for layer, arrays in self._arrays.items()
         }
 
-    def write(self, states: Mapping[int, Sequence[Floats]]) -> None:
+    def write(self, states: LayerArrays) -> None:
         for layer, arrays in self._arrays.items():
             for array, state in zip(arrays, states[layer], strict=True):
                 array[...] = state.reshape(array.shape)

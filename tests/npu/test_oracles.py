@@ -41,7 +41,9 @@ def test_the_defaults_are_close(executor_of, target, name):
     assert mean_kl(expected, all_logits(executor_of(path, target, chunk=40), tokens)) < 5e-3
 
 
-@pytest.mark.parametrize(("npu", "name"), [*product(NPU_DEVICES, DENSE), ("rknn", "gemma4_moe")])
+@pytest.mark.parametrize(
+    ("npu", "name"), [*product(NPU_DEVICES, DENSE), *product(["rknn"], ["gemma4_moe", "qwen35moe_fused"])]
+)
 def test_the_npu_targets_are_close(executor_of, npu, name):
     path, tokens, expected = oracle(name)
     executor = executor_of(path, npu, context=len(tokens))
@@ -51,7 +53,7 @@ def test_the_npu_targets_are_close(executor_of, npu, name):
     assert mean_kl(expected[wanted], executor.run(tokens[:256], wanted)) < 5e-3
 
 
-@pytest.mark.parametrize("name", [*VARIANTS, *MIXTURES])
+@pytest.mark.parametrize("name", [*VARIANTS, *MIXTURES, *RECURRENT])
 @pytest.mark.parametrize("chunk", [1, 13, WINDOW, 64, 100])
 def test_the_kernels_are_exact(executor_of, name, chunk):
     path, tokens, expected = oracle(name)

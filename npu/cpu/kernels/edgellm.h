@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EDGELLM_ABI 3
+#define EDGELLM_ABI 4
 #define EXPORT __attribute__((visibility("default")))
 
 typedef enum { Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, F16, BF16, F32 } Format;
@@ -73,6 +73,8 @@ typedef enum {
     OP_ATTEND, /* detail: Attention */
     OP_NARROW, /* the wanted rows */
     OP_ROW_GATE,   /* each row of a, times the sigmoid of b's one number for it */
+    OP_CONVOLVE,   /* detail: Convolution */
+    OP_DELTA_RULE, /* a: queries, keys and values; b: beta; c: alpha; factor: epsilon; detail: DeltaRule */
 } OpKind;
 
 typedef struct {

@@ -50,6 +50,21 @@ static inline size_t attention_floats(int head_size, int held) {
 }
 
 typedef struct {
+    float decay, beta;
+} Gates;
+
+/* STRIP columns of one head's delta-rule matrix, and a step's tokens. */
+typedef struct {
+    float *matrix;                 /* [head_size][STRIP] */
+    const float *queries_and_keys; /* [tokens][query, key][head_size], normalised */
+    const Gates *gates;            /* [tokens] */
+    const float *values;
+    float *out;
+    size_t value_stride, out_stride; /* from token to token */
+    int tokens, head_size;
+} Strip;
+
+typedef struct {
     const char *name;
     void (*quantise)(Format weights, const float *x, int columns, Block *out, int stride);
     void (*multiply)(const Matmul *matmul);
@@ -63,6 +78,8 @@ typedef struct {
     void (*softcap)(const float *x, float limit, int size, float *out);
     void (*gate)(Activation activation, const float *gate, const float *x, int size, float *out);
     void (*rope)(const float *x, const float *turns, int pairs, int size, float *out);
+    void (*convolve)(const float *const *inputs, const float *weights, int taps, size_t stride, int size, float *out);
+    void (*delta_rule)(const Strip *strip);
 } Isa;
 
 /* Those that this processor runs, best first; NULL past the last. */

@@ -23,6 +23,7 @@ void edgellm_close(Runtime *runtime) {
     free(runtime->blocks.memory);
     free(runtime->attention.memory);
     free(runtime->experts.memory);
+    free(runtime->recurrent.memory);
     free(runtime);
 }
 
@@ -34,6 +35,8 @@ static bool run_op(const Call *call) {
     case OP_LINEAR: return multiply(call->runtime, op->detail, op->number, op->a, call->rows);
     case OP_EXPERTS: return run_experts(call);
     case OP_ATTEND: return run_attention(call);
+    case OP_DELTA_RULE: return run_delta_rule(call);
+    case OP_CONVOLVE: run_convolution(call); break;
     case OP_ROW_GATE: run_row_gate(call); break;
     case OP_STORE: run_store(call); break;
     case OP_NORM:

@@ -14,7 +14,7 @@ struct Runtime {
     Pool *pool;
     int workers;
     bool is_exact;
-    Scratch blocks, attention, experts;
+    Scratch blocks, attention, experts, recurrent;
 };
 
 /* The operation that is running. */
@@ -38,6 +38,8 @@ static inline int token_of(const Call *call, int row) { return call->op->is_narr
 bool multiply(Runtime *runtime, const Matrix *matrices, int count, const float *x, int tokens);
 bool run_experts(const Call *call);
 bool run_attention(const Call *call);
+bool run_delta_rule(const Call *call);
+void run_convolution(const Call *call);
 void run_row_gate(const Call *call);
 void run_store(const Call *call);
 void run_vectorwise(const Call *call);

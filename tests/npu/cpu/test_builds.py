@@ -34,7 +34,7 @@ def check(tmp_path, bundle_of, every_format):
         best = run("-c", "import tests.npu.cpu.conftest, npu.cpu.library as l; print(l.instruction_sets()[0])")
         assert best.strip() == isas[0]
         folder = Path(__file__).parent
-        tests = f"--confcutdir={folder}", folder / "test_kernels.py", "-k", " or ".join(isas)
+        tests = f"--confcutdir={folder}", *folder.glob("test_*kernels.py"), "-k", " or ".join(isas)
         run("-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests)
         run("-m", "tests.support.replay", bundle_of(every_format), tmp_path / "logits.npz", *isas)
         for kv, tolerance in TOLERANCE.items():

@@ -33,6 +33,7 @@
 #include "matmul_exact.h"
 
 #include "matmul.h"
+#include "recurrent.h"
 
 const Isa ISA = {
     .name = ISA_NAME,
@@ -48,4 +49,6 @@ const Isa ISA = {
     .softcap = softcap,
     .gate = gate_vector,
     .rope = rope,
+    .convolve = convolve,
+    .delta_rule = delta_rule,
 };

@@ -72,8 +72,16 @@ TARGET void softcap(const float *x, float limit, int size, float *out) {
     for (int i = 0; i < size; i++) out[i] = limit - 2 * limit / (exponential(x[i] * factor) + 1);
 }
 
-/* Both activations are g * sigmoid(a * g + b * g^3). */
+/* GELU and SiLU are both g * sigmoid(a * g + b * g^3). */
 TARGET void gate_vector(Activation activation, const float *gate, const float *x, int size, float *out) {
+    if (activation == IDENTITY) {
+        for (int i = 0; i < size; i++) out[i] = gate[i] * x[i];
+        return;
+    }
+    if (activation == SIGMOID) {
+        for (int i = 0; i < size; i++) out[i] = x[i] / (1 + exponential(-gate[i]));
+        return;
+    }
     float linear = activation == GELU ? 1.5957691216f : 1, cubic = activation == GELU ? linear * 0.044715f : 0;
     for (int i = 0; i < size; i++) {
         float g = gate[i];
