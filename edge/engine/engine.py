@@ -263,7 +263,8 @@ class Engine:
     def _remember(self, name: str, sequence: Sequence, answer: Answer) -> None:
         """The history loses the turns that the context lost, so that the two go on matching."""
         conversation, first, kept = sequence.conversation, sequence.first_turn, sequence.prompt.turn_messages[0]
-        said = Message(role="assistant", content=answer.text, tool_calls=answer.tool_calls)
+        reasoning = answer.reasoning if answer.tool_calls else None  # templates keep it only until the turn is over
+        said = Message(role="assistant", content=answer.text, tool_calls=answer.tool_calls, reasoning=reasoning)
         messages = (*conversation.messages[:first], *conversation.messages[kept:], said)
         is_rolled = conversation.is_rolled or kept > first
         self.conversations.put(name, replace(conversation, messages=messages, is_rolled=is_rolled))

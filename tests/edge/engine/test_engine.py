@@ -153,7 +153,13 @@ def test_a_tool_call_and_its_result(make):
     answer = ask(engine, "light", tools=TOOLS, conversation="a", max_tokens=99)
     assert (answer.text, answer.finish_reason, answer.tool_calls[0].function.name) == ("", "tool_calls", "lamp")
     ask(engine, None, messages=[{"role": "tool", "content": "it is on"}], conversation="a")
-    assert "<tool_response>it is on" in engine.held_text()
+    assert "Result: it is on" in engine.held_text()
+
+
+def test_a_conversation_keeps_the_reasoning_behind_a_call(make):
+    engine = make(context=600, script="<think>hm</think><tool_call>")
+    ask(engine, "light", tools=TOOLS, conversation="a", max_tokens=99)
+    assert engine.conversations.get("a").messages[-1].reasoning == "hm"
 
 
 @pytest.mark.parametrize("context", [256, 200])
