@@ -155,6 +155,13 @@ def test_the_model_may_fill_in_a_name_but_not_swap_one():
     assert not done("start the attic fan", "start tower fan")
     assert not done("unlock the door", "unlock front door")  # there are two
     assert not done("open the car door", "open garage door")
+    assert done("unlock the hall lock", "unlock front door lock")
+
+
+def test_the_model_may_not_drop_what_sets_a_door_apart():
+    house = {"entities": ["Front Door | lock | Hall"]}
+    assert done("please unlock door", "unlock door", **house) and done("unlock the hall door", "unlock door", **house)
+    assert not done("unlock the back door", "unlock door", **house)
 
 
 def test_a_guarded_entity_gets_a_second_look():
