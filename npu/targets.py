@@ -18,7 +18,6 @@ class Target:
     weights_file: str
     kv_types: tuple[KvType, ...] = get_args(KvType)
     has_experts: bool = True
-    has_recurrence: bool = False
     weight_copies: float = 1  # that are resident while it runs
     runtime_bytes: int = 0
     device: str = "CPU"  # the usual one
@@ -36,7 +35,7 @@ class Target:
 TARGETS = {
     target.name: target
     for target in (
-        Target("cpu", "npu.cpu.executor:CpuExecutor", "weights.bin", has_recurrence=True),
+        Target("cpu", "npu.cpu.executor:CpuExecutor", "weights.bin"),
         Target(
             "openvino",
             "npu.openvino.executor:OpenVinoExecutor",
@@ -51,7 +50,6 @@ TARGETS = {
             "rknn",
             "npu.rknn.executor:open_rknn",
             "weights.bin",
-            has_recurrence=True,
             device="NPU",
             system="npu.rknn.system",
             extra="rknn",

@@ -36,5 +36,3 @@ def writer_for(target: Target) -> Writer:
 def check_can_run(target: Target, spec: ModelSpec) -> None:
     if spec.has_experts and not target.has_experts:
         raise UserError(f"the {target.name} target cannot run a mixture of experts; use --target cpu")
-    if spec.recurrent_layers and not target.has_recurrence:
-        raise UserError(f"the {target.name} target cannot run the recurrent layers of {spec.architecture}")
