@@ -17,6 +17,7 @@ from npu.executor import ExecutorOptions
 from npu.rknn.environment import FOLDER_VARIABLE
 from npu.targets import open_executor
 from tests.support.bundles import BOARDS, CPU_TARGETS, NPU_DEVICES, tiny_sample
+from tests.support.hub import hub, repository, sent  # noqa: F401
 from tests.support.models import RECURRENT_SHAPES, SHAPES, TinyModel
 from tests.support.outside import missing, program, require_rknn_toolkit
 from tests.support.reference import Reference

@@ -18,6 +18,7 @@ from converters.progress import Progress
 from converters.reading.header import HeaderCutShort, read_gguf
 from converters.reading.model_file import ModelFile, open_model_file
 from converters.sources import checkpoint
+from converters.sources.download import RemoteFile, download, link
 from converters.sources.file_names import choose_gguf, is_model_gguf
 
 REFERENCE = re.compile(r"hf:/*(?P<repository>[\w.-]+/[\w.-]+)(?::(?P<quant>[\w./-]+))?")
@@ -26,17 +27,24 @@ MAX_HEADER_BYTES = 256 << 20  # the largest vocabularies take 16 MB
 
 
 @contextmanager
-def fetch(reference: str, scratch_parent: Path, progress: Progress) -> Iterator[Path]:
-    """Yields a GGUF file. One that was imported from safetensors lasts until the block ends."""
+def fetch(reference: str, scratch_parent: Path, progress: Progress, resumes: bool = False) -> Iterator[Path]:
+    """Yields a GGUF file. One that was imported from safetensors lasts until the block ends.
+
+    With `resumes`, weights that the hub's cache lacks go to `scratch_parent` instead, and the caller deletes them.
+    """
+
+    def get(names: list[str]) -> list[Path]:
+        return _gather(repository, names, scratch_parent, progress) if resumes else _download(repository, names)
+
     repository, quant = _parse(reference)
     files = _list_files(repository)
     if _has_gguf(files):
-        yield _download(repository, choose_gguf(files, quant))[0]
+        yield get(choose_gguf(files, quant))[0]
         return
     weights, tensor_type = _weight_files(repository, files), checkpoint.tensor_type(quant)
-    folder = _download(repository, [name for name in files if name in checkpoint.SIDE_FILES])[0].parent
-    checkpoint.read_config(folder)  # refuses another architecture before the large download
-    _download(repository, weights)
+    side_files = [name for name in files if name in checkpoint.SIDE_FILES]
+    checkpoint.read_config(_download(repository, side_files)[0].parent)  # refuses another architecture in good time
+    folder = get([*side_files, *weights])[0].parent
     scratch_parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".edgellm-import-", dir=scratch_parent) as scratch:
         path = Path(scratch, "imported.gguf")
@@ -138,10 +146,24 @@ def _download(repository: str, names: list[str]) -> list[Path]:
         return [Path(huggingface_hub.hf_hub_download(repository, name)) for name in names]
 
 
+def _gather(repository: str, names: list[str], folder: Path, progress: Progress) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    cached = {name: _cached(repository, name) for name in names}
+    for name, path in cached.items():
+        if path:
+            link(folder / Path(name).name, path)
+    with _hub_errors(repository):
+        if missing := [RemoteFile.of(repository, name, folder) for name in names if not cached[name]]:
+            download(missing, folder, progress)
+    return [folder / Path(name).name for name in names]
+
+
 @contextmanager
 def _hub_errors(repository: str) -> Iterator[None]:
     try:
         yield
+    except UserError:
+        raise
     except GatedRepoError as error:
         raise UserError(f"{repository} is gated; accept its terms on huggingface.co and set HF_TOKEN") from error
     except RepositoryNotFoundError as error:

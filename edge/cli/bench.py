@@ -9,12 +9,12 @@ from typer import Option
 from common.errors import UserError
 from common.process import resident_bytes
 from edge.cli import options
+from edge.cli.store import open_model
 from edge.cli.sweep import run_sweep
 from edge.daemon.sensors import open_sensors
 from edge.engine.benchmark import SpeedTest
 from edge.engine.loading import load_executor
 from edge.settings import load_settings
-from npu.bundle.reader import open_bundle
 from power.energy import Energy
 
 
@@ -30,7 +30,7 @@ class Report(BaseModel):
 
 
 def bench(
-    bundle: options.BundlePath,
+    model: options.Model,
     prompt: Annotated[int, Option(min=0, help="Prompt tokens to read.")] = 512,
     generate: Annotated[int, Option(min=0, help="Tokens to decode.")] = 64,
     depth: Annotated[int, Option(min=0, help="Tokens in the cache before each of the two.")] = 0,
@@ -45,8 +45,8 @@ def bench(
     as_json: options.AsJson = False,
 ) -> None:
     """Measure speed, memory and, with a meter, energy."""
-    opened = open_bundle(bundle)
     settings = load_settings(config, meter=meter, threads=threads, context=context, device=device, kv=kv)
+    opened = open_model(model, settings)
     needed, limit = depth + (1 if sweep else max(prompt, generate)), settings.context or opened.manifest.context
     if needed > limit:
         raise UserError(f"this run needs a context of {needed}, not {limit}; raise --context")
@@ -58,16 +58,16 @@ def bench(
         test.warm_up()
         test.fill(depth)
         checkpoint = cache.checkpoint()
-        reading = test.prompt(prompt) if prompt else None
+        prefill = test.prompt(prompt) if prompt else None
         kv_bytes = cache.nbytes
         cache.restore(checkpoint)
         decoding = test.decode(generate) if generate else None
     report = Report(
-        prompt_tokens_per_s=round(reading.tokens_per_s, 2) if reading else None,
+        prompt_tokens_per_s=round(prefill.tokens_per_s, 2) if prefill else None,
         decode_tokens_per_s=round(decoding.tokens_per_s, 2) if decoding else None,
         peak_rss_bytes=resident_bytes("VmHWM"),
         kv_bytes=max(kv_bytes, cache.nbytes),
-        prompt_energy=reading.energy if reading else None,
+        prompt_energy=prefill.energy if prefill else None,
         decode_energy=decoding.energy if decoding else None,
         depth=depth,
         threads=len(os.sched_getaffinity(0)),

@@ -10,10 +10,8 @@ from typer import Argument, Option
 from boards.profile import find_board
 from common.errors import UserError
 from edge.cli.terminal import progress_bars
-from edge.text.prompt import PromptBuilder
-from edge.text.tokenizer import Tokenizer
+from edge.text.sample import sample_text
 from npu.executor import MAX_CONTEXT
-from npu.vocabulary import Vocabulary
 
 
 def convert(
@@ -48,14 +46,3 @@ def convert(
     print(f"Wrote {output}: target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB")
     if manifest.requantisation_kl is not None:
         print(f"Requantising the weights for the device costs a mean KL of {manifest.requantisation_kl:.2g}")
-
-
-def sample_text(vocabulary: Vocabulary, template: str) -> list[int]:
-    """A tokenizer or template that does not load should fail here, not on the board."""
-    from pydoc_data.topics import topics  # English prose that every Python has
-
-    tokenizer = Tokenizer(vocabulary)
-    tokenizer.prepare()
-    PromptBuilder(tokenizer, template)
-    start = [vocabulary.bos_id] if vocabulary.add_bos and vocabulary.bos_id is not None else []
-    return start + tokenizer.encode_plain(topics["types"])

@@ -9,6 +9,7 @@ import typer
 
 from common.errors import UserError
 from edge.cli import options
+from edge.cli.store import open_model
 from edge.cli.terminal import question, request_from, show
 from edge.daemon.service import Daemon
 from edge.daemon.systemd import JournalFormatter, writes_to_journal
@@ -20,7 +21,9 @@ from edge.settings import load_settings
 
 
 def serve(
-    bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]", help="Default: the `bundle` setting.")] = None,
+    model: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help=f"{options.MODEL_HELP} Default: the `bundle` setting.")
+    ] = None,
     config: options.Config = None,
     mqtt: options.Mqtt = None,
     http: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help="Also serve HTTP there.")] = None,
@@ -37,7 +40,13 @@ def serve(
     if writes_to_journal():
         logging.getLogger().handlers[0].setFormatter(JournalFormatter())
     model_flags: dict[str, Any] = {"threads": threads, "context": context, "device": device, "kv": kv}
-    flags: dict[str, Any] = {"bundle": bundle, "mqtt": mqtt, "http": http, "node": node, "state_dir": state_dir}
+    flags: dict[str, Any] = {"mqtt": mqtt, "http": http, "node": node, "state_dir": state_dir}
+    if model is not None:
+        # A path is the daemon's to open: it may fall back from a damaged bundle, and a reload follows a link anew.
+        is_bundle = Path(model).is_dir() or model.endswith(".bundle")
+        flags["bundle"] = (
+            model if is_bundle else open_model(model, load_settings(config, **flags, **model_flags)).folder
+        )
     Daemon(lambda: load_settings(config, meter=meter, **flags, **model_flags)).run()
 
 

@@ -11,16 +11,16 @@ from typing import Annotated
 
 import typer
 
+from boards.profile import find_board
 from common.errors import UserError
 from edge.api.parsing import parse_request
-from edge.cli.convert import convert
+from edge.cli.store import bundle_for
 from edge.cli.terminal import show, speed_line
 from edge.mqtt import embedded
 from edge.mqtt.client import MqttClient
 from edge.settings import ENVIRONMENT_PREFIX, load_settings
-from npu.bundle.reader import open_bundle
 
-MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
+MODEL = "smollm2:135m"
 QUESTION = "Give me three short tips for saving energy at home."
 NODE = "demo"
 PATIENCE_SECONDS = 300
@@ -33,7 +33,7 @@ def demo(
     """Fetch a small model, serve it through a built-in broker, and ask it something."""
     request = parse_request({"prompt": prompt, "stream": True, "temperature": 0, "max_tokens": 160})
     with embedded.embedded_broker() as url, tempfile.TemporaryDirectory() as state_dir:
-        bundle = open_bundle(bundle).folder if bundle else _demo_bundle()
+        bundle = bundle_for(str(bundle or MODEL), find_board("generic")).folder  # an NPU needs setting up
         print(f"Serving {bundle} through {url}", flush=True)
         settings = load_settings(environment={}, mqtt=url, node=NODE, mqtt_protocol=embedded.PROTOCOL)
         with _daemon(bundle, url, state_dir), MqttClient(settings) as client:
@@ -43,16 +43,6 @@ def demo(
                 raise UserError(reply.error.message if reply.error else "the daemon sent no answer")
             print(f"\n\nedgellm/{NODE}/reply: {speed_line(reply.usage, reply.timing)}")
             print(f"\nedgellm/{NODE}/telemetry: {client.next_telemetry(PATIENCE_SECONDS)}")
-
-
-def _demo_bundle() -> Path:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgellm/smollm2-135m.bundle")
-    try:
-        open_bundle(folder)
-    except UserError:
-        print(f"Fetching and converting {MODEL}", flush=True)
-        convert(MODEL, folder, board="generic")  # an NPU needs setting up
-    return folder
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from common.errors import UserError
 from edge.cli import options
+from edge.cli.store import open_model
 from edge.cli.terminal import progress_bars
 from edge.daemon.sensors import open_sensors
 from edge.engine.loading import load_engine
@@ -18,12 +19,11 @@ from edge.evaluation.contenders import Contender, LocalModel, Server
 from edge.evaluation.making import make_commands
 from edge.evaluation.report import Report, Result, evaluate, summarise
 from edge.settings import load_settings
-from npu.bundle.reader import open_bundle
 
 
 def evaluate_commands(
     model: Annotated[
-        str, Argument(metavar="BUNDLE_OR_URL", help="A bundle, or a server: Ollama's, or OpenAI's at /v1.")
+        str, Argument(metavar="MODEL_OR_URL", help="A model, as for `run`, or a server: Ollama's, or OpenAI's at /v1.")
     ],
     commands: Annotated[Path, Argument(metavar="COMMANDS", help="A folder with houses.json and commands.jsonl.")],
     from_request: Annotated[
@@ -48,10 +48,11 @@ def evaluate_commands(
     for_bundle |= {"device": device, "kv": kv}
     if is_server and (given := [option for option, value in for_bundle.items() if value is not None]):
         raise UserError(f"--{given[0].replace('_', '-')} is for a bundle; a server has its own settings")
-    settings, bundle = load_settings(config, meter=meter, **for_bundle), None if is_server else open_bundle(Path(model))
+    settings = load_settings(config, meter=meter, **for_bundle)
     if from_request:
         write_commands(make_commands(from_request), commands)
     chosen, token = read_commands(commands, only_set), read_text(token_file).strip() if token_file else None
+    bundle = None if is_server else open_model(model, settings)
     contender: Contender = LocalModel(load_engine(bundle, settings)) if bundle else Server(model, name, token)
     results = []
     # This board's own meter says nothing of a server, unless it is named.

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from edge.cli.options import AsJson, ModelPath
+from edge.store.names import for_header
 from npu.bundle.reader import open_bundle
 from npu.spec import DeltaRule, DenseAndExperts, Experts, FeedForward, Layer, Mixer, ModelSpec, ShortConvolution
 
@@ -32,7 +33,7 @@ class Description(BaseModel):
 
 def inspect(model: ModelPath, as_json: AsJson = False) -> None:
     """Show a model's layers, windows, KV sharing and tensor types."""
-    description = _describe(model)
+    description = _describe(for_header(model))
     if as_json:
         print(description.model_dump_json())
         return

@@ -9,19 +9,41 @@ from typing import Annotated
 import typer
 
 from common.errors import UserError
-from edge.cli import bench, check, convert, daemon, demo, doctor, eval, inspect, plan, power, probe, provision, talk
+from edge.cli import (
+    bench,
+    check,
+    convert,
+    daemon,
+    demo,
+    doctor,
+    eval,
+    inspect,
+    plan,
+    power,
+    probe,
+    provision,
+    store,
+    talk,
+)
 from edge.daemon.systemd import writes_to_journal
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for command in (
+    *(talk.run, talk.chat, store.pull),
     *(convert.convert, inspect.inspect, plan.plan),
-    *(talk.run, talk.chat),
     *(daemon.serve, daemon.ask, daemon.forget, demo.demo),
     *(probe.logits, probe.tokenize, bench.bench, power.power),
     *(check.check, doctor.doctor, doctor.setup),
     *(provision.provision, provision.uninstall),
 ):
     app.command()(command)
+app.command("list")(store.list_models)
+app.command("rm")(store.remove)
 app.command("eval")(eval.evaluate_commands)
 
 
@@ -29,7 +51,7 @@ app.command("eval")(eval.evaluate_commands)
 def _top(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
 ) -> None:
-    """Turns a GGUF language model into an always-on MQTT appliance."""
+    """Turns a language model into an always-on appliance. Try: edgellm run smollm2:135m "Name three herbs." """
     if version or context.invoked_subcommand is None:
         print(f"edgellm {metadata.version('edgellm')}" if version else context.get_help())
         raise typer.Exit

@@ -6,6 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder made by `edgellm convert`.")]
+MODEL_HELP = "A name such as qwen3.5:4b, hf:OWNER/REPO[:QUANT], a GGUF file, or a bundle."
+Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A GGUF file, a bundle, or hf:OWNER/REPO[:QUANT].")]
 PromptText = Annotated[str, Argument(metavar="PROMPT", help="The question, or - to read it from standard input.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -16,7 +18,9 @@ Context = Annotated[int | None, Option(help="Tokens in the cache. Default: the b
 Device = Annotated[str | None, Option(help="CPU, NPU, GPU, simulator or npuw-cpu. Default: the target's.")]
 Kv = Annotated[str | None, Option(help="The cache's type: f16 (default), q8_0, q4_0, or f32 for exact arithmetic.")]
 
-Mqtt = Annotated[str | None, Option(metavar="URL", help="The broker. Default: mqtt://127.0.0.1:1883.")]
+Mqtt = Annotated[
+    str | None, Option(metavar="URL", help="The broker, `builtin`, or `off`. Default: mqtt://127.0.0.1:1883.")
+]
 Node = Annotated[str | None, Option(metavar="NAME", help="The daemon's name in its topics.")]
 Meter = Annotated[str | None, Option(metavar="KIND:WHERE", help="The power meter. Default: one on the board.")]
 

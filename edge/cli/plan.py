@@ -14,6 +14,7 @@ from common.errors import UserError
 from edge.cli import options
 from edge.engine.budgets import Budgets
 from edge.settings import load_settings
+from edge.store.names import for_header
 from npu.bundle.manifest import default_context
 from npu.bundle.reader import open_bundle
 from npu.executor import KvType, Mode
@@ -77,7 +78,7 @@ def plan(
     """Tell from a model's header what memory it needs, and whether it fits."""
     settings = load_settings(config, board=board, context=context, kv=kv, mode=mode)
     profile = find_board(settings.board, settings.sysfs_root)
-    size, usual_context = _size(model, target, profile)
+    size, usual_context = _size(for_header(model), target, profile)
     size = replace(size, mode=settings.mode or "fast")
     size.target.check_kv(settings.kv, size.spec)
     context = settings.context or usual_context

@@ -7,6 +7,7 @@ from typer import Option
 
 from boards.profile import find_board
 from common.errors import UserError
+from edge.cli.store import bundle_for
 from edge.cli.terminal import progress_bars
 from edge.provisioning import layout, service
 from edge.provisioning.tree import Tree
@@ -18,8 +19,8 @@ Root = Annotated[Path, Option(metavar="DIR", help="/, a mounted card, or an imag
 
 def provision(
     root: Root,
-    board: Annotated[str, Option(help="rk3588, rk3576, panther-lake or generic.")],
-    bundle: Annotated[Path | None, Option(help="The model. Default: the one that the tree has.")] = None,
+    board: Annotated[str, Option(help="rk3588, rk3576, panther-lake, raspberry-pi-5 or generic.")],
+    bundle: Annotated[str | None, Option("--model", "--bundle", help="As for `run`. Default: the tree's own.")] = None,
     config: Annotated[Path | None, Option(help="Settings for the board. Default: those that it has.")] = None,
     wheelhouse: Annotated[bool, Option("--wheelhouse", help="Add all that it needs to install offline.")] = False,
     python: Annotated[str | None, Option(metavar="3.N", help="The board's Python. Default: the tree's.")] = None,
@@ -30,9 +31,9 @@ def provision(
     tree, profile = Tree(root), find_board(board)
     if bundle is None and not tree.path(layout.MODEL).exists():
         raise UserError(f"{root} has no model yet; give --bundle")
-    opened = open_bundle(bundle or tree.path(layout.MODEL).resolve())
-    model.check_suits(opened, profile)
     settings = configuration.read_configuration(config) if config else None
+    opened = bundle_for(bundle, profile) if bundle else open_bundle(tree.path(layout.MODEL).resolve())
+    model.check_suits(opened, profile)
     extras = tuple(filter(None, [target_of(opened).extra]))
     wanted = software.Software.of(tree, profile, python, extras)
     opened.verify()

@@ -13,16 +13,16 @@ from edge.api.answer import Answer
 from edge.api.errors import RequestError
 from edge.api.request import Request
 from edge.cli import options
+from edge.cli.store import open_model
 from edge.cli.terminal import question, request_from, show, speed_line
 from edge.engine.engine import Engine
 from edge.engine.loading import load_engine
 from edge.settings import load_settings
-from npu.bundle.reader import open_bundle
 
 
 def run(
     command: typer.Context,
-    bundle: options.BundlePath,
+    model: options.Model,
     prompt: options.PromptText,
     system: options.System = None,
     max_tokens: options.MaxTokens = None,
@@ -43,7 +43,7 @@ def run(
     """Answer one prompt."""
     request = request_from(command, question(prompt))
     settings = load_settings(threads=threads, context=context, device=device, kv=kv)
-    engine = load_engine(open_bundle(bundle), settings, is_for_one_answer=True)
+    engine = load_engine(open_model(model, settings), settings, is_for_one_answer=True)
     if as_json:
         print(TypeAdapter(Answer).dump_json(engine.answer(request)).decode())
         return
@@ -54,7 +54,7 @@ def run(
 
 def chat(
     command: typer.Context,
-    bundle: options.BundlePath,
+    model: options.Model,
     system: options.System = None,
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,
@@ -72,7 +72,8 @@ def chat(
 ) -> None:
     """Hold a conversation. Ctrl-C stops an answer, and Ctrl-D leaves."""
     request_from(command, "check the options before the model loads")
-    engine = load_engine(open_bundle(bundle), load_settings(threads=threads, context=context, device=device, kv=kv))
+    settings = load_settings(threads=threads, context=context, device=device, kv=kv)
+    engine = load_engine(open_model(model, settings), settings)
     for line in _lines():
         try:
             answer = _interruptible_answer(engine, request_from(command, line, conversation="chat"))

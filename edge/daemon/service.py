@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ from edge.daemon.sensors import open_sensors
 from edge.daemon.state_lock import locked_state
 from edge.daemon.systemd import Notifier
 from edge.daemon.telemetry import TelemetryRecorder
+from edge.mqtt.broker import Broker
+from edge.mqtt.embedded import embedded_broker
 from edge.mqtt.frontend import MqttFrontend
 from edge.scheduler.pacing import Pacer
 from edge.scheduler.queue import JobQueue, shutting_down, stalled
@@ -62,7 +65,7 @@ class Daemon:
         """Serves until SIGTERM or SIGINT. SIGHUP reloads."""
         settings = self._settings
         signal.signal(signal.SIGHUP, lambda *_: setattr(self._pending, "reload", True))
-        with locked_state(settings.state_dir), open_sensors(settings) as sensors:
+        with locked_state(settings.state_dir), _own_broker(settings), open_sensors(settings) as sensors:
             if self._http:
                 self._http.start(self._conditions)
             governor = Governor(sensors.monitor or sensors.estimate, partial(hottest, settings.sysfs_root))
@@ -145,3 +148,8 @@ class Daemon:
     def _present(self) -> None:
         if self._mqtt and self._models:
             self._mqtt.present(self._models.config.name, self._models.config.mode)
+
+
+def _own_broker(settings: Settings) -> AbstractContextManager[object]:
+    broker = Broker.from_settings(settings) if settings.uses_mqtt else None
+    return embedded_broker(broker.port) if broker and broker.is_builtin else nullcontext()

@@ -6,6 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from common.errors import UserError
 from common.hosts import bracketed
+from edge.mqtt import embedded
 from edge.settings import Settings
 
 USES_TLS = {"mqtt": False, "tcp": False, "mqtts": True, "ssl": True, "tls": True}
@@ -21,6 +22,7 @@ class Broker:
     tls: ssl.SSLContext | None
     protocol: str
     keepalive: int
+    is_builtin: bool = False  # `serve` runs it
 
     def __str__(self) -> str:
         return f"{bracketed(self.host)}:{self.port}"
@@ -35,6 +37,10 @@ class Broker:
                 raise ValueError(host)
         except (ValueError, KeyError):
             raise UserError("bad MQTT address; write mqtt://[USER:PASSWORD@]HOST[:PORT], or mqtts:// for TLS") from None
+        if address.lower().partition(":")[0] == "builtin":
+            return cls(
+                "127.0.0.1", port or PLAIN_PORT, None, None, None, embedded.PROTOCOL, settings.mqtt_keepalive, True
+            )
         if not uses_tls and (settings.mqtt_ca_file or settings.mqtt_cert_file or settings.mqtt_key_file):
             raise UserError("TLS files are set but the MQTT address is plain; begin it with mqtts://")
         username, password = unquote(url.username or "") or settings.mqtt_username, _password(url.password, settings)

@@ -1,4 +1,4 @@
-"""A broker inside this process, for the demo alone: amqtt lacks MQTT 5 and much else."""
+"""A broker inside this process, for trying things out on one machine: amqtt lacks MQTT 5 and much else."""
 
 import asyncio
 import logging
@@ -9,18 +9,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from common.errors import UserError
+
 PROTOCOL = "3.1.1"
 
 
 @contextmanager
-def embedded_broker() -> Iterator[str]:
+def embedded_broker(port: int = 0) -> Iterator[str]:
     """Yields its address, on loopback."""
     from amqtt.broker import Broker  # slow to import, and no other command needs it
 
     for name in ("amqtt", "transitions"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    try:
+        with socket.create_server(("127.0.0.1", port)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+    except OSError as error:
+        raise UserError(f"the built-in broker cannot have port {port}: {error.strerror}; give builtin:PORT") from error
 
     async def start() -> Any:
         with warnings.catch_warnings(action="ignore"):

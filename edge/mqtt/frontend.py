@@ -23,6 +23,7 @@ from edge.settings import Settings
 from npu.executor import Mode
 
 log = logging.getLogger(__name__)
+WITHOUT_BROKER = ". If you have no broker, give `--mqtt builtin` for one on this machine, or `--mqtt off --http 11434`"
 
 
 class MqttFrontend:
@@ -67,7 +68,7 @@ class MqttFrontend:
         return self._namesakes.is_present
 
     def connect(self, giving_up: threading.Event) -> None:
-        self._link.connect_patiently(giving_up)
+        self._link.connect_patiently(giving_up, WITHOUT_BROKER)
 
     def present(self, model: str, mode: Mode) -> None:
         """What is served, now and at each connection."""

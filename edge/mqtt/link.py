@@ -91,7 +91,7 @@ class Link:
             "check the port, the protocol version, and whether it needs mqtts:// or a client certificate"
         )
 
-    def connect_patiently(self, giving_up: threading.Event) -> None:
+    def connect_patiently(self, giving_up: threading.Event, advice: str = "") -> None:
         """At boot the broker may come up after us."""
         complaint = ""
         while not giving_up.is_set():
@@ -99,7 +99,7 @@ class Link:
                 return self.connect()
             except Unreachable as error:
                 if str(error) != complaint:
-                    log.warning("%s (still trying)", error)
+                    log.warning("%s (still trying)%s", error, advice)
                 complaint = self.fault = str(error)
                 giving_up.wait(RETRY_SECONDS)
         return None

@@ -23,7 +23,7 @@ def built(tmp_path_factory):
 )
 def test_the_demo_runs(tmp_path, built, source, compiler, target):
     def run(*command):
-        environment = os.environ | {"CC": compiler, "XDG_CACHE_HOME": str(tmp_path), "PYTHONPATH": ""}
+        environment = os.environ | {"CC": compiler, "XDG_DATA_HOME": str(tmp_path), "PYTHONPATH": ""}
         return subprocess.check_output(command, cwd=tmp_path, env=environment | cache, text=True)
 
     cache = {"HF_HOME": str(built / "hub"), "PIP_CACHE_DIR": str(built / f"pip-{compiler}")}
@@ -31,7 +31,9 @@ def test_the_demo_runs(tmp_path, built, source, compiler, target):
     run(sys.executable, "-m", "venv", "venv")
     run("venv/bin/pip", "install", "--quiet", package)
     assert "Paris" in run("venv/bin/edgellm", "demo", "What is the capital of France?")
-    assert f'"target": "{target}"' in (tmp_path / "edgellm/smollm2-135m.bundle/manifest.json").read_text()
+    assert run("venv/bin/edgellm", "list").split()[-1] == target
     if target == "cpu":
-        run("venv/bin/edgellm", "provision", "--board=generic", "--root=card", "--bundle=edgellm/smollm2-135m.bundle")
+        question = "hf:HuggingFaceTB/SmolLM2-135M-Instruct", "What is the capital of France?", "--temperature=0"
+        assert "Paris" in run("venv/bin/edgellm", "run", *question)
+        run("venv/bin/edgellm", "provision", "--board=generic", "--root=card", "--model=smollm2:135m")
         assert (tmp_path / "card/etc/systemd/system/edgellm.service").exists()

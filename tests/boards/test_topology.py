@@ -21,7 +21,14 @@ CLOCKS = {f"{CPU}{cpu}/cpufreq/cpuinfo_max_freq": value for cpu, value in enumer
 
 
 @pytest.mark.parametrize(
-    ("tree", "name"), [(RK3588, "rk3588"), (RK3576, "rk3576"), (PANTHER_LAKE, "panther-lake"), ({}, "generic")]
+    ("tree", "name"),
+    [
+        (RK3588, "rk3588"),
+        (RK3576, "rk3576"),
+        (PANTHER_LAKE, "panther-lake"),
+        ({"proc/device-tree/compatible": "raspberrypi,5-model-b\0brcm,bcm2712\0"}, "raspberry-pi-5"),
+        ({}, "generic"),
+    ],
 )
 def test_detection(tmp_path, tree, name):
     assert find_board(root=write_tree(tmp_path, tree)).name == name

@@ -87,7 +87,7 @@ def test_a_broken_template_is_found_at_conversion(tmp_path):
 
 def test_the_demo_answers_with_a_real_model(tmp_path, smollm2):
     smollm2("Q8_0")  # skips without the hub
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "HF_HOME": huggingface_hub.constants.HF_HOME}
+    environment = os.environ | {"XDG_DATA_HOME": str(tmp_path), "HF_HOME": huggingface_hub.constants.HF_HOME}
     printed = output("demo", "What is the capital of France?", env=environment)
     assert "Paris" in printed and "tok/s" in printed
     assert json.loads(printed.partition("/telemetry: ")[2])["decode_tokens_per_s"] > 0

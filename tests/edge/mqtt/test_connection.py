@@ -58,6 +58,7 @@ def test_the_broker_may_start_later(tmp_path, bundle):
     daemon = DaemonProcess(bundle, broker.url, tmp_path)
     try:
         daemon.await_log("cannot reach the broker")
+        assert "--mqtt builtin" in daemon.log and "--mqtt off" in daemon.log
         with broker, Listener(broker) as client:
             client.await_status("online")
     finally:

@@ -1,0 +1,62 @@
+"""Makes a model's bundle for the store, after checking from its header alone that it can run here."""
+
+import contextlib
+import logging
+from pathlib import Path
+
+from boards.memory import usable_memory
+from boards.profile import Board, find_board
+from common.errors import UserError
+from converters.architectures.registry import read_model
+from converters.convert import convert
+from converters.progress import Progress
+from converters.sizing import size_from_header
+from converters.sources import hub
+from converters.sources.headers import open_header
+from converters.targets.selection import choose_target, writer_for
+from edge.store.names import ModelSource
+from edge.text.sample import sample_text
+from npu.bundle.manifest import default_context
+from npu.footprint import ModelSize
+
+log = logging.getLogger(__name__)
+LEAST_CONTEXT = 1024
+
+
+def fetch_and_convert(
+    source: ModelSource, destination: Path, downloads: Path, board: Board, target: str | None, progress: Progress
+) -> None:
+    chosen = choose_target(target, board)
+    writer_for(chosen).check_ready(board)
+    file = source.file if source.file and (not source.hub_reference or _is_complete(source.file)) else None
+    size = size_from_header(file or Path(source.hub_reference or ""), chosen)
+    context = _context_that_fits(source.name, size) if board == find_board() else None
+    with contextlib.ExitStack() as stack:
+        file = file or stack.enter_context(hub.fetch(source.hub_reference or "", downloads, progress, resumes=True))
+        convert(file, destination, board, chosen.name, context, progress, sample_text)
+
+
+def _is_complete(file: Path) -> bool:
+    """Some of Ollama's files have a layout of their own, or no chat template and so no tools."""
+    try:
+        header = open_header(file)
+        read_model(header)
+        fault = None if header.metadata.get("tokenizer.chat_template", str, "") else "it has no chat template"
+    except UserError as error:
+        fault = str(error)
+    if fault:
+        log.warning("Ollama's copy is passed over for the hub's, because %s", fault)
+    return not fault
+
+
+def _context_that_fits(name: str, size: ModelSize) -> int | None:
+    memory, usual = usable_memory(), default_context(size.spec)
+    if memory is None or (largest := size.largest_context(memory, "f16")) >= usual:
+        return None
+    if largest < LEAST_CONTEXT:
+        needed = size.footprint(min(usual, LEAST_CONTEXT), "f16").least
+        raise UserError(
+            f"{name} needs {needed / 1e9:.2f} GB of memory, and there is {memory / 1e9:.2f} GB; choose a smaller model"
+        )
+    log.warning("the memory allows a context of %d tokens, not the usual %d", largest, usual)
+    return largest
