@@ -3,8 +3,8 @@
  * Every sum runs in the order of positions, so the result depends neither on the slots nor on the other queries.
  */
 
-/* For more queries than this, it pays to turn F16 entries into floats once. */
-enum { MAX_DIRECT_QUERIES = 3 * QUERY_TILE, DIRECT_RUN = 16 };
+/* F16 entries are read in place for up to MAX_DIRECT_QUERIES. For more, it pays to turn them into floats once. */
+enum { DIRECT_RUN = 16 };
 
 typedef struct {
     const Attention *attention;

@@ -72,9 +72,9 @@ INLINE void expand(Format format, int size, const uint8_t *entry, float *x) {
     if (format == F32) {
         memcpy(x, entry, (size_t)size * sizeof(float));
     } else if (format == F16) {
-        int at = 0;
-        for (; at + LANES <= size; at += LANES) store(x + at, load_halves(entry + 2 * at));
-        for (; at < size; at++) x[at] = load_half(entry + 2 * at);
+        int whole = size - size % LANES;
+        for (int at = 0; at < whole; at += LANES) store(x + at, load_halves(entry + 2 * at));
+        for (int at = whole; at < size; at++) x[at] = load_half(entry + 2 * at);
     } else if (format == Q8_0) {
         for (int at = 0; at < size; at += BLOCK, entry += 2 + BLOCK) {
             Floats scale = splat(load_half(entry));

@@ -1,12 +1,13 @@
 /* Makes the kernels for one instruction set. The file that includes this one has defined:
  *
- *   ISA, ISA_NAME   the table's symbol and name
- *   TARGET, INLINE  attributes for functions, and for those that must be inlined
- *   Floats          8 floats, with load, store, splat, add, mul, fma, load_* of narrower types, and store_sums
- *   Bytes           32 bytes, with load_bytes, bits_of, merge and less
- *   Dot             8 integer sums, with dot_start, dot_step and dot_end
- *   BYTE_CENTRE     128 if dot_step takes 8-bit codes only without a sign, or else 0
- *   PANEL_HEIGHT    how many tiles' sums fit the registers, for a team of tokens
+ *   ISA, ISA_NAME       the table's symbol and name
+ *   TARGET, INLINE      attributes for functions, and for those that must be inlined
+ *   Floats              8 floats, with load, store, splat, add, mul, fma8, load_* of narrower types, and store_sums
+ *   Bytes               32 bytes for each tile of a band (see band.h), with load_bytes, bits_of, merge and less
+ *   Dot                 a band's integer sums, with dot_start, dot_step and dot_end
+ *   BYTE_CENTRE         128 if dot_step takes 8-bit codes only without a sign, or else 0
+ *   PANEL_HEIGHT        how many bands' sums fit the registers, for a team of tokens
+ *   MAX_DIRECT_QUERIES  see attend.h
  *
  * Plain loops over floats are left to the compiler's vectoriser.
  */

@@ -1,15 +1,15 @@
 /* Chooses a matmul's kernel. Each format gets a function with loops of its own. */
 
 /* Up to here, unpacking for each team costs less than a panel. */
-enum { MAX_STREAMED = 2 * TEAM, TEAM_HEIGHT = PANEL_HEIGHT > 1 ? 2 : 1 };
+enum { MAX_STREAMED = 2 * TEAM };
 
 INLINE void int8_matmul(Format format, const Matmul *matmul) {
     if (matmul->team == 1)
-        stream_tiles(format, matmul, STREAMS, 1, 1);
+        stream_tiles(format, matmul, STREAMS / BAND, 1, 1);
     else if (matmul->team == 2)
         stream_tiles(format, matmul, 2, 2, 2);
     else if (matmul->tokens <= MAX_STREAMED)
-        stream_tiles(format, matmul, TEAM_HEIGHT, TEAM_HEIGHT, TEAM);
+        stream_tiles(format, matmul, PANEL_HEIGHT, PANEL_HEIGHT, TEAM);
     else
         panel_tiles(format, matmul);
 }

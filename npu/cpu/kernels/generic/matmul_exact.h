@@ -3,12 +3,14 @@
 /* One vector of 8 rows for each column of a tile's block. A dot product with a lone 1 picks the codes out. */
 TARGET void block_as_floats(Format format, const uint8_t *tile, int block, Floats weights[BLOCK]) {
     static const int8_t PICKERS[19] = {0, 0, 0, 1};
+    const uint8_t *band[] = {tile, tile};
     for (int v = 0; v < VECTORS; v++) {
-        Scales scales = unpack_scales(format, tile, block, v * parts_of(format) / VECTORS);
-        Bytes codes = unpack_codes(format, tile, block, v);
+        Scales scales = unpack_scales(format, band, block, v * parts_of(format) / VECTORS);
+        Bytes codes = unpack_codes(format, band, block, v);
         UNROLLED for (int i = 0; i < 4; i++) {
-            Floats picked = dot_end(dot_step(dot_start(NULL), codes, PICKERS + 3 - i, 0, 1, 8));
-            weights[4 * v + i] = fma8(add(picked, splat(-ROUNDER - (float)centre_of(format))), scales.scale, scales.offset);
+            Floats picked = tile_of(dot_end(dot_step(dot_start(NULL), codes, PICKERS + 3 - i, 0, 1, 8)), 0);
+            Floats centred = add(picked, splat(-ROUNDER - (float)centre_of(format)));
+            weights[4 * v + i] = fma8(centred, tile_of(scales.scale, 0), tile_of(scales.offset, 0));
         }
     }
 }

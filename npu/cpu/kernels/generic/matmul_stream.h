@@ -1,28 +1,32 @@
 /* Quantised matmuls for a few tokens, which wait on memory: the weights are unpacked into registers as they arrive. */
 
-/* Reads `streams` distant tiles at once, `height` of them in each register tile. Further teams find them in the cache. */
-INLINE void stream_tiles(Format format, const Matmul *matmul, int streams, int height, int team) {
-    int run = divide_up(matmul->stop_tile - matmul->first_tile, streams);
+/* A team reads fewer streams than one token does, and further ahead in each. */
+enum { TEAM_PREFETCH_BYTES = 1536 };
+
+/* Reads `bands` of distant tiles at once, `height` of them in each register tile. Further teams find them in the cache. */
+INLINE void stream_tiles(Format format, const Matmul *matmul, int bands, int height, int team) {
+    int streams = bands * BAND, run = divide_up(matmul->stop_tile - matmul->first_tile, streams);
     unsigned blocks = (unsigned)matmul->matrix->columns / BLOCK;
-    size_t ahead = streams == STREAMS ? PREFETCH_BYTES : 4 * PREFETCH_BYTES;
+    size_t ahead = team == 1 ? PREFETCH_BYTES : TEAM_PREFETCH_BYTES / (streams > 2 ? 2 : 1);
     for (int first = matmul->first_tile; first < matmul->first_tile + run; first++) {
         const uint8_t *tiles[STREAMS];
-        UNROLLED for (int r = 0; r < streams; r++) tiles[r] = tile_at(matmul, first + r * run);
+        UNROLLED for (int i = 0; i < streams; i++) tiles[i] = tile_at(matmul, first + i * run);
         const Block *x = matmul->blocks;
         for (int leader = 0; leader < matmul->tokens; leader += team) {
-            Floats sums[TEAM][MAX_HEIGHT], totals[STREAMS][TEAM];
-            UNROLLED for (int i = 0; i < team * streams; i++) sums[i / streams][i % streams] = splat(0);
+            Wide sums[TEAM][MAX_HEIGHT];
+            UNROLLED for (int i = 0; i < team * bands; i++) sums[i / bands][i % bands] = wide_splat(0);
             for (unsigned block = 0; block < blocks; block++, x += team) {
 #pragma GCC unroll 1
-                for (int top = 0; top < streams; top += height) {
-                    UNROLLED for (int r = 0; r < height; r++)
-                        prefetch(tiles[top + r], ahead + block * block_bytes(format), block_bytes(format));
-                    add_block(format, (Weights){.tiles = tiles + top, .block = block}, height, x, team, sums, top);
+                for (int top = 0; top < bands; top += height) {
+                    UNROLLED for (int i = 0; i < height * BAND; i++)
+                        prefetch(tiles[top * BAND + i], ahead + block * block_bytes(format), block_bytes(format));
+                    add_block(format, (Weights){.tiles = tiles + top * BAND, .block = block}, height, x, team, sums, top);
                 }
             }
-            /* A copy, so that the sums themselves need no address. */
-            UNROLLED for (int i = 0; i < team * streams; i++) totals[i % streams][i / streams] = sums[i / streams][i % streams];
-            for (int r = 0; r < streams; r++) write_team(matmul, first + r * run, 1, leader, totals[r], 1);
+            Floats totals[STREAMS][TEAM];
+            UNROLLED for (int i = 0; i < streams; i++)
+                UNROLLED for (int t = 0; t < team; t++) totals[i][t] = tile_of(sums[t][i / BAND], i % BAND);
+            for (int i = 0; i < streams; i++) write_team(matmul, first + i * run, 1, leader, totals[i], 1);
         }
     }
 }

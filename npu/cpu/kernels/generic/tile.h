@@ -1,4 +1,4 @@
-/* The arithmetic of a quantised matmul: one block of a few tiles times a team of tokens, in registers.
+/* The arithmetic of a quantised matmul: one block of a few bands times a team of tokens, in registers.
  *
  * Each part of a block is an exact integer dot product, which starts from ROUNDER_BITS less the centre's share. Two or
  * three fused multiply-adds then scale it and add it to its row's sum. Decode and prefill both come here, so their
@@ -12,13 +12,13 @@
 
 enum { MAX_HEIGHT = 4 };
 
-/* The same block of neighbouring tiles. */
+/* The same block of neighbouring bands. */
 typedef struct {
     Bytes codes[VECTORS][PANEL_HEIGHT];
-    Floats offsets[PANEL_HEIGHT], scales[2][PANEL_HEIGHT], biases[2][PANEL_HEIGHT];
+    Wide offsets[PANEL_HEIGHT], scales[2][PANEL_HEIGHT], biases[2][PANEL_HEIGHT];
 } Unpacked;
 
-/* A block of a few tiles: from a panel, or as the bundle has them. */
+/* A block of a few bands: from a panel, or as the bundle has them. */
 typedef struct {
     bool is_unpacked;
     const Unpacked *unpacked;
@@ -42,8 +42,8 @@ TARGET void quantise(Format weights, const float *x, int columns, Block *out, in
     }
 }
 
-/* The tiles' sums are those from `top` on. */
-INLINE void add_block(Format format, Weights w, int height, const Block *x, int team, Floats sums[TEAM][MAX_HEIGHT], int top) {
+/* The bands' sums are those from `top` on. */
+INLINE void add_block(Format format, Weights w, int height, const Block *x, int team, Wide sums[TEAM][MAX_HEIGHT], int top) {
     int count = VECTORS / parts_of(format);
     bool is_centred = centre_of(format) == 0 || (w.is_unpacked && CENTRES_PANELS);
     UNROLLED for (int part = 0; part < parts_of(format); part++) {
@@ -52,7 +52,7 @@ INLINE void add_block(Format format, Weights w, int height, const Block *x, int 
             Bytes codes[MAX_HEIGHT];
             UNROLLED for (int r = 0; r < height; r++)
                 codes[r] = w.is_unpacked ? w.unpacked->codes[part * count + v][r]
-                                         : unpack_codes(format, w.tiles[r], w.block, part * count + v);
+                                         : unpack_codes(format, w.tiles + r * BAND, w.block, part * count + v);
             UNROLLED for (int t = 0; t < team; t++) {
                 UNROLLED for (int r = 0; r < height; r++) {
                     Dot dot = v == 0 ? dot_start(is_centred ? NULL : &x[t].starts[part]) : dots[r][t];
@@ -62,11 +62,11 @@ INLINE void add_block(Format format, Weights w, int height, const Block *x, int 
         }
         UNROLLED for (int r = 0; r < height; r++) {
             Scales s = w.is_unpacked ? (Scales){.scale = w.unpacked->scales[part][r], .offset = w.unpacked->offsets[r]}
-                                     : unpack_scales(format, w.tiles[r], w.block, part);
+                                     : unpack_scales(format, w.tiles + r * BAND, w.block, part);
             UNROLLED for (int t = 0; t < team; t++) {
-                Floats y = fma8(dot_end(dots[r][t]), s.scale, w.is_unpacked ? RELOAD(w.unpacked->biases[part][r]) : s.bias);
-                if (has_offset(format)) sums[t][top + r] = fma8(s.offset, splat(x[t].sum), sums[t][top + r]);
-                sums[t][top + r] = fma8(y, splat(x[t].scale), sums[t][top + r]);
+                Wide y = wide_fma(dot_end(dots[r][t]), s.scale, w.is_unpacked ? RELOAD(w.unpacked->biases[part][r]) : s.bias);
+                if (has_offset(format)) sums[t][top + r] = wide_fma(s.offset, wide_splat(x[t].sum), sums[t][top + r]);
+                sums[t][top + r] = wide_fma(y, wide_splat(x[t].scale), sums[t][top + r]);
             }
         }
     }

@@ -1,13 +1,15 @@
-/* One block of a tile, in the form that all quantised types share. converters/targets/cpu/tiles.py packs them.
+/* One block of a band, in the form that all quantised types share. converters/targets/cpu/tiles.py packs them.
  *
  * weight = (code - centre) * scale + offset
  */
 
+#include "band.h"
+
 enum { VECTORS = 8 }; /* in a block */
 
 typedef struct {
-    Floats scale, offset;
-    Floats bias; /* -ROUNDER * scale, which is exact: no scale has more than 19 significant bits */
+    Wide scale, offset;
+    Wide bias; /* -ROUNDER * scale, which is exact: no scale has more than 19 significant bits */
 } Scales;
 
 INLINE bool has_offset(Format format) { return format == Q5_1 || format == Q4_K || format == Q5_K; }
@@ -24,45 +26,43 @@ INLINE unsigned span_blocks(Format format) { return (unsigned)LAYOUTS[format].sp
 /* With its share of the header. */
 INLINE size_t block_bytes(Format format) { return span_bytes(format) / span_blocks(format); }
 
-INLINE const uint8_t *span_of(Format format, const uint8_t *tile, unsigned block) {
-    return tile + block / span_blocks(format) * span_bytes(format);
-}
+INLINE size_t span_offset(Format format, unsigned block) { return block / span_blocks(format) * span_bytes(format); }
 
-INLINE Bytes unpack_codes(Format format, const uint8_t *tile, unsigned block, int v) {
+INLINE Bytes unpack_codes(Format format, const uint8_t *const *band, unsigned block, int v) {
     int bits = LAYOUTS[format].bits;
-    const uint8_t *packed = span_of(format, tile, block) + LAYOUTS[format].header_bytes;
+    size_t packed = span_offset(format, block) + (size_t)LAYOUTS[format].header_bytes;
     packed += block % span_blocks(format) * (size_t)(BLOCK * bits);
-    if (bits == 8) return less(load_bytes(packed + 32 * v), BYTE_CENTRE); /* in a byte, -128 is +128 */
+    if (bits == 8) return less(band_bytes(band, packed + 32 * v), BYTE_CENTRE); /* in a byte, -128 is +128 */
     if (bits == 6) {
         /* Six vectors as they are. The top two bits of each three make another. */
-        const uint8_t *three = packed + 96 * (v / 4);
-        if (v % 4 < 3) return bits_of(load_bytes(three + 32 * (v % 4)), 0, 0x3F);
-        return merge(merge(bits_of(load_bytes(three), 6, 0x03), bits_of(load_bytes(three + 32), 4, 0x0C)),
-                     bits_of(load_bytes(three + 64), 2, 0x30));
+        size_t three = packed + 96 * (v / 4);
+        if (v % 4 < 3) return bits_of(band_bytes(band, three + 32 * (v % 4)), 0, 0x3F);
+        return merge(merge(bits_of(band_bytes(band, three), 6, 0x03), bits_of(band_bytes(band, three + 32), 4, 0x0C)),
+                     bits_of(band_bytes(band, three + 64), 2, 0x30));
     }
     /* Two vectors in the nibbles of one. For 5 bits, bit v of a fifth vector belongs to vector v. */
-    Bytes nibbles = bits_of(load_bytes(packed + 32 * (v / 2)), 4 * (v % 2), 0x0F);
-    return bits == 5 ? merge(nibbles, bits_of(load_bytes(packed + 128), v - 4, 0x10)) : nibbles;
+    Bytes nibbles = bits_of(band_bytes(band, packed + 32 * (v / 2)), 4 * (v % 2), 0x0F);
+    return bits == 5 ? merge(nibbles, bits_of(band_bytes(band, packed + 128), v - 4, 0x10)) : nibbles;
 }
 
-INLINE Scales unpack_scales(Format format, const uint8_t *tile, unsigned block, int part) {
-    const uint8_t *header = span_of(format, tile, block);
+INLINE Scales unpack_scales(Format format, const uint8_t *const *band, unsigned block, int part) {
+    size_t header = span_offset(format, block);
     size_t index = block % span_blocks(format);
-    Floats scale = load_halves(header), offset = splat(0);
+    Wide scale = band_halves(band, header), offset = wide_splat(0);
     switch (format) {
     case Q5_1: /* f16 scale, f16 offset */
-        offset = load_halves(header + 16);
+        offset = band_halves(band, header + 16);
         break;
     case Q4_K:
     case Q5_K: /* f16 scale, f16 offset, then each block's multiple of the first, then of the second */
-        scale = mul(scale, load_signed(header + 32 + LANES * index));
-        offset = mul(load_halves(header + 16), load_signed(header + 96 + LANES * index));
+        scale = wide_mul(scale, band_signed(band, header + 32 + LANES * index));
+        offset = wide_mul(band_halves(band, header + 16), band_signed(band, header + 96 + LANES * index));
         break;
     case Q6_K: /* f16 scale, then each part's multiple of it */
-        scale = mul(scale, load_signed(header + 16 + LANES * (2 * index + part)));
+        scale = wide_mul(scale, band_signed(band, header + 16 + LANES * (2 * index + part)));
         break;
     default: /* f16 scale */
         break;
     }
-    return (Scales){scale, offset, mul(scale, splat(-ROUNDER))};
+    return (Scales){scale, offset, wide_mul(scale, wide_splat(-ROUNDER))};
 }

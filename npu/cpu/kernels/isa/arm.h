@@ -13,6 +13,8 @@ typedef struct {
     int8x16_t low, high;
 } Bytes;
 
+enum { MAX_DIRECT_QUERIES = 3 }; /* widening a half takes as long as two multiply-adds */
+
 INLINE Floats load(const float *at) { return (Floats){vld1q_f32(at), vld1q_f32(at + 4)}; }
 INLINE void store(float *at, Floats x) { vst1q_f32(at, x.low), vst1q_f32(at + 4, x.high); }
 INLINE Floats splat(float value) { return (Floats){vdupq_n_f32(value), vdupq_n_f32(value)}; }

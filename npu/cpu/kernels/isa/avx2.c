@@ -3,7 +3,7 @@
 #define ISA ISA_AVX2
 #define ISA_NAME "avx2"
 #define FEATURES "avx2,fma,f16c"
-#include "x86.h"
+#include "x86_bytes.h"
 
 enum { BYTE_CENTRE = 0, PANEL_HEIGHT = 2 };
 

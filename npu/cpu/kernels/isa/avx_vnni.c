@@ -5,10 +5,19 @@
 #ifndef FEATURES /* the tests emulate the one instruction */
 #define FEATURES "avx2,fma,f16c,avxvnni"
 #endif
-#define DOT_BYTES _mm256_dpbusd_avx_epi32
-#include "vnni.h"
+#include "x86_bytes.h"
 
-enum { PANEL_HEIGHT = 2 };
+enum { BYTE_CENTRE = 128, PANEL_HEIGHT = 2 };
+
+typedef __m256i Dot;
+
+INLINE Dot dot_start(const int32_t *start) { return splat_four(start ? start : ZERO_START); }
+
+INLINE Dot dot_step(Dot dot, Bytes codes, const int8_t *x, int v, int count, int bits) {
+    return _mm256_dpbusd_avx_epi32(dot, codes, splat_four(x + 4 * v));
+}
+
+INLINE Floats dot_end(Dot dot) { return _mm256_castsi256_ps(dot); }
 
 #include "../generic/kernels.h"
 #endif

@@ -7,8 +7,12 @@
 
 #include "../generic/attributes.h"
 
-#undef UNROLLED /* it would only slow the compiler */
+/* Loops of their own for each format and count would only slow the compiler. */
+#undef UNROLLED
 #define UNROLLED
+#undef INLINE
+#define INLINE static inline
+
 #define EACH_LANE(value)                             \
     Floats result;                                   \
     for (int i = 0; i < 8; i++) result.at[i] = value; \
@@ -90,7 +94,7 @@ static Bytes less(Bytes x, int amount) {
     return x;
 }
 
-enum { BYTE_CENTRE = 0, PANEL_HEIGHT = 1 };
+enum { BYTE_CENTRE = 0, PANEL_HEIGHT = 1, MAX_DIRECT_QUERIES = 3 };
 
 typedef struct {
     int32_t at[8];
@@ -103,7 +107,12 @@ static Dot dot_start(const int32_t *start) {
 }
 
 static Dot dot_step(Dot dot, Bytes codes, const int8_t *x, int v, int count, int bits) {
-    for (int i = 0; i < 32; i++) dot.at[i / 4] += (int8_t)codes.at[i] * x[4 * v + i % 4];
+    int8_t fours[32];
+    int16_t terms[32];
+    for (int row = 0; row < 8; row++) memcpy(fours + 4 * row, x + 4 * v, 4);
+    for (int i = 0; i < 32; i++) terms[i] = (int16_t)((int8_t)codes.at[i] * fours[i]);
+#pragma GCC unroll 1
+    for (int row = 0; row < 8; row++) dot.at[row] += terms[4 * row] + terms[4 * row + 1] + terms[4 * row + 2] + terms[4 * row + 3];
     return dot;
 }
 

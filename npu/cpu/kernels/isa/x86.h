@@ -1,4 +1,4 @@
-/* The vector operations that AVX2 and VNNI share. */
+/* The operations on floats that AVX2 and its successors share. */
 #include <immintrin.h>
 #include <stdint.h>
 #include <string.h>
@@ -6,7 +6,8 @@
 #include "../generic/attributes.h"
 
 typedef __m256 Floats;
-typedef __m256i Bytes;
+
+enum { MAX_DIRECT_QUERIES = 9 };
 
 INLINE Floats load(const float *at) { return _mm256_loadu_ps(at); }
 INLINE void store(float *at, Floats x) { _mm256_storeu_ps(at, x); }
@@ -52,18 +53,8 @@ INLINE void store_sums(float *at, const Floats v[4]) {
     _mm_storeu_ps(at, _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps(halves, 1)));
 }
 
-INLINE Bytes load_bytes(const uint8_t *at) { return _mm256_loadu_si256((const void *)at); }
-INLINE Bytes merge(Bytes a, Bytes b) { return _mm256_or_si256(a, b); }
-INLINE Bytes less(Bytes x, int amount) { return _mm256_sub_epi8(x, _mm256_set1_epi8((char)amount)); }
-
-/* (x >> shift) & mask, for each byte. A negative shift goes left. */
-INLINE Bytes bits_of(Bytes x, int shift, int mask) {
-    Bytes moved = shift >= 0 ? _mm256_srli_epi16(x, shift) : _mm256_slli_epi16(x, -shift);
-    return _mm256_and_si256(moved, _mm256_set1_epi8((char)mask));
-}
-
-INLINE Bytes splat_four(const void *at) {
+INLINE int32_t load_four(const void *at) {
     int32_t four;
     memcpy(&four, at, sizeof four);
-    return _mm256_set1_epi32(four);
+    return four;
 }
