@@ -59,22 +59,31 @@ def already_rounded(*shape):
 
 @pytest.mark.parametrize("kind", LOSSLESS, ids=lambda kind: kind.name)
 @pytest.mark.parametrize("is_exact", [False, True], ids=["int8", "exact"])
-def test_products(isa, kind, is_exact):
+def test_matmuls(isa, kind, is_exact):
     data, bias = random_blocks(np.random.default_rng(0), (150, 512), kind), random(150)
     data[3] = 0
     x = random(37, 512) if is_exact else already_rounded(37, 512)
     product = multiply(kernels_of(isa, is_exact), kind, data, x, bias)
     np.testing.assert_allclose(product, x @ gguf.dequantize(data, kind).T.astype(np.float64) + bias, atol=2e-5)
-    for tokens in (1, 3):
+    for tokens in (1, 2, 3, 7):
         assert np.array_equal(multiply(kernels_of(isa, is_exact), kind, data, x[:tokens], bias), product[:tokens])
 
 
+@pytest.mark.parametrize(("rows", "columns", "tokens"), [(1, 32, 9), (41, 416, 13), (9, 96, 261)])
+def test_matmuls_that_fill_no_panel_team_or_group(isa, rows, columns, tokens):
+    data, x = random_blocks(np.random.default_rng(0), (rows, columns), Quant.Q4_0), already_rounded(tokens, columns)
+    product = multiply(kernels_of(isa), Quant.Q4_0, data, x)
+    np.testing.assert_allclose(product, x @ gguf.dequantize(data, Quant.Q4_0).T.astype(np.float64), atol=2e-5)
+    assert np.array_equal(multiply(kernels_of(isa), Quant.Q4_0, data, x[-1:]), product[-1:])
+
+
+@pytest.mark.parametrize("pairs", [1, 6], ids=["streamed", "in panels"])
 @pytest.mark.parametrize("kind", [Quant.Q4_0, Quant.Q5_0, Quant.Q8_0, Quant.Q6_K], ids=lambda kind: kind.name)
-def test_the_largest_codes_overflow_no_sum(isa, kind):
+def test_the_largest_codes_overflow_no_sum(isa, kind, pairs):
     data = np.repeat(np.array([[0xFF], [0x80], [0x7F], [0]], np.uint8), gguf.quant_shape_to_byte_shape([256], kind), 1)
     blocks = data.reshape(-1, gguf.GGML_QUANT_SIZES[kind][1])
     blocks[:, slice(208, 210) if kind == Quant.Q6_K else slice(2)] = np.array([1], np.float16).view(np.uint8)
-    x = np.array([[127] * 256, [-127] * 256], np.float32)
+    x = np.array([[127] * 256, [-127] * 256] * pairs, np.float32)
     np.testing.assert_allclose(multiply(kernels_of(isa), kind, data, x), x @ gguf.dequantize(data, kind).T, rtol=1e-5)
 
 
@@ -156,3 +165,26 @@ def test_attention_over_a_shuffled_ring(isa, name, size, softcap):
         shares = np.exp(softcap * np.tanh(scores / softcap) if softcap else scores)
         expected = np.einsum("hp,hpd->hd", shares / shares.sum(-1, keepdims=True), v[:, seen])
         np.testing.assert_allclose(attended[token], expected, atol=2e-5)
+
+
+@pytest.mark.parametrize(("name", "size"), [("F16", 64), ("F16", 20), ("Q8_0", 256)])
+def test_a_query_attends_alike_in_any_batch(isa, name, size):
+    """Over several runs of entries: read in place for a few queries, and expanded for many."""
+    kernels, form, tokens, held = kernels_of(isa), FORMATS[name], 25, 150
+    order = np.random.default_rng(0).permutation(held)
+    keys, values = (kernels.encode(form, vectors) for vectors in random(2, held, size))
+    queries, stops = random(tokens, 1, size), np.arange(held - tokens, held) + 1
+
+    def attend(rows):
+        first, stop = stops[rows] - 110, stops[rows]
+        view = abi.Window(None, order.ctypes.data, first.ctypes.data, stop.ctypes.data)
+        addresses = keys.ctypes.data, values.ctypes.data, ctypes.addressof(view)
+        attention = abi.Attention(*addresses, form.number, held, 1, 1, size, size**-0.5, 0)
+        return run(kernels, Kind.ATTEND, queries[rows], detail=attention)
+
+    together = attend(slice(None))
+    k, v = (kernels.decode(form, entries, size)[order[-110:]].astype(np.float64) for entries in (keys, values))
+    shares = np.exp(k @ queries[-1, 0] * size**-0.5)
+    np.testing.assert_allclose(together[-1, 0], shares @ v / shares.sum(), atol=2e-5)
+    for count in (1, 4, 10, 20):
+        assert np.array_equal(attend(slice(3, 3 + count)), together[3 : 3 + count])
