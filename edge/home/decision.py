@@ -73,7 +73,7 @@ class Decider:
             quiet = max(QUIET_VERBS, key=verbs.__getitem__)
             return (yield from self._without_acting(quiet if doubt >= NOTABLE else TALK))
         verbs, meaning, likelihood = yield from self._meaning(verbs)
-        if not meaning or self._spoken.has_numbers_beyond(meaning):
+        if not meaning:
             return Decision(reply=SORRY)
         first, *further = NEXT_CLAUSE.split(meaning)
         clauses = [({verb: urge}, text) for verb, text in zip(further[::2], further[1::2], strict=True)]
@@ -84,6 +84,11 @@ class Decider:
             if not (candidate := (yield from self._choose(readings, weights, doubt, likelihood))):
                 return (yield from self._decline(readings))  # half of a request is not done
             chosen.append(candidate)
+        labels = (
+            label for each in chosen for entity in each.target.entities for label in (*entity.names, *entity.areas)
+        )
+        if self._spoken.has_numbers_beyond(" ".join([meaning, *labels])):
+            return Decision(reply=SORRY)
         if any(each.target.is_guarded for each in chosen) and not (yield from self._is_an_order()):
             return Decision(reply=SORRY)
         calls = [call for each in chosen for call in each.calls]

@@ -13,7 +13,7 @@ from tests.support.engine import ask, words
 from tests.support.house import messages_for, tool
 from tests.support.reference import Reference
 
-SHAPES = ["llama", "shared-kv"]
+SHAPES = ["llama", "shared-kv", "delta", "conv"]
 TOOLS = (tool("HassTurnOn", {"name": {"type": "string"}}), tool("GetLiveContext", {}))
 CALL = FunctionCall(name="HassTurnOn", arguments={"name": "Fan"})
 CUE = "a cue that is longer than any window:"
@@ -63,7 +63,7 @@ def test_likelihoods_are_those_of_a_cold_run_and_are_rolled_back(make, tiny, dec
     assert set(answers[0]) == set(QUERIES[0].options) and 0 < sum(answers[0].values()) < 1
 
 
-@pytest.mark.parametrize(("shape", "budget"), [("shared-kv", 10**8), ("shared-kv", 0)])
+@pytest.mark.parametrize(("shape", "budget"), [("shared-kv", 10**8), ("delta", 10**8), ("delta", 0)])
 def test_it_can_be_suspended_between_its_steps(make, decides, shape, budget):
     queries = [Weigh("cue", ("ab", "cd"), ends_line=True)]
     engine = make(shape, context=CONTEXT, suspended_bytes=budget)

@@ -182,6 +182,8 @@ def test_a_translation_needs_to_be_likely():
 
 def test_numbers_are_the_users():
     assert done("hall light to forty", "set hall light to 40")
+    assert done("turn on bedroom 1 fan", "turn on bedroom fan", entities=["Bedroom Fan | fan | Bedroom 1"])
+    assert not done("turn on bedroom 2 fan", "turn on bedroom fan", entities=["Bedroom Fan | fan | Bedroom 1"])
     assert not done("hall light to 45", "set hall light to 40")
     assert not done("hall light on in 5 minutes", "turn on hall light")
 
