@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from common.errors import DeviceError
+from common.errors import DeviceMissing
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Finding:
 def refuse_faults(findings: Iterable[Finding]) -> None:
     for finding in findings:
         if finding.remedy:
-            raise DeviceError(f"{finding.name}: {finding.value}; {finding.remedy}")
+            raise DeviceMissing(f"{finding.name}: {finding.value}; {finding.remedy}")
 
 
 def device_access(name: str, node: Path, groups: str) -> Finding:

@@ -12,6 +12,10 @@ class DeviceError(UserError):
     """An accelerator is missing, or cannot be trusted."""
 
 
+class DeviceMissing(DeviceError):
+    """The machine lacks something that the device needs, so it was never tried."""
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A clause that suggests the closest choice, or nothing."""
     matches = difflib.get_close_matches(word, list(choices), n=1)

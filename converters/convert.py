@@ -49,10 +49,11 @@ def convert(
     sample_text: SampleText | None = None,
     template_file: Path | None = None,
     regroup: bool = False,
+    graphs: bool = True,
 ) -> Manifest:
     """Without `sample_text`, the bundle gets no golden vectors."""
     chosen = choose_target(target, board)
-    writer = writer_for(chosen)
+    writer = writer_for(chosen, graphs)
     writer.check_ready(board)
     model = open_model_file(source)
     spec, weights = read_model(model)

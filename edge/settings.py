@@ -59,6 +59,8 @@ class Settings(BaseModel):
     context: int | None = Field(None, ge=2, le=MAX_CONTEXT)
     device: str | None = None
     fallback_device: str | None = None
+    npu_cores: tuple[NonNegativeInt, ...] = ()
+    rknn_library: Path | None = None
     mode: Mode | None = None
     kv: KvType = "f16"
     max_tokens: int = Field(DEFAULT_MAX_TOKENS, ge=1, le=MAX_ANSWER_TOKENS)
@@ -125,7 +127,7 @@ class Settings(BaseModel):
             raise ValueError("estimate_idle_watts and estimate_core_watts go together; give both, or neither")
         return self
 
-    @field_validator("cores", mode="before")
+    @field_validator("cores", "npu_cores", mode="before")
     @classmethod
     def _as_the_kernel_lists_them(cls, cores: Any) -> Any:
         try:

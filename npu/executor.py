@@ -25,6 +25,8 @@ class ExecutorOptions:
     device: str | None = None  # None: the target's usual one
     cores: tuple[int, ...] = ()  # one for each worker; by default, all that the process may use
     mode: Mode | None = None  # None: the device's usual one
+    npu_cores: tuple[int, ...] = ()  # by default, all
+    rknn_library: Path | None = None  # None: the board's own, after its checks
     cache_dir: Path | None = None  # for compiled models
     sysfs_root: Path = Path("/")
 
@@ -38,6 +40,8 @@ class Executor(Protocol):
     cache: Memory
     device: str
     driver: str | None  # all that decides an accelerator's results; None for the CPU
+    fault: str | None  # why it runs on less than was asked for: at the start, or since a failure in a step
+    rounding_kl: float  # the mean KL that its own rounding may add in the golden check
     extra_token_cost: float  # what one more token adds to a step, as a share of a step of one
     least_batch: int  # a prompt is read efficiently in multiples of this
 

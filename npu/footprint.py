@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
-from npu.bundle.manifest import Offload
+from npu.bundle.manifest import Offload, accelerator_bytes
 from npu.bundle.reader import Bundle
 from npu.cache.layers import SPARE_ROWS
 from npu.cache.memory import slot_limit
@@ -75,7 +75,7 @@ class ModelSize:
         unread = sum(offload.host_bytes for offload in in_use) if self.mode == "eco" else 0
         return Footprint(
             weights=int((self.weight_bytes - unread) * target.weight_copies),
-            accelerator=sum(offload.device_bytes for offload in in_use),
+            accelerator=accelerator_bytes(in_use),
             experts=self.expert_bytes,
             kv=kv_bytes(spec, context, kv),
             pinned=min(context, PINNED_TOKENS) * token_bytes(spec, kv),

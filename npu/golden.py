@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from common.errors import UserError
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
-from npu.executor import Executor, KvType, feed
+from npu.executor import MAX_CONTEXT, Executor, KvType, feed
 from npu.spec import ModelSpec
 
 FILE = "golden.npz"
@@ -42,6 +42,10 @@ class Verdict:
     tolerance: float
     positions: list[DepthCheck]
 
+    @property
+    def failure(self) -> str:
+        return f"fails the check (mean KL {self.mean_kl:.2g}, allowed {self.tolerance:.2g})"
+
     @classmethod
     def of(cls, checks: list[DepthCheck], tolerance: float) -> "Verdict":
         kls = np.array([check.mean_kl for check in checks])
@@ -60,6 +64,10 @@ def kl_by_row(expected: Floats, actual: Floats) -> NDArray[np.float64]:
         return np.array([np.maximum(0, np.exp(p) @ (p - q)) for p, q in rows])
 
 
+def can_replay(bundle: Bundle, executor: Executor, kv: KvType) -> bool:
+    return kv in bundle.manifest.golden_tolerances and executor.cache.context >= 2 * PROBES
+
+
 def golden_depth(spec: ModelSpec, context: int) -> int:
     return min(context, max(LEAST_DEPTH, *(2 * LEAST_DEPTH // DEPTHS + (window or 0) for window in spec.windows)))
 
@@ -76,8 +84,8 @@ def record(path: Path, executor: Executor, tokens: Sequence[int]) -> bool:
     return True
 
 
-def replay(bundle: Bundle, executor: Executor, kv: KvType) -> Verdict:
-    """As deep as the executor's context allows."""
+def replay(bundle: Bundle, executor: Executor, kv: KvType, depth: int = MAX_CONTEXT) -> Verdict:
+    """To that depth, or as deep as the executor's context allows."""
     if kv not in bundle.manifest.golden_tolerances:
         raise UserError(f"{bundle.folder} has no golden vectors; convert it again where edgellm has its kernels")
     try:
@@ -85,14 +93,14 @@ def replay(bundle: Bundle, executor: Executor, kv: KvType) -> Verdict:
             tokens, stops, logits = arrays["tokens"].tolist(), arrays["stops"].tolist(), arrays["logits"]
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise bundle.damaged(f"{FILE} cannot be read") from error
-    reached = [stop for stop in stops if stop <= executor.cache.context]
+    reached = [stop for stop in stops if stop <= min(depth, executor.cache.context)]
     if not reached:
         raise UserError(f"a context of {executor.cache.context} is too short to check; raise --context")
     checks = []
     for stop, rows in _probe(executor, tokens, reached):
         expected, logits = logits[: len(rows)].astype(np.float32), logits[len(rows) :]
         checks.append(DepthCheck.compare(stop, expected, rows))
-    return Verdict.of(checks, bundle.manifest.golden_tolerances[kv])
+    return Verdict.of(checks, bundle.manifest.golden_tolerances[kv] + executor.rounding_kl)
 
 
 def _probe(executor: Executor, tokens: Sequence[int], stops: list[int]) -> Iterator[tuple[int, Floats]]:

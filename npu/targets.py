@@ -21,6 +21,7 @@ class Target:
     weight_copies: float = 1  # that are resident while it runs
     runtime_bytes: int = 0
     device: str = "CPU"  # the usual one
+    paths: tuple[str, ...] = ()  # the ways to use that device, if there is a choice
     system: str | None = None  # the module whose `findings` look at that device
     extra: str | None = None  # of the package, which installs its runtime
 
@@ -51,6 +52,7 @@ TARGETS = {
             "npu.rknn.executor:open_rknn",
             "weights.bin",
             device="NPU",
+            paths=("matmul", "graphs"),
             system="npu.rknn.system",
             extra="rknn",
         ),

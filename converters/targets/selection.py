@@ -28,9 +28,9 @@ def choose_target(name: str | None, board: Board) -> Target:
     return TARGETS[name]
 
 
-def writer_for(target: Target) -> Writer:
+def writer_for(target: Target, graphs: bool = True) -> Writer:
     writer: Writer = importlib.import_module(f"converters.targets.{target.name.replace('-', '_')}.writer").WRITER
-    return writer
+    return writer if graphs else writer.without_graphs()
 
 
 def check_can_run(target: Target, spec: ModelSpec) -> None:

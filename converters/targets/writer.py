@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from boards.profile import Board
+from common.errors import UserError
 from converters.progress import Progress
 from converters.reading.weights import Matrix, Weights
 from npu.bundle.manifest import Offload
@@ -42,6 +43,9 @@ class Writer(ABC):
 
     def check_ready(self, board: Board) -> None:  # noqa: B027
         """Refuses at once what would fail after a long wait."""
+
+    def without_graphs(self) -> "Writer":
+        raise UserError("--no-graphs is for the rknn target; leave it out")
 
     def adapt(self, job: Job) -> Weights:
         """The weights to write, where the device cannot take the file's own."""

@@ -1,5 +1,7 @@
 """`edgellm check`"""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,11 +12,13 @@ from pydantic import TypeAdapter
 from common.decoding import decode_text
 from common.errors import UserError
 from edge.cli import options
+from edge.cli.board_report import BoardReport
 from edge.engine.loading import load_executor
 from edge.settings import Settings, load_settings
 from edge.text.tokenizer import Tokenizer
 from npu import golden
 from npu.bundle.reader import Bundle, open_bundle
+from npu.executor import Executor
 from npu.golden import DepthCheck, Verdict
 
 COMPARED_TOKENS = 64  # at a time
@@ -22,11 +26,20 @@ MAX_TEXT_BYTES = 16 << 20
 DEFAULT_MAX_KL = 0.05
 
 
+@dataclass(frozen=True)
+class Result(Verdict):
+    device: str
+    driver: str | None
+    fault: str | None  # with one, the check fails: the device did not do all the work
+    requantisation_kl: float | None
+
+
 def check(
     bundle: options.BundlePath,
     against: Annotated[Path | None, typer.Option(metavar="OTHER_BUNDLE", help="Compare with it, on the CPU.")] = None,
     text: Annotated[Path | None, typer.Option(metavar="FILE", help="The text to compare on.")] = None,
     max_kl: Annotated[float, typer.Option(min=0, help="The mean KL that a comparison allows.")] = DEFAULT_MAX_KL,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also try every path, and write it up.")] = None,
     threads: options.Threads = None,
     context: options.Context = None,
     device: options.Device = None,
@@ -40,15 +53,40 @@ def check(
     settings = settings.model_copy(update={"fallback_device": None})  # a pass must be this device's
     opened = open_bundle(bundle)
     opened.verify()
-    if against and text:
-        verdict = Verdict.of(_compare(opened, open_bundle(against), text, settings), max_kl)
-    else:
-        verdict = golden.replay(opened, load_executor(opened, settings), settings.kv)
-    print(TypeAdapter(Verdict).dump_json(verdict).decode() if as_json else _as_text(verdict))
-    raise typer.Exit(0 if verdict.passed else 1)
+
+    def run() -> Result:
+        executor = load_executor(opened, settings)
+        if against and text:
+            verdict = Verdict.of(_compare(opened, open_bundle(against), text, settings, executor), max_kl)
+        else:
+            verdict = golden.replay(opened, executor, settings.kv)
+        fields = vars(replace(verdict, passed=verdict.passed and executor.fault is None))
+        loss = opened.manifest.requantisation_kl
+        return Result(
+            **fields, device=executor.device, driver=executor.driver, fault=executor.fault, requantisation_kl=loss
+        )
+
+    result = _reported(run, opened, settings, report) if report else run()
+    print(TypeAdapter(Result).dump_json(result).decode() if as_json else _as_text(result))
+    raise typer.Exit(0 if result.passed else 1)
 
 
-def _compare(bundle: Bundle, other: Bundle, path: Path, settings: Settings) -> list[DepthCheck]:
+def _reported(run: Callable[[], Result], bundle: Bundle, settings: Settings, path: Path) -> Result:
+    """The report is written even if the check cannot run, since that is when it is needed most."""
+    report = BoardReport.begin(bundle, settings)
+    report.try_every_path(bundle, settings, path)
+    try:
+        report.verdict = result = run()
+        report.device, report.driver, report.fault = result.device, result.driver, result.fault
+    except UserError as error:
+        report.fault = str(error)
+        raise
+    finally:
+        report.write(path)
+    return result
+
+
+def _compare(bundle: Bundle, other: Bundle, path: Path, settings: Settings, executor: Executor) -> list[DepthCheck]:
     other.verify()
     vocabulary, size = bundle.vocabulary(), bundle.manifest.spec.vocabulary_size
     if (other.vocabulary().tokens, other.manifest.spec.vocabulary_size) != (vocabulary.tokens, size):
@@ -63,17 +101,17 @@ def _compare(bundle: Bundle, other: Bundle, path: Path, settings: Settings) -> l
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     if not tokens:
         raise UserError(f"{path} is empty; give a file with some text")
-    executors = [load_executor(other, settings.model_copy(update={"device": "CPU"})), load_executor(bundle, settings)]
+    executors = [load_executor(other, settings.model_copy(update={"device": "CPU"})), executor]
     start = [vocabulary.bos_id] if vocabulary.add_bos and vocabulary.bos_id is not None else []
-    tokens = [*start, *tokens][: min(executor.cache.context for executor in executors)]
+    tokens = [*start, *tokens][: min(each.cache.context for each in executors)]
     checks = []
     for piece in np.array_split(tokens, -(-len(tokens) // COMPARED_TOKENS)):
-        expected, actual = (executor.run(piece.tolist(), range(len(piece))) for executor in executors)
+        expected, actual = (each.run(piece.tolist(), range(len(piece))) for each in executors)
         checks.append(DepthCheck.compare(executors[0].cache.length, expected, actual))
     return checks
 
 
-def _as_text(verdict: Verdict) -> str:
+def _as_text(verdict: Result) -> str:
     lines = [f"{'Position':>8}  {'Mean KL':>8}  {'Top-1':>5}"]
     lines += [f"{each.position:8}  {each.mean_kl:8.1e}  {each.top1_agreement:5.0%}" for each in verdict.positions]
     outcome = "Passed" if verdict.passed else "FAILED"
@@ -81,4 +119,12 @@ def _as_text(verdict: Verdict) -> str:
         f"{outcome}: mean KL {verdict.mean_kl:.1e}, top-1 {verdict.top1_agreement:.0%}. "
         f"Allowed: {verdict.tolerance:.1e}, and {golden.DEPTH_ALLOWANCE} times that at one position."
     )
+    lines.append(f"Device: {verdict.device}" + (f" ({verdict.driver})" if verdict.driver else ""))
+    if verdict.fault:
+        lines.append(f"Fault: {verdict.fault}")
+    if verdict.requantisation_kl is not None:
+        lines.append(
+            f"The conversion rounded the weights again, at a mean KL of {verdict.requantisation_kl:.2g} from the "
+            "original file. The golden vectors come from the rounded weights."
+        )
     return "\n".join([*lines, summary])

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 from pydantic import BaseModel
 
+from boards import sysfs
 from boards.findings import Finding
 from boards.memory import usable_memory
 from boards.profile import Board, find_board
@@ -22,10 +23,11 @@ from edge.settings import Settings, load_settings
 from npu.cpu.library import REMEDY, instruction_sets
 from npu.rknn import environment
 from npu.targets import TARGETS
+from npu.trial import PACKAGES
 from power.health.thermal import read_temperatures
 
 METER_SECONDS = 4
-PACKAGES = ("edgellm", "openvino", "rknn-toolkit-lite2")
+CLOCK_FOLDERS = ("sys/class/devfreq/*.npu", "sys/class/devfreq/dmc")  # of the NPU and the memory
 
 
 class Report(BaseModel):
@@ -44,16 +46,21 @@ def doctor(
     """List the board, its drivers and its sensors, and each fault with its remedy. Exit status 1 if there is one."""
     settings = load_settings(config, board=board)
     profile, root = find_board(settings.board, settings.sysfs_root), settings.sysfs_root
-    found = [*_machine(profile, root), *_software()]
-    if module := TARGETS[profile.target].system:
-        found += importlib.import_module(module).findings(root)
-    found += _sensors(settings)
+    found = [*examine(profile, root), *_sensors(settings)]
     report = Report(board=profile.name, healthy=not any(finding.remedy for finding in found), findings=found)
     lines = (
         f"{each.name:20}{each.value}" + (f"\n{'':20}FAULT: {each.remedy}" if each.remedy else "") for each in found
     )
     print(report.model_dump_json() if as_json else "\n".join(lines))
     raise typer.Exit(0 if report.healthy else 1)
+
+
+def examine(board: Board, root: Path) -> list[Finding]:
+    """The machine, our software and the accelerator's."""
+    found = [*_machine(board, root), *_software()]
+    if module := TARGETS[board.target].system:
+        found += importlib.import_module(module).findings(root)
+    return found
 
 
 def setup(tool: Annotated[str, typer.Argument(metavar="rknn")]) -> None:
@@ -71,6 +78,9 @@ def _machine(board: Board, root: Path) -> Iterator[Finding]:
     yield Finding("System", f"{platform.machine()}, Linux {platform.release()}, Python {platform.python_version()}")
     yield Finding("Cores for the model", ", ".join(map(str, choose_cores(board, root=root))))
     yield Finding("Usable memory", "unknown" if memory is None else f"{memory / 2**30:.1f} GiB")
+    for folder in (folder for pattern in CLOCK_FOLDERS for folder in root.glob(pattern)):
+        governor, hertz = (sysfs.read_text(folder / name) for name in ("governor", "cur_freq"))
+        yield Finding(f"Clock {folder.name}", f"{hertz} Hz, governor {governor}")
 
 
 def _software() -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from edge.cli import options
 from edge.engine.budgets import Budgets
 from edge.settings import load_settings
 from edge.store.names import for_header
-from npu.bundle.manifest import default_context
+from npu.bundle.manifest import accelerator_bytes, default_context
 from npu.bundle.reader import open_bundle
 from npu.executor import KvType, Mode
 from npu.footprint import ModelSize
@@ -132,7 +132,7 @@ def _size(model: Path, target: str | None, board: Board) -> tuple[ModelSize, int
 def _placed(size: ModelSize, mode: Mode) -> Placed:
     in_use = [offload for offload in size.offloads if offload.is_used_in(mode)]
     names = [name for offload in in_use for name in offload.weights]
-    return Placed(mode=mode, npu_bytes=sum(offload.device_bytes for offload in in_use), npu_weights=names)
+    return Placed(mode=mode, npu_bytes=accelerator_bytes(in_use), npu_weights=names)
 
 
 def _own_memory(root: Path) -> int:
@@ -161,6 +161,6 @@ def _as_text(report: Plan) -> str:
             f"Mode {placed.mode}{' (planned above)' * (placed.mode == report.mode)}: the NPU {work}, "
             f"with {placed.npu_bytes / 2**30:.2f} GiB",
             "  NPU: " + ", ".join(f"{kind} x{count}" for kind, count in kinds.items()),
-            "  CPU: attention, norms, any experts, and every other matrix",
+            "  CPU: attention, norms, and every other matrix",
         ]
     return "\n".join(lines)

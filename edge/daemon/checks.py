@@ -1,19 +1,22 @@
-"""The checks that a model passes once before it serves: its files' hashes, and an accelerator's self-test."""
+"""The checks that a model passes once before it serves: its files' hashes, and its device's self-test."""
 
 import contextlib
 import hashlib
 import logging
+import platform
 from pathlib import Path
 
 from common.errors import DeviceError
 from edge.settings import Settings
 from npu import golden
 from npu.bundle.reader import Bundle
+from npu.cpu import library
 from npu.executor import Executor
 
 log = logging.getLogger(__name__)
 VERIFIED_FILE = "verified-bundle"
 SELF_TEST_FOLDER = "checked"
+CPU_DEPTH = 768  # past the usual windows. The faults that lie deeper are accelerators'
 
 
 def verify_once(bundle: Bundle, state_dir: Path) -> None:
@@ -31,19 +34,29 @@ def verify_once(bundle: Bundle, state_dir: Path) -> None:
 
 def self_test_once(bundle: Bundle, settings: Settings, executor: Executor) -> None:
     """Replays the golden vectors, once for each bundle, device and driver. A failure is not remembered."""
-    if executor.driver is None:
+    device, is_on_cpu, fault = executor.device, executor.driver is None, executor.fault
+    if is_on_cpu and not golden.can_replay(bundle, executor, settings.kv):
         return
-    identity = repr((bundle.identity, executor.device, executor.driver, executor.cache.context))
+    driver = executor.driver or _cpu_driver()
+    identity = repr((bundle.identity, device, driver, executor.cache.context))
     mark = settings.state_dir / SELF_TEST_FOLDER / hashlib.sha256(identity.encode()).hexdigest()
     if mark.exists():
         return
-    log.info("checking %s (%s) against the bundle's golden vectors", executor.device, executor.driver)
-    verdict = golden.replay(bundle, executor, settings.kv)
-    if not verdict.passed:
-        raise DeviceError(
-            f"{executor.device} fails the check (mean KL {verdict.mean_kl:.2g}, allowed {verdict.tolerance:.2g}); "
-            "see `edgellm check` and `edgellm doctor`, or use --device CPU"
-        )
+    log.info("checking %s (%s) against the bundle's golden vectors", device, driver)
+    # A short replay has few probes, so it may stray: only the whole one can refuse.
+    is_vouched_for = is_on_cpu and golden.replay(bundle, executor, settings.kv, CPU_DEPTH).passed
+    if not is_vouched_for and not (verdict := golden.replay(bundle, executor, settings.kv)).passed:
+        remedy = "install edgellm and convert the model again" if is_on_cpu else "use --device CPU"
+        raise DeviceError(f"{device} {verdict.failure}; see `edgellm check` and `edgellm doctor`, or {remedy}")
+    if executor.fault != fault:  # it fell back on the way, so the pass is not this device's
+        return
     with contextlib.suppress(OSError):  # on a full disk, check again next time
         mark.parent.mkdir(exist_ok=True)
         mark.touch()
+
+
+def _cpu_driver() -> str:
+    """What decides the CPU's results: the build of the kernels, and the instructions that they use."""
+    if not library.PATH.exists():
+        return platform.machine()
+    return f"{library.instruction_sets()[0]}, build {hashlib.sha256(library.PATH.read_bytes()).hexdigest()[:12]}"

@@ -25,7 +25,6 @@ from edge.scheduler.scheduler import LOAD_SECONDS
 from edge.settings import Settings
 from npu.bundle.reader import Bundle, open_bundle
 from npu.executor import Mode
-from npu.targets import target_of
 from power.control.governor import Governor
 from power.readings import Sensors
 
@@ -35,7 +34,7 @@ FIRST_REQUEST = Request(prompt="Hello", max_tokens=2, temperature=0)
 MODEL_SETTINGS = (
     "board", "threads", "cores", "context", "device", "fallback_device", "kv", "max_tokens", "prefix_cache_mb",
     "suspended_mb", "reuse", "shift_min_tokens", "volatile_lines", "save_conversations", "draft", "home",
-    "home_examples",
+    "home_examples", "npu_cores", "rknn_library",
 )  # fmt: skip
 RELOADED_SETTINGS = {*MODEL_SETTINGS, "bundle", "warm", "mode", "max_watts", "max_celsius", "eco_watts", "eco_threads"}
 
@@ -154,12 +153,8 @@ class ModelManager:
         """Why another bundle or device serves than the one that was asked for."""
         if not (loaded := self.loaded) or self._bundle_fault:
             return self._bundle_fault
-        executor, settings = loaded.engine.executor, self.config.settings
-        wanted = settings.device or target_of(self.config.bundle).device
-        if fault := getattr(executor, "fault", None):
-            return f"{executor.device} serves, because {fault}"
-        is_other = settings.fallback_device is not None and executor.device.upper() != wanted.upper()
-        return f"{executor.device} serves instead of {wanted}; the log says why" if is_other else None
+        executor = loaded.engine.executor
+        return f"{executor.device} serves, because {executor.fault}" if executor.fault else None
 
     @property
     def has_pending_change(self) -> bool:

@@ -15,7 +15,7 @@ from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import Bundle
 from npu.bundle.watch import BundleWatch
 from npu.executor import DEFAULT_CHUNK, Executor, ExecutorOptions
-from npu.targets import open_executor
+from npu.selection import open_tried
 
 log = logging.getLogger(__name__)
 COMPILED_FOLDER = "compiled"
@@ -27,7 +27,7 @@ def _trust(executor: Executor) -> None:
     pass
 
 
-def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK, vet: Vet = _trust) -> Executor:
+def prepare_options(settings: Settings, chunk: int = DEFAULT_CHUNK) -> ExecutorOptions:
     """Confines this process to the chosen cores first: a runtime pins its threads to those it finds allowed."""
     board = find_board(settings.board, settings.sysfs_root)
     if not granted_cpus().issuperset(settings.cores):
@@ -37,20 +37,27 @@ def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK
     if settings.threads and settings.threads > len(cores):
         log.warning("%d threads were asked for, but this process may use only %d cores", settings.threads, len(cores))
     confine_process(cores)
-    options = ExecutorOptions(
+    return ExecutorOptions(
         context=settings.context,
         chunk=chunk,
         kv=settings.kv,
         device=settings.device,
         cores=tuple(cores),
         mode=settings.mode,
+        npu_cores=settings.npu_cores,
+        rknn_library=settings.rknn_library,
         cache_dir=settings.state_dir / COMPILED_FOLDER,
         sysfs_root=settings.sysfs_root,
     )
+
+
+def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK, vet: Vet = _trust) -> Executor:
+    options, board = prepare_options(settings, chunk), find_board(settings.board, settings.sysfs_root)
     executor = _open_or_fall_back(bundle, options, settings.fallback_device, vet)
     context, trained = executor.cache.context, executor.spec.trained_context
     if context > trained:
         log.warning("the context of %d is beyond the %d that the model was trained for", context, trained)
+    cores = list(options.cores)
     log.info("%s on %s, cores %s of board %s", bundle.manifest.source.name, executor.device, cores, board.name)
     return executor
 
@@ -83,7 +90,7 @@ def load_engine(
 
 def _open_or_fall_back(bundle: Bundle, options: ExecutorOptions, fallback: str | None, vet: Vet) -> Executor:
     def open_vetted(device: str | None) -> Executor:
-        executor = open_executor(bundle, replace(options, device=device))
+        executor = open_tried(bundle, replace(options, device=device))
         vet(executor)
         return executor
 
@@ -92,5 +99,8 @@ def _open_or_fall_back(bundle: Bundle, options: ExecutorOptions, fallback: str |
     except DeviceError as error:
         if fallback is None:
             raise
-        log.warning("falling back to %s, because %s", fallback, str(error))
-    return open_vetted(fallback)  # outside the handler, whose traceback would keep the first executor alive
+        cause = str(error)
+    log.warning("falling back to %s, because %s", fallback, cause)
+    executor = open_vetted(fallback)  # outside the handler, whose traceback would keep the first executor alive
+    executor.fault = cause
+    return executor

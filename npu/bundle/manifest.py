@@ -1,6 +1,7 @@
 """`manifest.json`: what a bundle holds."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -50,9 +51,15 @@ class Offload(Frozen):
     is_for_prompt: bool  # else only tokens whose logits are wanted reach it
     device_bytes: NonNegativeInt
     host_bytes: NonNegativeInt
+    graph_bytes: NonNegativeInt = 0  # on the device, if a compiled graph runs it instead
 
     def is_used_in(self, mode: Mode) -> bool:
         return self.is_for_prompt or mode == "eco"
+
+
+def accelerator_bytes(offloads: Sequence[Offload]) -> int:
+    """On the path that takes most."""
+    return max(sum(each.device_bytes for each in offloads), sum(each.graph_bytes for each in offloads))
 
 
 class Manifest(Frozen):

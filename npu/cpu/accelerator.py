@@ -1,16 +1,87 @@
-"""How another processor takes dense layers over from the kernels."""
+"""How another processor takes matmuls over from the kernels. It mirrors kernels/accelerator.h."""
 
-from typing import Protocol
+import ctypes
+import logging
+from collections.abc import Callable, Sequence
+from ctypes import Structure, c_int32, c_int64, c_void_p
+from typing import Any, Protocol
 
 from npu.arrays import Floats
+from npu.bundle.reader import Bundle
+from npu.cpu.executor import CpuExecutor
+from npu.cpu.library import Kernels, load_library
+from npu.cpu.weights import MappedWeights
+from npu.executor import ExecutorOptions
+
+log = logging.getLogger(__name__)
+
+
+class Hook(Structure):
+    """The header's `Offload`: a C function that the kernels call in place of one of their matmuls."""
+
+    _fields_ = (
+        *((name, c_void_p) for name in ("tiles", "multiply", "layer")),
+        *((name, c_int32) for name in ("count", "least_tokens")),
+    )
+
+
+class HookTable(Structure):
+    """The header's `Accelerator`."""
+
+    _fields_ = (
+        ("hooks", c_void_p),
+        *((name, c_int64) for name in ("nanoseconds", "device_nanoseconds")),
+        *((name, c_int32) for name in ("count", "has_failed")),
+    )
 
 
 class Accelerator(Protocol):
-    least_tokens: int  # a step of fewer stays with the kernels
+    hooks: list[Hook]  # it keeps alive all that they point to
+    driver: str
     batch: int  # the tokens of one call for a prompt
+    rounding_kl: float
+    fault: str | None  # why it works with less than it was asked to
 
-    def takes(self, weights: tuple[str, ...]) -> bool:
-        """Whether it runs these projections of one value. It is asked once, when the model loads."""
+    def explain_failure(self) -> str:
+        """The cause, after a hook has returned false."""
 
-    def multiply(self, weights: tuple[str, ...], x: Floats) -> list[Floats]:
-        """[tokens, rows] for each weight, with its bias."""
+
+class AcceleratedExecutor(CpuExecutor):
+    """The `cpu` executor with an accelerator. If that fails, the kernels finish the step, and do all later ones."""
+
+    def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
+        super().__init__(bundle, options)
+        self.table = HookTable()
+        self._accelerator: Accelerator | None = None
+        self._costs_on_cpu = self.least_batch, self.extra_token_cost
+
+    def accelerate(self, device: str, make: Callable[[Kernels, MappedWeights], Accelerator]) -> None:
+        self._accelerator = accelerator = make(self._kernels, self._weights)
+        self._hooks = (Hook * len(accelerator.hooks))(*sorted(accelerator.hooks, key=lambda hook: hook.tiles))
+        self.table = HookTable(ctypes.addressof(self._hooks), count=len(self._hooks))
+        exported("edgellm_accelerate", None, c_void_p, c_void_p)(self._kernels.runtime, ctypes.byref(self.table))
+        self.device, self.driver, self.fault = device, accelerator.driver, accelerator.fault
+        self.least_batch, self.rounding_kl = accelerator.batch, accelerator.rounding_kl
+        if any(hook.least_tokens == 1 for hook in accelerator.hooks):
+            self.extra_token_cost = 1.0
+
+    def fall_back(self, cause: str) -> None:
+        log.warning("falling back to CPU, because %s", cause)
+        self.device, self.driver, self.fault = "CPU", None, cause
+        self.least_batch, self.extra_token_cost = self._costs_on_cpu
+
+    def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
+        had_failed = self.table.has_failed
+        logits = super().run(tokens, wanted)
+        if self._accelerator and self.table.has_failed and not had_failed:
+            self.fall_back(self._accelerator.explain_failure())
+        return logits
+
+
+def exported(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of the kernels' library."""
+    return ctypes.CFUNCTYPE(result, *arguments)((name, load_library()))
+
+
+def address_of(name: str) -> int | None:
+    return ctypes.cast(load_library()[name], c_void_p).value

@@ -8,7 +8,6 @@ from common.errors import UserError
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cache.memory import Memory
-from npu.cpu.accelerator import Accelerator
 from npu.cpu.library import Kernels, instruction_sets
 from npu.cpu.lowering import Lowering
 from npu.cpu.program import Program
@@ -21,34 +20,30 @@ from npu.rope import turns
 
 
 class CpuExecutor:
-    def __init__(self, bundle: Bundle, options: ExecutorOptions, accelerator: Accelerator | None = None) -> None:
+    def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
         self.spec = spec = bundle.manifest.spec
         self.device = "CPU"
         self.driver: str | None = None
-        is_decoded_elsewhere = accelerator and accelerator.least_tokens == 1
+        self.fault: str | None = None
+        self.rounding_kl = 0.0
         # Tokens share the reading of the weights, but seldom that of their experts.
-        self.extra_token_cost = 1.0 if is_decoded_elsewhere else 0.6 if spec.has_experts else 0.35
-        self.least_batch = accelerator.batch if accelerator else 16
+        self.extra_token_cost = 0.6 if spec.has_experts else 0.35
+        self.least_batch = 16
         self._kernels = Kernels(_instruction_set(options.device), options.worker_cores, is_exact=options.kv == "f32")
         context = options.context or bundle.manifest.context
         self._storage = HostStorage(spec, self._kernels, options.kv, context, options.chunk)
         self.states = states = HostStates(spec)
         self.cache = Memory(spec, self._storage, context, options.chunk, states if spec.recurrent_layers else None)
         self._tables = open_tables(bundle)
-        weights = MappedWeights(bundle)
-        self._on_host = Program(Lowering(spec, weights, self._storage, states), self.cache.chunk, None)
-        self._accelerator = accelerator
-        self._shared = accelerator and Program(
-            Lowering(spec, weights, self._storage, states), self.cache.chunk, accelerator
-        )
+        self._weights = weights = MappedWeights(bundle)
+        self._program = Program(Lowering(spec, weights, self._storage, states), self.cache.chunk)
 
     def use_threads(self, count: int) -> int:
         return self._kernels.use_workers(count)
 
     def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
         count = len(tokens)
-        is_shared = self._accelerator and count >= self._accelerator.least_tokens
-        program = self._shared if self._shared and is_shared else self._on_host
+        program = self._program
         if len(wanted) > count or not all(0 <= row < count for row in wanted):
             raise ValueError(f"a step of {count} tokens has no rows {wanted}")
         embedded = {name: table.gather(tokens) for name, table in self._tables.items()}

@@ -44,24 +44,24 @@ class Kernels:
     def __init__(self, instruction_set: str, cores: Sequence[int], is_exact: bool) -> None:
         self._library = load_library()
         cpus = (ctypes.c_int32 * len(cores))(*cores)
-        self._runtime = self._library.edgellm_open(instruction_sets().index(instruction_set), cpus, len(cpus), is_exact)
-        if not self._runtime:
+        self.runtime = self._library.edgellm_open(instruction_sets().index(instruction_set), cpus, len(cpus), is_exact)
+        if not self.runtime:
             raise UserError(f"cannot start {len(cores)} threads; lower --threads, or raise the limit on tasks")
         # At exit another thread may still be in a step, and the system frees everything anyway.
-        weakref.finalize(self, self._library.edgellm_close, self._runtime).atexit = False
+        weakref.finalize(self, self._library.edgellm_close, self.runtime).atexit = False
 
     def use_workers(self, count: int) -> int:
-        return int(self._library.edgellm_use_workers(self._runtime, count))
+        return int(self._library.edgellm_use_workers(self.runtime, count))
 
     def run(self, ops: "ctypes.Array[abi.Op]", step: abi.Step) -> None:
-        if not self._library.edgellm_run(self._runtime, ops, len(ops), ctypes.byref(step)):
+        if not self._library.edgellm_run(self.runtime, ops, len(ops), ctypes.byref(step)):
             raise MemoryError
 
     def dequantise(self, matrix: abi.Matrix, first: int, stop: int) -> Floats:
         if not 0 <= first <= stop <= matrix.rows:
             raise ValueError(f"a matrix of {matrix.rows} rows has no rows {first} to {stop}")
         rows = np.empty((stop - first, matrix.columns), np.float32)
-        self._library.edgellm_dequantise(self._runtime, ctypes.byref(matrix), first, stop, rows.ctypes)
+        self._library.edgellm_dequantise(self.runtime, ctypes.byref(matrix), first, stop, rows.ctypes)
         return rows
 
     def encode(self, form: Format, vectors: Floats) -> Bytes:
@@ -69,12 +69,12 @@ class Kernels:
         vectors, size = np.ascontiguousarray(vectors, np.float32), vectors.shape[-1]
         entries = np.empty((*vectors.shape[:-1], form.entry_bytes(size)), np.uint8)
         count = vectors.size // size
-        self._library.edgellm_encode(self._runtime, form.number, size, count, vectors.ctypes, entries.ctypes)
+        self._library.edgellm_encode(self.runtime, form.number, size, count, vectors.ctypes, entries.ctypes)
         return entries
 
     def decode(self, form: Format, entries: Bytes, size: int) -> Floats:
         entries = np.ascontiguousarray(entries, np.uint8).reshape(*entries.shape[:-1], form.entry_bytes(size))
         vectors = np.empty((*entries.shape[:-1], size), np.float32)
         count = vectors.size // size
-        self._library.edgellm_decode(self._runtime, form.number, size, count, entries.ctypes, vectors.ctypes)
+        self._library.edgellm_decode(self.runtime, form.number, size, count, entries.ctypes, vectors.ctypes)
         return vectors

@@ -1,14 +1,12 @@
-"""A lowered forward pass with its buffers. One call runs all the operations between two of an accelerator's."""
+"""A lowered forward pass with its buffers. One call runs all its operations."""
 
 import ctypes
 from collections.abc import Iterator
-from itertools import groupby
 
 import numpy as np
 
 from npu.arrays import Floats, Indices
 from npu.cpu import abi
-from npu.cpu.accelerator import Accelerator
 from npu.cpu.buffers import assign_buffers
 from npu.cpu.library import Kernels
 from npu.cpu.lowering import Instruction, Lowering, Value
@@ -18,17 +16,13 @@ CACHE_LINE = 64
 
 
 class Program:
-    def __init__(self, lowering: Lowering, chunk: int, accelerator: Accelerator | None) -> None:
+    def __init__(self, lowering: Lowering, chunk: int) -> None:
         self.lowering = lowering  # it keeps alive all that the operations point to
         self._result = result = lowering.split(forward(lowering, lowering.spec), 1, lowering.spec.vocabulary_size)
-        self._accelerator = accelerator
         inputs = [*lowering.tables.values(), *lowering.turns.values()]
         self._owners = assign_buffers(lowering.instructions, inputs, result)
         self._buffers = {owner: _aligned(chunk, owner.width) for owner in set(self._owners.values()) - {result}}
-        self._stages: list[ctypes.Array[abi.Op] | Instruction] = []
-        for is_taken, run in groupby(lowering.instructions, self._is_taken):
-            instructions = list(run)
-            self._stages += instructions if is_taken else [_as_array(instructions)]
+        self._ops = _as_array(lowering.instructions)
         self._result_fields: list[tuple[ctypes.Structure, str]] = []
         for structure, name, value in (found for each in lowering.instructions for found in _value_fields(each)):
             if self._owners[value.number] == result:
@@ -45,21 +39,8 @@ class Program:
         for structure, name in self._result_fields:
             setattr(structure, name, logits.ctypes.data)
         step = abi.Step(wanted.ctypes.data, tokens, len(wanted))
-        for stage in self._stages:
-            if isinstance(stage, Instruction):
-                self._hand_over(stage, len(wanted) if stage.op.is_narrow else tokens)
-            else:
-                kernels.run(stage, step)
+        kernels.run(self._ops, step)
         return self._buffers.pop(self._result)
-
-    def _is_taken(self, instruction: Instruction) -> bool:
-        return bool(self._accelerator and instruction.weights and self._accelerator.takes(instruction.weights))
-
-    def _hand_over(self, instruction: Instruction, rows: int) -> None:
-        if self._accelerator and rows:
-            products = self._accelerator.multiply(instruction.weights, self.buffer(instruction.inputs[0])[:rows])
-            for output, product in zip(instruction.outputs, products, strict=True):
-                self.buffer(output)[:rows] = product
 
 
 def _as_array(instructions: list[Instruction]) -> "ctypes.Array[abi.Op]":

@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from common.validation import describe_faults
-from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cpu import abi
 from npu.cpu.formats import FORMATS, FormatName
@@ -73,11 +72,6 @@ class MappedWeights:
         if not stored or stored.size != size:
             raise self.damaged(f"it has no vector {name} of size {size}")
         return self._address(name, stored.offset, 4 * size)
-
-    def bias(self, name: str) -> Floats:
-        """Of a matrix that has been checked. A lone 0 if it has none."""
-        stored = self._index.vectors.get(f"{name}.bias")
-        return np.frombuffer(self._bytes, np.float32, stored.size, stored.offset) if stored else np.zeros(1, np.float32)
 
     def _address(self, name: str, offset: int, size: int) -> int:
         if offset + size > len(self._bytes):

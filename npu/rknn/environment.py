@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from common.errors import DeviceError, UserError
+from common.errors import DeviceMissing, UserError
 
 TOOLKIT_VERSION = "2.5.0"
 FOLDER_VARIABLE = "EDGELLM_RKNN_TOOLKIT"
@@ -30,7 +30,7 @@ def is_installed() -> bool:
 
 def toolkit_python() -> Path:
     if not is_installed():
-        raise DeviceError("Rockchip's toolkit is not set up; run `edgellm setup rknn`, or use the cpu target")
+        raise DeviceMissing("Rockchip's toolkit is not set up; run `edgellm setup rknn`, or use the cpu target")
     return toolkit_folder() / "bin/python"
 
 

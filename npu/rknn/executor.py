@@ -1,70 +1,126 @@
-"""Chooses where a bundle's graphs run, and hands them to the `cpu` executor."""
+"""Opens an `rknn` bundle on one of its paths: int8 matmuls, fp16 graphs, the graphs' simulator, or the CPU."""
 
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pydantic import ValidationError
 
-from common.errors import UserError
+from boards.findings import refuse_faults
+from boards.profile import find_board
+from common.errors import DeviceError, DeviceMissing, UserError
 from common.validation import describe_faults
+from npu.bundle.manifest import Offload
 from npu.bundle.reader import Bundle
+from npu.cpu.accelerator import AcceleratedExecutor, Accelerator
 from npu.cpu.executor import CpuExecutor
-from npu.cpu.library import Kernels, instruction_sets
+from npu.cpu.library import Kernels
 from npu.cpu.weights import MappedWeights
-from npu.executor import ExecutorOptions
+from npu.executor import ExecutorOptions, Mode
+from npu.rknn import system
 from npu.rknn.accelerator import GraphAccelerator
 from npu.rknn.environment import TOOLKIT_VERSION
 from npu.rknn.graphs import INDEX_FILE, DenseLayer, Graph, GraphIndex, Runner, scaled_rows
 from npu.rknn.lite import LiteNpu
+from npu.rknn.matmul.accelerator import MatmulAccelerator, offloaded_layers
 from npu.rknn.toolkit import Toolkit
 
 log = logging.getLogger(__name__)
-DEVICES = {"npu": "NPU", "simulator": "simulator", "cpu": "CPU"}
-LEAST_FAST_TOKENS = 32  # an estimate of where a padded NPU call overtakes the big cores
+DEVICES = {name.lower(): name for name in ("NPU", "matmul", "graphs", "simulator", "CPU")}
+LEAST_GRAPH_TOKENS = 32  # an estimate of where a padded call overtakes the big cores
+
+Opener = Callable[[Bundle, ExecutorOptions, Kernels, MappedWeights], Accelerator]
 
 
 def open_rknn(bundle: Bundle, options: ExecutorOptions) -> CpuExecutor:
+    """A board that lacks something is refused. An NPU that is there and fails leaves the work to the CPU.
+
+    Here `NPU` is the first path that opens; npu/selection.py measures them first, and names one.
+    """
     device = DEVICES.get((options.device or "NPU").lower())
     if device is None:
         raise UserError(f"the rknn target has no device {options.device!r}; choose from {', '.join(DEVICES.values())}")
     on_host = replace(options, device=None)
     if device == "CPU":
         return CpuExecutor(bundle, on_host)
-    try:
-        index = GraphIndex.model_validate_json(bundle.file(INDEX_FILE).read_bytes())
-    except ValidationError as error:
-        raise bundle.damaged(f"{INDEX_FILE}: {describe_faults(error)}") from error
-    weights = MappedWeights(bundle)
-    mode = options.mode or ("fast" if device == "NPU" else "eco")
-    in_use = {offload.weights for offload in bundle.manifest.offloads if offload.is_used_in(mode)}
-    layers = [layer for layer in index.layers if layer.weights in in_use]
-    least_tokens = LEAST_FAST_TOKENS if mode == "fast" else 1
-    if device == "NPU":
-        npu = LiteNpu(index, options.sysfs_root)
-        accelerator = GraphAccelerator(
-            layers, weights, lambda _, graph: npu.load(bundle.file(graph.file)), least_tokens
-        )
-        versions = npu.versions
-    else:
-        log.warning(
-            "the simulator cannot load compiled files, so it builds them again; that takes as long as converting"
-        )
-        accelerator = GraphAccelerator(layers, weights, _simulator(index, weights), least_tokens)
-        versions = f"rknn-toolkit2 {TOOLKIT_VERSION}"
-    executor = CpuExecutor(bundle, on_host, accelerator)
-    executor.device, executor.driver = device, f"{versions}, mode {mode}"
-    return executor
+    executor, errors = AcceleratedExecutor(bundle, on_host), []
+    options = replace(options, mode=options.mode or ("eco" if device == "simulator" else "fast"))
+    for path in ("matmul", "graphs") if device == "NPU" else (device,):
+        try:
+            executor.accelerate(device, functools.partial(OPENERS[path], bundle, options))
+            return executor
+        except DeviceError as error:
+            errors.append((str(error), isinstance(error, DeviceMissing)))
+    if failures := [cause for cause, is_missing in errors if not is_missing]:
+        executor.fall_back("; ".join(failures))
+        return executor
+    raise DeviceMissing("; also, ".join(dict.fromkeys(cause for cause, _ in errors)))
 
 
-def _simulator(index: GraphIndex, weights: MappedWeights) -> Callable[[DenseLayer, Graph], Runner]:
-    toolkit, kernels = Toolkit(index.chip), Kernels(instruction_sets()[0], [0], is_exact=True)
+def _matmul(bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weights: MappedWeights) -> Accelerator:
+    cores, library = _cores(bundle, options), options.rknn_library
+    if library is None:
+        refuse_faults(system.matmul_findings(options.sysfs_root, bundle.manifest.board))
+        library = system.find_runtime(options.sysfs_root)
+        assert library
+    layers = list(offloaded_layers(bundle.manifest.spec, _in_use(bundle, options), weights, _mode(options)))
+    return MatmulAccelerator(library, cores, layers, kernels, _mode(options))
+
+
+def _graphs(bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weights: MappedWeights) -> Accelerator:
+    index = _read_index(bundle)
+    npu = LiteNpu(index, options.sysfs_root, _cores(bundle, options))
+    accelerator = _graph_accelerator(bundle, options, weights, lambda _, graph: npu.load(bundle.file(graph.file)))
+    accelerator.driver = f"{npu.versions}, mode {options.mode}"
+    return accelerator
+
+
+def _simulator(bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weights: MappedWeights) -> Accelerator:
+    toolkit = Toolkit(_read_index(bundle).chip)
+    log.warning("the simulator cannot load compiled files, so it builds them again; that takes as long as converting")
 
     def load(layer: DenseLayer, graph: Graph) -> Runner:
-        toolkit.build(
-            graph.file, scaled_rows(kernels, weights, layer.weights, layer.columns, graph.start, graph.stop)[0]
-        )
+        rows, _ = scaled_rows(kernels, weights, layer.weights, layer.columns, graph.start, graph.stop)
+        toolkit.build(graph.file, rows)
         return functools.partial(toolkit.simulate, graph.file)
 
-    return load
+    accelerator = _graph_accelerator(bundle, options, weights, load)
+    accelerator.driver = f"rknn-toolkit2 {TOOLKIT_VERSION}, mode {options.mode}"
+    return accelerator
+
+
+OPENERS: dict[str, Opener] = {"matmul": _matmul, "graphs": _graphs, "simulator": _simulator}
+
+
+def _graph_accelerator(
+    bundle: Bundle, options: ExecutorOptions, weights: MappedWeights, load: Callable[[DenseLayer, Graph], Runner]
+) -> GraphAccelerator:
+    in_use = {offload.weights for offload in _in_use(bundle, options)}
+    layers = [layer for layer in _read_index(bundle).layers if layer.weights in in_use]
+    return GraphAccelerator(layers, weights, load, LEAST_GRAPH_TOKENS if options.mode == "fast" else 1)
+
+
+def _read_index(bundle: Bundle) -> GraphIndex:
+    if INDEX_FILE not in bundle.manifest.files:
+        raise DeviceMissing("the bundle has no graphs; for them, run `edgellm setup rknn` and convert it again")
+    try:
+        return GraphIndex.model_validate_json(bundle.file(INDEX_FILE).read_bytes())
+    except ValidationError as error:
+        raise bundle.damaged(f"{INDEX_FILE}: {describe_faults(error)}") from error
+
+
+def _mode(options: ExecutorOptions) -> Mode:
+    return options.mode or "fast"
+
+
+def _in_use(bundle: Bundle, options: ExecutorOptions) -> list[Offload]:
+    return [offload for offload in bundle.manifest.offloads if offload.is_used_in(_mode(options))]
+
+
+def _cores(bundle: Bundle, options: ExecutorOptions) -> Sequence[int]:
+    board = find_board(bundle.manifest.board)
+    present = range(board.npu_cores)
+    if not set(options.npu_cores) <= set(present):
+        raise UserError(f"`npu_cores` names a core that {board.name} lacks; choose from {list(present)}")
+    return sorted(set(options.npu_cores)) or present

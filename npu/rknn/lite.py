@@ -3,16 +3,15 @@
 import importlib
 import logging
 import re
-import resource
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from boards.findings import refuse_faults
-from boards.profile import find_board
-from common.errors import DeviceError
+from common.errors import DeviceError, DeviceMissing
 from npu.arrays import Floats
 from npu.rknn import system
 from npu.rknn.graphs import GraphIndex, Runner
@@ -21,13 +20,11 @@ DOCTOR = "see the lines above, and run `edgellm doctor`"
 
 
 class LiteNpu:
-    def __init__(self, index: GraphIndex, root: Path) -> None:
-        found = list(system.findings(root, index.chip, index.toolkit_version))
-        refuse_faults(found)
-        hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    def __init__(self, index: GraphIndex, root: Path, cores: Sequence[int]) -> None:
+        refuse_faults(system.graph_findings(root, index.chip, index.toolkit_version))
+        system.raise_descriptor_limit()
         self.versions = ""  # of the runtime and the driver, once a graph is loaded
-        self._core_mask = (1 << find_board(index.chip).npu_cores) - 1
+        self._core_mask = _core_mask(cores)
         self._api = _import_api()
 
     def load(self, path: Path) -> Runner:
@@ -59,13 +56,19 @@ class LiteNpu:
         self.versions = " ".join(said.replace("=", "").split())
 
 
+def _core_mask(cores: Sequence[int]) -> int:
+    """A graph takes one core, or several from core 0 on."""
+    mask = sum(1 << core for core in cores)
+    return mask if mask in (0b11, 0b111) else 1 << cores[-1]
+
+
 def _import_api() -> Any:
     """Its import renames the logging levels to single letters, for the whole process."""
     names = {level: logging.getLevelName(level) for level in logging.getLevelNamesMapping().values()}
     try:
         return importlib.import_module("rknnlite.api")
     except ImportError as error:
-        raise DeviceError(f"rknn-toolkit-lite2 does not load ({error}); install it again") from error
+        raise DeviceMissing(f"rknn-toolkit-lite2 does not load ({error}); install it again") from error
     finally:
         for level, name in names.items():
             logging.addLevelName(level, name)

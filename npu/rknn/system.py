@@ -13,13 +13,57 @@ from boards.profile import find_board
 from npu.rknn.environment import TOOLKIT_VERSION
 
 LEAST_DRIVER = "0.9.7"
-LEAST_DESCRIPTORS = 8192  # each graph holds several
+LEAST_MATMUL_RUNTIME = "2.3.2"
+LEAST_DESCRIPTORS = 8192  # each graph or context holds several
 LIBRARY_FOLDERS = ("usr/lib", "usr/lib64", "usr/lib/aarch64-linux-gnu")
 DRIVER_FILES = ("sys/module/rknpu/version", "proc/rknpu/version", "sys/kernel/debug/rknpu/version")
 VENDOR_KERNEL = "boot Rockchip's vendor kernel (in Armbian, the `vendor` branch)"
 
 
-def findings(root: Path, chip: str | None = None, toolkit_version: str = TOOLKIT_VERSION) -> Iterator[Finding]:
+def findings(root: Path) -> Iterator[Finding]:
+    """For `doctor`. The graphs are optional, so what only they lack is no fault."""
+    needed = list(matmul_findings(root))
+    yield from needed
+    known = {finding.name for finding in needed if finding.remedy}
+    lacks = [each for each in graph_findings(root) if each.remedy and each.name not in known]
+    yield Finding("fp16 graphs", "; ".join(f"{each.name}: {each.value}" for each in lacks) or "nothing more is needed")
+
+
+def matmul_findings(root: Path, chip: str | None = None) -> Iterator[Finding]:
+    return _board_findings(root, chip, LEAST_MATMUL_RUNTIME)
+
+
+def graph_findings(root: Path, chip: str | None = None, toolkit_version: str = TOOLKIT_VERSION) -> Iterator[Finding]:
+    yield from _board_findings(root, chip, toolkit_version)
+    if importlib.util.find_spec("rknnlite"):
+        yield Finding("rknn-toolkit-lite2", "installed")
+    else:
+        remedy = 'with Python 3.11 or 3.12, run `pip install ".[rknn]"` in the edgellm folder'
+        yield Finding("rknn-toolkit-lite2", "not installed", remedy)
+
+
+def find_runtime(root: Path) -> Path | None:
+    return next((path for folder in LIBRARY_FOLDERS if (path := root / folder / "librknnrt.so").is_file()), None)
+
+
+def runtime_version(library: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        if version := re.search(rb"librknnrt version: (\d+\.\d+\.\d+)", library.read_bytes()):
+            return version[1].decode()
+    return None
+
+
+def raise_descriptor_limit() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    return limit
+
+
+def more_descriptors(count: int) -> str:
+    return f"raise it to {count} or more (`ulimit -Hn`, or LimitNOFILE in systemd)"
+
+
+def _board_findings(root: Path, chip: str | None, least_runtime: str) -> Iterator[Finding]:
     board = find_board(None, root).name
     if chip and chip != board:
         remedy = "convert it again with this board's --board, or use --device CPU or --device simulator"
@@ -29,11 +73,7 @@ def findings(root: Path, chip: str | None = None, toolkit_version: str = TOOLKIT
         if version := re.search(r"\d+\.\d+\.\d+", sysfs.read_text(root / name) or ""):
             yield check_driver(version[0])
             break
-    yield _runtime(root, toolkit_version)
-    if importlib.util.find_spec("rknnlite"):
-        yield Finding("rknn-toolkit-lite2", "installed")
-    else:
-        yield Finding("rknn-toolkit-lite2", "not installed", 'run `pip install ".[rknn]"` in the edgellm folder')
+    yield _runtime(root, least_runtime)
     yield _descriptors()
 
 
@@ -45,22 +85,20 @@ def _device(root: Path) -> Finding:
     if nodes := [*root.glob("dev/dri/by-path/platform-*.npu-render"), *root.glob("dev/rknpu")]:
         return device_access("NPU device", nodes[0], "groups render and video")
     if any(root.glob("dev/accel/accel*")):
-        return Finding("NPU device", "the mainline kernel's rocket driver cannot run RKNN files", VENDOR_KERNEL)
+        return Finding("NPU device", "the mainline kernel's rocket driver cannot serve librknnrt.so", VENDOR_KERNEL)
     return Finding("NPU device", "no rknpu driver is loaded", VENDOR_KERNEL)
 
 
 def _runtime(root: Path, least: str) -> Finding:
     remedy = f"copy librknnrt.so {least} or later from Rockchip's rknn-toolkit2 repository to /usr/lib"
-    for folder in LIBRARY_FOLDERS:
-        with contextlib.suppress(OSError):
-            version = re.search(rb"librknnrt version: (\d+\.\d+\.\d+)", (root / folder / "librknnrt.so").read_bytes())
-            if not version:
-                return Finding("librknnrt.so", "of unknown version")
-            return version_at_least("librknnrt.so", version[1].decode(), least, remedy)
-    return Finding("librknnrt.so", "not found", remedy)
+    if not (library := find_runtime(root)):
+        return Finding("librknnrt.so", "not found", remedy)
+    if not (version := runtime_version(library)):
+        return Finding("librknnrt.so", "of unknown version")
+    return version_at_least("librknnrt.so", version, least, remedy)
 
 
 def _descriptors() -> Finding:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    remedy = f"raise it to {LEAST_DESCRIPTORS} or more (`ulimit -Hn`, or LimitNOFILE in systemd)"
+    remedy = more_descriptors(LEAST_DESCRIPTORS)
     return Finding("Open-file limit", str(limit), remedy if 0 <= limit < LEAST_DESCRIPTORS else None)

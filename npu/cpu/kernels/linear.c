@@ -76,6 +76,7 @@ static bool multiply_alike(Runtime *runtime, const Matrix *matrices, int count, 
 }
 
 bool multiply(Runtime *runtime, const Matrix *matrices, int count, const float *x, int tokens) {
+    if (multiply_elsewhere(runtime, matrices, count, x, tokens)) return true;
     for (int first = 0, stop = 0; first < count; first = stop) {
         while (stop < count && matrices[stop].format == matrices[first].format) stop++;
         if (!multiply_alike(runtime, matrices + first, stop - first, x, tokens)) return false;

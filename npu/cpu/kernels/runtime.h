@@ -9,9 +9,12 @@ typedef struct {
     size_t bytes;
 } Scratch;
 
+typedef struct Accelerator Accelerator;
+
 struct Runtime {
     const Isa *isa;
     Pool *pool;
+    Accelerator *accelerator; /* or NULL */
     int workers;
     bool is_exact;
     Scratch blocks, attention, experts, recurrent;
@@ -33,6 +36,9 @@ void *reserve(Scratch *scratch, size_t bytes);
 
 /* Which of the step's tokens a row belongs to. */
 static inline int token_of(const Call *call, int row) { return call->op->is_narrow ? (int)call->step->wanted[row] : row; }
+
+/* Whether an accelerator has done it. */
+bool multiply_elsewhere(Runtime *runtime, const Matrix *matrices, int count, const float *x, int tokens);
 
 /* Those that return false have run out of memory. */
 bool multiply(Runtime *runtime, const Matrix *matrices, int count, const float *x, int tokens);

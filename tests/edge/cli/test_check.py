@@ -84,5 +84,6 @@ def test_doctor_gives_each_fault_its_remedy(tmp_path):
     environment = os.environ | {"EDGELLM_SYSFS_ROOT": str(tmp_path)}
     result = edgellm("doctor", "--json", env=environment)
     faults = {each["name"] for each in json.loads(result.stdout)["findings"] if each["remedy"]}
-    assert result.returncode == 1 and faults - {"Open-file limit"} == {"NPU driver", "rknn-toolkit-lite2"}
+    assert result.returncode == 1 and faults - {"Open-file limit"} == {"NPU driver"}
+    assert "rknn-toolkit-lite2: not installed" in result.stdout  # only the graphs need it
     assert "FAULT: update the board's vendor kernel" in edgellm("doctor", env=environment).stdout

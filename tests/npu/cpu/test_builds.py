@@ -9,11 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from boards.profile import find_board
+from converters.convert import convert
 from npu.cpu.library import instruction_sets
+from tests.support import rockchip_replay
 from tests.support.builds import ARM_ROOT, BUILD_VARIABLE, ROOT, build_kernels
+from tests.support.models import TinyModel
 from tests.support.outside import missing, program
-from tests.support.reference import mean_kl
+from tests.support.reference import Reference, mean_kl
 from tests.support.replay import replay
+from tests.support.rknnrt import build_stand_in
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the builds start from x86-64")
 # Beyond f32, a last bit that differs can change how a value rounds to 8 or 4 bits.
@@ -24,7 +29,7 @@ TOLERANCE = {"f32": 1e-8, "f16": 5e-3, "q8_0": 5e-3, "q4_0": 1e-1}
 def check(tmp_path, bundle_of, every_format):
     """Runs the kernel tests on a build, then a bundle that this machine has made."""
 
-    def check_build(build, isas, python=(sys.executable,), **variables):
+    def check_build(build, isas, python=(sys.executable,), compiler="gcc", **variables):
         def run(*arguments):
             environment = os.environ | {BUILD_VARIABLE: str(build)} | variables
             result = subprocess.run([*python, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
@@ -40,6 +45,16 @@ def check(tmp_path, bundle_of, every_format):
         for kv, tolerance in TOLERANCE.items():
             expected = replay(bundle_of(every_format), "portable", kv)
             assert all(mean_kl(expected, np.load(tmp_path / "logits.npz")[f"{isa} {kv}"]) < tolerance for isa in isas)
+        check_rockchip(run, compiler)
+
+    def check_rockchip(run, compiler):
+        """The model has biases, and no size that fills a tile."""
+        model = TinyModel("qwen2", width=72, heads=3, kv_heads=3, head_size=10).write(tmp_path / "odd.gguf")
+        convert(model, tmp_path / "odd", find_board("rk3588"), graphs=False)
+        stand_in = build_stand_in(tmp_path, compiler)
+        run("-m", "tests.support.rockchip_replay", tmp_path / "odd", stand_in, tmp_path / "rockchip.npz")
+        expected, logits = Reference(model).run(rockchip_replay.TOKENS), np.load(tmp_path / "rockchip.npz")
+        assert mean_kl(expected, logits["matmul"]) < 0.01 and mean_kl(expected, logits["graphs"]) < 1e-5
 
     return check_build
 
@@ -68,4 +83,5 @@ def arm_build(tmp_path_factory):
 @pytest.mark.parametrize(("core", "isa"), [("cortex-a76", "neon-dot"), ("cortex-a72", "neon")])
 def test_arm_under_qemu(arm_build, check, core, isa):
     python = program("qemu-aarch64"), "-L", ARM_ROOT, "-cpu", core, ARM_ROOT / "usr/bin/python3"
-    check(arm_build, [isa], python, PYTHONPATH=str(ARM_ROOT / "site"), PYTHONHOME=str(ARM_ROOT / "usr"))
+    variables = {"PYTHONPATH": str(ARM_ROOT / "site"), "PYTHONHOME": str(ARM_ROOT / "usr")}
+    check(arm_build, [isa], python, "aarch64-linux-gnu-gcc", **variables)

@@ -109,26 +109,6 @@ def test_workers_are_pinned_sleep_when_idle_and_end_with_the_executor(tiny, bund
     assert not threads() & set(workers)
 
 
-def test_an_accelerator_takes_dense_layers_over(tiny, bundle):
-    reference, taken = Reference(tiny("shared-kv")), set()
-
-    class InNumpy:
-        least_tokens, batch = 2, 16
-
-        def takes(self, weights):
-            return "ffn" in weights[0] or weights[0] in ("blk.0.attn_q", "output")
-
-        def multiply(self, weights, x):
-            taken.update(weights)
-            return reference.linears(x, weights)
-
-    executor = CpuExecutor(open_bundle(bundle), ExecutorOptions(kv="f32"), InNumpy())
-    executor.run(TOKENS[:40], [])
-    assert "output" not in taken
-    assert mean_kl(reference.run(TOKENS)[[41, 89]], executor.run(TOKENS[40:], [1, 49])) < 1e-8
-    assert {"blk.0.attn_v", "blk.5.ffn_down", "output"} <= taken and "blk.1.attn_q" not in taken
-
-
 def test_only_the_chosen_experts_are_read(tmp_path, bundle_of):
     model = TinyModel(**SHAPES["experts"] | {"width": 512, "experts": 32, "expert_size": 512})
     folder = bundle_of(model.write(tmp_path / "model.gguf"))

@@ -1,6 +1,7 @@
 """The board's side, against a stand-in for rknn-toolkit-lite2. The files are the real toolkit's."""
 
 import os
+import re
 import resource
 
 import numpy as np
@@ -32,7 +33,12 @@ def bundle(tiny, bundle_of):
 
 @pytest.fixture
 def load(bundle, board):
-    return lambda **options: open_executor(bundle, ExecutorOptions(sysfs_root=board.root, **options))
+    return lambda **options: open_executor(bundle, ExecutorOptions(device="graphs", sysfs_root=board.root, **options))
+
+
+def assert_falls_back(tiny, executor, cause):
+    assert mean_kl(Reference(tiny("shared-kv")).run(TOKENS)[-1:], executor.run(TOKENS, [149])) < 1e-3
+    assert executor.device == "CPU" and re.search(cause, executor.fault)
 
 
 @pytest.mark.parametrize("mode", ["fast", "eco"])
@@ -47,6 +53,7 @@ def test_both_modes_share_one_cache(tiny, board, load, mode):
         assert not board.calls and not any(name.startswith(("blk.4", "blk.5", "output")) for name, _ in for_prompt)
     else:
         assert {("blk.0.attn_q.0.rknn", 1), ("blk.5.ffn_down.0.rknn", 1), ("output.0.rknn", 1)} <= set(board.calls)
+    assert executor.fault is None
     assert {(context.core_mask, context.rknn_data) for context in board.contexts} == {(0b111, None)}
 
 
@@ -90,17 +97,30 @@ def test_permissions_descriptors_and_a_driver_that_only_the_runtime_sees(board, 
         ("inference", "failed"),
     ],
 )
-def test_minus_one_and_none_become_errors(board, load, method, cause):
+def test_minus_one_and_none_become_faults(tiny, board, load, method, cause):
     board.failing = method
-    with pytest.raises(DeviceError, match=cause):
-        load().run(TOKENS, [0])
+    assert_falls_back(tiny, load(), cause)
 
 
 @pytest.mark.parametrize("spoil", [lambda y: y + np.inf, lambda y: y * np.nan, lambda y: y[:, 1:]])
-def test_a_bad_output_is_an_error(board, load, spoil):
+def test_a_bad_output_is_a_fault(tiny, board, load, spoil):
     board.spoil = spoil
-    with pytest.raises(DeviceError, match="not finite or has the wrong shape"):
+    assert_falls_back(tiny, load(), "not finite or has the wrong shape")
+
+
+def test_an_interrupt_passes_through_the_kernels(board, load):
+    def interrupt(y):
+        raise KeyboardInterrupt
+
+    board.spoil = interrupt
+    with pytest.raises(KeyboardInterrupt):
         load().run(TOKENS, [0])
+
+
+@pytest.mark.parametrize(("cores", "mask"), [((0, 1), 0b11), ((2,), 0b100), ((1, 2), 0b100)])
+def test_graphs_keep_to_the_chosen_cores(board, load, cores, mask):
+    load(npu_cores=cores)
+    assert {context.core_mask for context in board.contexts} == {mask}
 
 
 def test_nonsense_only_above_2000_tokens_fails_the_check(tmp_path, bundle, board, load):

@@ -50,7 +50,7 @@ def test_it_resumes_slices_and_leaves_to_the_cpu_what_does_not_fit(tmp_path, mod
     manifest = convert(model, folder, find_board("rk3576"))
     files = sorted(folder.glob("*.rknn"))
     assert len(built) < len(files) == 6 and all(path.read_bytes().startswith(b"RKNN") for path in files)
-    assert "output" not in [offload.weights[0] for offload in manifest.offloads]
+    assert "output" not in [offload.weights[0] for offload in manifest.offloads if offload.graph_bytes]
     assert sorted(tmp_path.iterdir()) == [folder, model]
     executor = open_executor(open_bundle(folder), ExecutorOptions(device="simulator"))
     assert mean_kl(Reference(model).run(TOKENS), all_logits(executor, TOKENS)) < 1e-3
@@ -79,11 +79,16 @@ def test_a_graph_that_is_wrong_at_one_size_is_refused(tmp_path, model, monkeypat
         convert(model, tmp_path / "bundle", find_board("rk3588"))
 
 
-def test_it_needs_a_chip_and_the_toolkit(tmp_path, tiny, monkeypatch):
+def test_it_needs_a_chip_but_no_toolkit(tmp_path, tiny, monkeypatch, caplog):
     monkeypatch.setenv(environment.FOLDER_VARIABLE, str(tmp_path))
-    for board, cause in [("generic", "--board rk3576 or rk3588"), ("rk3588", "edgellm setup rknn")]:
-        with pytest.raises(UserError, match=cause):
-            convert(tiny("llama"), tmp_path / "bundle", find_board(board), "rknn")
+    with pytest.raises(UserError, match="--board rk3576 or rk3588"):
+        convert(tiny("llama"), tmp_path / "bundle", find_board("generic"), "rknn")
+    with pytest.raises(UserError, match="is for the rknn target"):
+        convert(tiny("llama"), tmp_path / "bundle", find_board("rk3588"), "cpu", graphs=False)
+    asked = convert(tiny("llama"), tmp_path / "asked", find_board("rk3588"), graphs=False)
+    assert asked.offloads and graphs.INDEX_FILE not in asked.files and not caplog.text
+    assert convert(tiny("llama"), tmp_path / "bundle", find_board("rk3588")) == asked
+    assert "edgellm setup rknn" in caplog.text
 
 
 def test_no_input_can_overflow_a_scaled_product():

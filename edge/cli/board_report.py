@@ -1,0 +1,70 @@
+"""What `edgellm check --report` writes: all that a developer needs from a board, and no prompt, name or secret."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from boards.findings import Finding
+from boards.profile import find_board
+from common.errors import UserError
+from edge.cli.doctor import examine
+from edge.engine.loading import prepare_options
+from edge.settings import Settings
+from npu.bundle.reader import Bundle
+from npu.golden import Verdict
+from npu.selection import paths_of
+from npu.trial import Trial, try_device
+
+FORMAT_VERSION = 1
+SHOWN_SETTINGS = {"device", "mode", "kv", "context", "threads", "cores", "npu_cores"}
+
+
+class Model(BaseModel):
+    architecture: str
+    tensor_types: dict[str, int]
+    source_sha256: str
+    target: str
+    board: str
+    requantisation_kl: float | None
+
+
+class BoardReport(BaseModel):
+    version: int = FORMAT_VERSION
+    findings: list[Finding]
+    model: Model
+    settings: dict[str, object]
+    trials: list[Trial] = []
+    device: str | None = None  # the one that the check ran on
+    driver: str | None = None
+    fault: str | None = None
+    verdict: Verdict | None = None
+
+    @classmethod
+    def begin(cls, bundle: Bundle, settings: Settings) -> "BoardReport":
+        manifest = bundle.manifest
+        model = Model(
+            architecture=manifest.spec.architecture,
+            tensor_types=manifest.source.tensor_types,
+            source_sha256=manifest.source.sha256,
+            target=manifest.target,
+            board=manifest.board,
+            requantisation_kl=manifest.requantisation_kl,
+        )
+        findings = examine(find_board(settings.board, settings.sysfs_root), settings.sysfs_root)
+        return cls(findings=findings, model=model, settings=settings.model_dump(include=SHOWN_SETTINGS))
+
+    def try_every_path(self, bundle: Bundle, settings: Settings, path: Path) -> None:
+        """It is written before each trial, so that a board that freezes leaves the name of the culprit."""
+        options = prepare_options(settings)
+        for device in (*paths_of(bundle, options), "CPU"):
+            self.trials.append(Trial(device=device, outcome="failed", fault="the check ended during this trial"))
+            self.write(path)
+            try:
+                self.trials[-1] = try_device(bundle, options, device, with_golden=True)
+            except UserError as error:
+                self.trials[-1] = Trial(device=device, outcome="refused", fault=str(error))
+        self.write(path)
+
+    def write(self, path: Path) -> None:
+        text, home = self.model_dump_json(indent=1), Path.home()
+        path.write_text((text.replace(f"{home}/", "~/") if home.name else text) + "\n", encoding="utf-8")
