@@ -6,7 +6,6 @@ from gguf import GGMLQuantizationType as Quant
 from benchmarks.random_model.__main__ import write_model
 from benchmarks.random_model.families import MODELS
 from benchmarks.random_model.weights import draw
-from converters.architectures.registry import ARCHITECTURES
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_vocabulary
 from edge.text.tokenizer import Tokenizer
@@ -26,8 +25,6 @@ SMALL = {"width": 256, "feed_forward": 256, "heads": 2, "tokens": 32000}
 )
 def test_each_family_converts_and_runs(tmp_path, executor_of, name, sizes):
     path, blueprint = tmp_path / "model.gguf", MODELS[name](**SMALL, **sizes)
-    if blueprint.architecture not in ARCHITECTURES:
-        pytest.skip("the converter lacks this architecture")
     write_model(blueprint, "Q4_K_M", path)
     tokenizer, text = Tokenizer(read_vocabulary(open_model_file(path).metadata)), "The value of an object, 21 °C"
     tokens = tokenizer.encode(text)

@@ -20,6 +20,7 @@ CASES = [
     ("cpu", "quantisable", "q4_0"),
     ("intel-npu", "shared-kv", "f16"),
     ("intel-npu", "windows-only", "f32"),
+    *(("intel-npu", heads, "f16") for heads in ("llama", "own-kv-heads")),
     ("rknn", "k-equals-v", "f16"),
 ]
 NPU_TOLERANCE = 1e-3  # they compute in fp16

@@ -41,6 +41,14 @@ def test_plain_global_layers_run_fused(tiny, executor_of):
     assert kinds.count("PagedAttention") == (2 if platform.machine() == "x86_64" else 0)
 
 
+def test_the_recurrent_state_is_in_the_ir_and_the_delta_rule_runs_fused(tiny, executor_of):
+    executor = executor_of(tiny("delta"), "openvino")
+    names = {state.name for state in executor.request.query_state()}
+    assert names == {f"{kind}.{layer}" for kind in ("history", "matrix") for layer in (0, 1, 3)}
+    runtime = executor.request.get_compiled_model().get_runtime_model()
+    assert [node.get_rt_info()["layerType"].astype(str) for node in runtime.get_ops()].count("GatedDeltaNet") == 3
+
+
 def test_compiles_once(tiny, executor_of, monkeypatch):
     compilations, compile_model = [], ov.Core.compile_model
     monkeypatch.setattr(ov.Core, "compile_model", lambda *args: compilations.append(1) or compile_model(*args))

@@ -221,6 +221,7 @@ SHAPES = {
     "wide-window": {"architecture": "gemma2", "window": 500},
     "windows-only": {"architecture": "gemma3", "window": 5, "head_size": 24, "kv_heads": 4},
     "odd-heads": {"architecture": "qwen3", "heads": 3, "kv_heads": 3, "head_size": 80},
+    "own-kv-heads": {"layers": 4, "kv_heads": 4, "head_size": 32, "width": 128},
     "long-heads": {"architecture": "gemma4", "window": 9, "local": (0,), "head_size": 256},
     "quantisable": {"architecture": "gemma3", "window": 9, "local": (0,), "head_size": 64},
     "experts": {"architecture": "gemma4", "window": 7, "local": (0,), "head_size": 32, "experts": 5},

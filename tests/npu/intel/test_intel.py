@@ -7,7 +7,7 @@ import pytest
 from gguf import GGMLQuantizationType as Quant
 
 from boards.profile import find_board
-from common.errors import DeviceError
+from common.errors import DeviceError, UserError
 from converters.convert import convert
 from npu import golden
 from npu.bundle.reader import open_bundle
@@ -17,7 +17,7 @@ from npu.openvino.runtime import opset, ov
 from npu.targets import open_executor
 from tests.support.bundles import tiny_sample
 from tests.support.command import write_tree
-from tests.support.models import TinyModel
+from tests.support.models import RECURRENT_SHAPES, TinyModel
 from tests.support.reference import Reference, all_logits, mean_kl
 
 TOKENS = list(range(20, 90))
@@ -64,11 +64,34 @@ def test_four_bit_weights_keep_the_files_own_groups(tmp_path):
 
 
 @pytest.mark.parametrize("kv", ["f16", "f32"])
-def test_as_many_kv_heads_as_heads(tmp_path, executor_of, kv):
+def test_as_many_kv_heads_as_heads(tiny, executor_of, kv):
     """With f16 the plugin refused such a graph, and with f32 it mixed up queries and keys."""
-    path = TinyModel(layers=4, heads=4, kv_heads=4, head_size=32, width=128).write(tmp_path / "model.gguf")
+    path = tiny("own-kv-heads")
     logits = executor_of(path, "intel-npu", kv=kv, context=100).run(TOKENS, [68, 69])
     assert mean_kl(Reference(path).run(TOKENS)[[68, 69]], logits) < 1e-4
+
+
+@pytest.mark.parametrize("shape", RECURRENT_SHAPES)
+def test_padding_leaves_no_trace_in_the_state(tiny, executor_of, shape):
+    padded, exact = (executor_of(tiny(shape), "intel-npu", device="CPU", kv="f32", context=100) for _ in range(2))
+    for start, stop in [(0, 2), (2, 4), (4, 50)]:  # the first two are shorter than a convolution
+        padded.run(TOKENS[start:stop], [])
+        all_logits(exact, TOKENS[start:stop])  # a token at a time
+        for layer, arrays in exact.cache.checkpoint().layers.items():
+            for array, other in zip(arrays, padded.cache.checkpoint().layers[layer], strict=True):
+                np.testing.assert_allclose(other, array, atol=1e-4)
+
+
+def test_a_repeated_token_keeps_the_delta_rule_in_range(tmp_path, executor_of, monkeypatch):
+    """Equal keys and no decay are the worst case for solving a chunk."""
+    model, tokens = TinyModel(**RECURRENT_SHAPES["delta"]), [30] * 128
+    model.tensors["blk.0.ssm_a"][0][:] = -1e-6
+    model.tensors["blk.1.ssm_a"][0][:] = -1e4
+    path = model.write(tmp_path / "model.gguf")
+    report_peaks(monkeypatch)
+    executor = executor_of(path, "intel-npu", device="CPU", context=200)
+    assert mean_kl(Reference(path).run([*tokens, 40])[-2:], executor.run([*tokens, 40], [127, 128])) < 1e-4
+    assert 0 < highest_peak(executor) < 65504
 
 
 def test_a_long_prompt_passes_through_every_context_size_without_compiling(tiny, executor_of, monkeypatch):
@@ -137,6 +160,7 @@ def test_the_npu_plugins_cache_hits_in_a_new_process(tmp_path, bundle_of, execut
     blobs = sorted(cache.iterdir())
     second = subprocess.run([sys.executable, "-c", START, folder, cache], capture_output=True, text=True, check=True)
     assert second.stdout == f"[True, True] {ranks}\n" and sorted(cache.iterdir()) == blobs
+    blobs[0].unlink()
     blobs[0].write_bytes(b"cut short")  # one graph is then compiled, and the other comes from the cache
     assert (
         executor_of(path, "intel-npu", context=100, cache_dir=cache).run(TOKENS, [68, 69]).argsort().tolist() == ranks
@@ -145,6 +169,16 @@ def test_the_npu_plugins_cache_hits_in_a_new_process(tmp_path, bundle_of, execut
 
 def devices_of(executor):
     return [device.name for device in executor._runner._devices.values()]
+
+
+def test_prefill_and_decode_on_different_devices(tiny, executor_of):
+    executor = executor_of(tiny("conv"), "intel-npu", device="npuw-cpu + cpu", context=100)
+    assert executor.device == "npuw-cpu+CPU" and executor.driver.startswith("prefill on npuw-cpu, decode on CPU")
+    wanted = [30, 31, 32, 69]
+    assert mean_kl(Reference(tiny("conv")).run(TOKENS)[wanted], executor.run(TOKENS, wanted)) < 1e-4
+    for name in ("CPU+", "CPU+CPU+CPU"):
+        with pytest.raises(UserError, match=r"PREFILL\+DECODE"):
+            executor_of(tiny("conv"), "intel-npu", device=name)
 
 
 def test_devices_are_chosen_by_measuring_once(tmp_path, tiny, executor_of, monkeypatch):
@@ -161,6 +195,18 @@ def test_devices_are_chosen_by_measuring_once(tmp_path, tiny, executor_of, monke
     path.write_text(json.dumps({"version": 1, "seconds": seconds}))
     executor = start()
     assert devices_of(executor) == ["npuw-cpu", "CPU"] and executor.device == "npuw-cpu"
+
+
+def test_the_cpu_repeats_a_step_on_which_the_device_failed(tiny, executor_of, monkeypatch):
+    def lost(*arguments, **options):
+        raise RuntimeError("ZE_RESULT_ERROR_DEVICE_LOST")
+
+    executor = executor_of(tiny("conv"), "intel-npu", context=100)
+    executor.run(TOKENS[:40], [])
+    for request in executor._runner.requests.values():
+        monkeypatch.setattr(request, "infer", lost)
+    assert mean_kl(Reference(tiny("conv")).run(TOKENS)[[68, 69]], executor.run(TOKENS[40:], [28, 29])) < 1e-4
+    assert executor.device == "CPU" and "npuw-cpu failed: ZE_RESULT_ERROR_DEVICE_LOST" in executor.fault
 
 
 def test_a_missing_npu_is_explained(tmp_path, tiny, executor_of):
