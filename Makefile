@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test appliance lint install
+.PHONY: demo test oracles appliance lint install
 
 demo: install
 	$(BIN)/edgellm demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+oracles: $(VENV)/.dev
+	$(PYTHON) -m venv .venv-transformers
+	.venv-transformers/bin/pip install --quiet --requirement tests/oracles/requirements.txt
+	$(BIN)/pytest tests/oracles
 
 appliance: $(VENV)/.dev
 	$(BIN)/pytest tests/appliance
