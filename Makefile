@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test oracles appliance lint install
+.PHONY: demo test oracles appliance addon lint install
 
 demo: install
 	$(BIN)/edgellm demo
@@ -17,6 +17,14 @@ oracles: $(VENV)/.dev
 
 appliance: $(VENV)/.dev
 	$(BIN)/pytest tests/appliance
+
+# A Home Assistant add-on is built from its own folder, so that gets the source and the Containerfile.
+addon: ADDON ?= dist/edgellm
+addon:
+	mkdir -p $(ADDON)
+	git archive HEAD | tar -x -C $(ADDON)
+	cat Containerfile packaging/home-assistant/Dockerfile.addon >$(ADDON)/Dockerfile
+	cp packaging/home-assistant/addon.yaml $(ADDON)/config.yaml
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

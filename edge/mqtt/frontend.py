@@ -36,6 +36,7 @@ class MqttFrontend:
         self._on_mode = on_mode
         self._topics = topics = Topics(settings.node)
         self._seen, self._refusals, self._namesakes = SeenRequests(), RefusalLimit(), NamesakeDetector()
+        self._delivered = SeenRequests()
         self._group = Topics.of_group(settings.group) if settings.group else None
         self._birth_topic = discovery.birth_topic(settings.discovery_prefix) if settings.discovery else None
         self._model = self._mode = ""
@@ -112,8 +113,16 @@ class MqttFrontend:
             self._jobs.cancel(read_word(bytes(message.payload), "id"), is_exact)
         elif message.topic == topics("mode/set") and message.payload:
             self._set_mode(bytes(message.payload))
-        elif message.payload:  # an empty one only clears a retained message
+        elif message.payload and not self._is_redelivered(message):  # an empty one only clears a retained message
             self._accept(message, topics)
+
+    def _is_redelivered(self, message: MQTTMessage) -> bool:
+        """The broker flags what it sends again because our acknowledgement was lost."""
+        key = fingerprint(message.payload, message.mid)
+        is_known = bool(message.dup) and key in self._delivered
+        if message.qos:
+            self._delivered.accepted(key)
+        return is_known
 
     def _set_mode(self, payload: bytes) -> None:
         word = read_word(payload, "mode").lower()
@@ -138,14 +147,13 @@ class MqttFrontend:
                 responder.id = given_id
             self._route(responder, reply_to if isinstance(reply_to, str) else response_topic)
             request = parse_request(fields)
-            # Without an id or correlation data, only the broker's own flag tells a duplicate from a repeated question.
-            is_named = given_id is not None or correlation is not None
-            key = fingerprint(message.payload, correlation, response_topic, None if is_named else message.mid)
-            if (is_named or message.dup) and key in self._seen:
-                log.info("request %r came twice, and is answered once", responder.id)
-                return
-            self._seen.accepted(key)
-            responder.on_result = lambda is_whole: (self._seen.answered if is_whole else self._seen.forget)(key)
+            key = fingerprint(message.payload, correlation, response_topic)
+            if given_id is not None or correlation is not None:  # without either, it may be a repeated question
+                if key in self._seen:
+                    log.info("request %r came twice, and is answered once", responder.id)
+                    return
+                self._seen.accepted(key)
+                responder.on_result = lambda is_whole: (self._seen.answered if is_whole else self._seen.forget)(key)
             patience = min(self._settings.queue_timeout, getattr(message.properties, "MessageExpiryInterval", 1e9))
             self._jobs.submit(Job(str(responder.id), request, responder, deadline=time.monotonic() + patience))
         except RequestError as error:

@@ -1,0 +1,26 @@
+name: edgellm
+slug: edgellm
+version: "0.1.0"
+description: A small language model as a local voice agent, with the energy that each answer cost
+arch: [aarch64, amd64]
+startup: application
+init: true
+timeout: 90
+services: ["mqtt:want"]
+ports:
+  11434/tcp: null
+ports_description:
+  11434/tcp: The status page and the HTTP interface, for other machines
+backup_exclude: ["edgellm/models", "hub", "state/edgellm/prefixes"]
+options:
+  model: qwen3.5:4b
+  http_token: null
+  node: home-assistant
+schema:
+  model: str
+  http_token: password
+  node: match(^[A-Za-z0-9_-]{1,64}$)
+  context: int(2,)?
+  threads: int(1,)?
+  meter: str?
+  max_watts: float?
