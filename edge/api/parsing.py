@@ -55,9 +55,10 @@ def request_id(fields: dict[str, Any]) -> RequestId | None:
 
 def check_counts(fields: dict[str, Any]) -> None:
     """Before anything is done for each message or tool."""
-    for name, limit in (("messages", MAX_MESSAGES), ("tools", MAX_TOOLS)):
-        if isinstance(items := fields.get(name), list) and len(items) > limit:
-            raise RequestError("invalid_request", f"there are {len(items)} {name}; send at most {limit}")
+    if isinstance(messages := fields.get("messages"), list) and len(messages) > MAX_MESSAGES:
+        raise RequestError("too_large", f"there are {len(messages)} messages; send at most {MAX_MESSAGES}")
+    if isinstance(tools := fields.get("tools"), list) and len(tools) > MAX_TOOLS:
+        raise RequestError("invalid_request", f"there are {len(tools)} tools; send at most {MAX_TOOLS}")
 
 
 def parse_request(fields: dict[str, Any]) -> Request:

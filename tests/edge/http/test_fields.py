@@ -86,6 +86,12 @@ def test_what_changes_the_meaning_is_refused(sent, cause):
         request(**sent)
 
 
+def test_a_history_of_too_many_messages_is_too_large():
+    with pytest.raises(RequestError) as refusal:
+        request(messages=[{"role": "user", "content": "hi"}] * 5000)
+    assert refusal.value.code == "too_large"
+
+
 def test_an_ignored_field_is_logged_once(caplog, monkeypatch):
     monkeypatch.setattr(fields, "_logged", set())
     for _ in range(2):
