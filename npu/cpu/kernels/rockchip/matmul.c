@@ -3,7 +3,10 @@
 #include "quads.h"
 
 /* The codes of this many tokens fill a cache line of A, and their results one of C. */
-enum { LINE_TOKENS = 4, PREFETCHED_TILES = 16 };
+enum { LINE_TOKENS = 4 };
+
+/* C is scaled in strips of rows. A strip is contiguous, so the next one can be fetched in order meanwhile. */
+enum { STRIP_ROWS = 64 };
 
 /* Tokens that fit one of the layer's contexts. */
 typedef struct {
@@ -74,7 +77,7 @@ static bool check_sums(const Batch *batch) {
 
 /* The rows that a piece has of one matrix, for a few tokens. */
 typedef struct {
-    const int32_t *c;
+    const int32_t *c, *coming;
     const float *row_scales, *token_scales;
     const float *base; /* what is added: the bias, the earlier parts' sum, or NULL */
     float *out;
@@ -87,7 +90,7 @@ static inline __attribute__((always_inline)) void scale_span(Span span, int toke
     for (int token = 0; token < tokens; token++) token_scales[token] = span.token_scales[token];
     int row = 0;
     for (; row + C_TILE <= span.rows; row += C_TILE, span.c += span.c_stride) {
-        __builtin_prefetch(span.c + PREFETCHED_TILES * span.c_stride);
+        __builtin_prefetch(span.coming + row * LINE_TOKENS, 0, 2);
         Quad scales = load_quad(span.row_scales + row);
         for (int token = 0; token < tokens; token++) {
             Quad y = load_integers(span.c + token * C_TILE) * scales * token_scales[token];
@@ -103,15 +106,18 @@ static inline __attribute__((always_inline)) void scale_span(Span span, int toke
     }
 }
 
-static void scale_piece(const Batch *batch, const Part *part, const Piece *piece, int leader) {
+static void scale_strip(const Batch *batch, const Part *part, const Piece *piece, int strip, int leader) {
     const Handover *matmul = batch->matmul;
+    const int32_t *c = piece->c[batch->index].data;
+    int from = strip > piece->first_row ? strip : piece->first_row;
     int top = 0, tokens = least(LINE_TOKENS, batch->tokens - leader);
     for (const Matrix *matrix = matmul->matrices; matrix < matmul->matrices + matmul->count; top += padded_rows(matrix++)) {
-        int first = top > piece->first_row ? top : piece->first_row;
-        int stop = least(top + matrix->rows, piece->first_row + piece->rows);
+        int first = top > from ? top : from;
+        int stop = least(top + matrix->rows, least(strip + STRIP_ROWS, piece->first_row + piece->rows));
         if (first >= stop) continue;
         Span span = {
-            .c = (const int32_t *)piece->c[batch->index].data + c_index(batch->size, leader, first - piece->first_row),
+            .c = c + c_index(batch->size, leader, first - piece->first_row),
+            .coming = c + c_index(batch->size, 0, strip + STRIP_ROWS - piece->first_row) + leader * STRIP_ROWS,
             .row_scales = part->row_scales + first,
             .token_scales = part->token_scales + leader,
             .base = matrix->bias ? matrix->bias + (first - top) : NULL,
@@ -131,16 +137,20 @@ static void scale_piece(const Batch *batch, const Part *part, const Piece *piece
 static void scale_results(const void *context, int first, int stop, int worker) {
     const Batch *batch = context;
     const Int8Layer *layer = batch->layer;
-    for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
-        for (const Piece *piece = part->pieces; piece < part->pieces + layer->piece_count; piece++)
-            for (int line = first; line < stop; line++) scale_piece(batch, part, piece, line * LINE_TOKENS);
+    for (int strip = first * STRIP_ROWS; strip < stop * STRIP_ROWS; strip += STRIP_ROWS) {
+        for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+            for (const Piece *piece = part->pieces; piece < part->pieces + layer->piece_count; piece++) {
+                if (piece->first_row >= strip + STRIP_ROWS || piece->first_row + piece->rows <= strip) continue;
+                for (int leader = 0; leader < batch->tokens; leader += LINE_TOKENS) scale_strip(batch, part, piece, strip, leader);
+            }
+        }
+    }
 }
 
 static bool multiply_batch(const Batch *batch) {
     const Int8Layer *layer = batch->layer;
     Runtime *runtime = batch->matmul->runtime;
-    int lines = divide_up(batch->tokens, LINE_TOKENS);
-    pool_share(runtime->pool, round_tokens, batch, lines, 1);
+    pool_share(runtime->pool, round_tokens, batch, divide_up(batch->tokens, LINE_TOKENS), 1);
 
     int64_t start = monotonic_nanoseconds();
     for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
@@ -151,7 +161,9 @@ static bool multiply_batch(const Batch *batch) {
     runtime->accelerator->device_nanoseconds += monotonic_nanoseconds() - start;
 
     if (!check_sums(batch)) return false;
-    pool_share(runtime->pool, scale_results, batch, lines, 1);
+    const Piece *last = &layer->parts->pieces[layer->piece_count - 1];
+    int strips = divide_up(last->first_row + last->rows, STRIP_ROWS);
+    pool_share(runtime->pool, scale_results, batch, strips, SHARED_FLOATS / (STRIP_ROWS * batch->tokens));
     return true;
 }
 

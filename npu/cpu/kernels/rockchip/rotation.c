@@ -44,19 +44,16 @@ static inline int32_t bits_of(float value) {
     return bits;
 }
 
-/* Magnitudes compare like their bits, and a NaN's are the largest, so a NaN reaches the scale. */
+/* A NaN has spread over its whole block by now, so the first lanes are enough to let it reach the scale. */
 static float peak_of(const float *x, int size) {
-    int32_t peaks[BAND] = {0}, bits = 0;
+    float peaks[BAND] = {0}, peak = 0, nans = 0;
     for (int at = 0; at < size; at += BAND) {
-        for (int i = 0; i < BAND; i++) {
-            int32_t magnitude = bits_of(x[at + i]) & INT32_MAX;
-            peaks[i] = magnitude > peaks[i] ? magnitude : peaks[i];
-        }
+        nans += x[at] * 0;
+#pragma GCC unroll 1
+        for (int i = 0; i < BAND; i++) peaks[i] = peaks[i] > fabsf(x[at + i]) ? peaks[i] : fabsf(x[at + i]);
     }
-    for (int i = 0; i < BAND; i++) bits = peaks[i] > bits ? peaks[i] : bits;
-    float peak;
-    memcpy(&peak, &bits, sizeof peak);
-    return peak;
+    for (int i = 0; i < BAND; i++) peak = peaks[i] > peak ? peaks[i] : peak;
+    return peak + nans;
 }
 
 float rotate_and_round(const Part *part, const float *row, int width, int8_t *restrict codes) {
