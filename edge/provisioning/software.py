@@ -45,7 +45,8 @@ class Software:
     def requirements(self) -> list[str]:
         """Chosen here, since pip would judge their conditions by this machine."""
         wanted = [Requirement(line) for line in metadata.requires("edgellm") or ()]
-        settings = [{"platform_machine": self.machine, "extra": extra} for extra in ("", *self.extras)]
+        board = {"platform_machine": self.machine} | ({"python_version": self.python} if self.python else {})
+        settings = [board | {"extra": extra} for extra in ("", *self.extras)]
         needed = (each for each in wanted if not each.marker or any(map(each.marker.evaluate, settings)))
         return sorted({f"{each.name}{each.specifier}" for each in needed})
 
