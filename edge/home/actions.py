@@ -17,7 +17,7 @@ PRESSED = "scene script button input_button"
 INTENTS = (
     ("turn on", "HassTurnOn", f"{SWITCHED} {PRESSED} media_player valve", None),
     ("turn off", "HassTurnOff", f"{SWITCHED} media_player valve", None),
-    ("open", "HassTurnOn", "cover valve", None),
+    ("open, turn on", "HassTurnOn", "cover valve", None),
     ("close", "HassTurnOff", "cover valve", None),
     ("lock", "HassTurnOn", "lock", None),
     ("unlock", "HassTurnOff", "lock", None),

@@ -4,6 +4,7 @@ The model first gives the request's meaning, as in the example turn. Where that 
 it weighs those that are left. Whatever is in doubt ends in words, not in an action.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -113,9 +114,10 @@ class Decider:
         self, readings: Sequence[Clause], verbs: Likelihoods, doubt: float, likelihood: float
     ) -> Inquiry[Candidate | None]:
         """`readings` has one clause under each verb that the model finds likely. Verbs for the same call add up."""
-        clause = next(
-            (each for each in readings if each.candidates and (each.is_described or each is readings[0])), None
-        )
+        # "Turn on" fits a garage door and its light of the same name; a fair share for "open" tells them apart.
+        telling = (each for each in readings if each.is_plain and verbs[each.verb] >= ORDINARY.likelihood)
+        fitting = (each for each in readings if each.candidates and (each.is_described or each is readings[0]))
+        clause = next(itertools.chain(telling, fitting), None)
         if clause is None:
             return None
         chosen = clause.candidates[0] if clause.is_plain else (yield from self._likeliest(clause))

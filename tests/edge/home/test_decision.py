@@ -143,6 +143,12 @@ def test_verbs_for_one_call_add_up_and_one_that_does_not_apply_is_passed_over():
     assert done("turn on front door", verbs={"turn on": 0.5, "lock": 0.4}) == [(ON, {"name": "Front Door", **LOCK})]
 
 
+def test_a_door_and_its_light_of_one_name_are_told_apart_by_the_verbs():
+    assert done("turn on garage door", verbs={"turn on": 0.6, "open": 0.3}) == [(ON, {"name": "Garage Door", **COVER})]
+    assert done("turn on garage door", verbs={"turn on": 0.9, "open": 0.03}) == [(ON, {"name": "Garage Door", **LIGHT})]
+    assert done("turn on garage door light", verbs={"turn on": 0.6, "open": 0.3})[0][1]["domain"] == ["light"]
+
+
 def test_a_lock_must_be_named_by_the_user_and_not_by_the_model():
     assert not done("unlock the cellar", "unlock front door")
     system, question = messages_for("Is the front door locked?")
