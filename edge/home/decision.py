@@ -33,6 +33,7 @@ NOTABLE = 0.02  # a less likely verb is not looked into
 LEAST_SETTING = 0.01  # for "set" to be tried beside a likelier verb
 LEAST_REPLY = 0.2  # a less likely one may claim that something was done, so one of these is said instead
 SORRY = "Sorry, I did nothing. Could you say that another way?"
+AS_AN_ORDER = "I did nothing. To open or unlock something, please say it as a command."
 NOT_FOUND, WHICH_ONE, LEFT_ALONE = "I can't find that in this home.", "Which one do you mean?", "I did nothing."
 
 
@@ -90,6 +91,8 @@ class Decider:
         )
         if self._spoken.has_numbers_beyond(" ".join([meaning, *labels])):
             return Decision(reply=SORRY)
+        if any(each.opens for each in chosen) and self._spoken.has_question_mark:
+            return Decision(reply=AS_AN_ORDER)  # small models take a question about opening for a polite command
         if any(each.target.is_guarded for each in chosen) and not (yield from self._is_an_order()):
             return Decision(reply=SORRY)
         calls = [call for each in chosen for call in each.calls]

@@ -7,6 +7,7 @@ from edge.home.house import Entity, House
 from edge.home.targets import FILLERS, Phrase, respaced
 from edge.home.words import has_all, has_word, numbers_in, words_of
 
+QUESTION_MARKS = "?¿\uff1f\u061f\u037e"  # also the full-width, Arabic and Greek ones
 PARTICLES = (*FILLERS, "off")
 LEAST_UNSPOKEN = 0.4  # the likelihood of a meaning with a name or a number that the user did not say
 
@@ -15,6 +16,7 @@ class Spoken:
     def __init__(self, said: str, earlier: str, house: House) -> None:
         self._said, self._house, self._words = said, house, respaced(words_of(said), house)
         self._heard = tuple(dict.fromkeys((*words_of(earlier), *self._words)))
+        self.has_question_mark = any(mark in said for mark in QUESTION_MARKS)
 
     def has_numbers_beyond(self, meaning: str) -> bool:
         """A number that the meaning passes over may be a level, or a delay."""

@@ -170,6 +170,11 @@ def test_the_model_may_not_drop_what_sets_a_door_apart():
     assert not done("unlock the back door", "unlock door", **house)
 
 
+def test_nothing_is_opened_on_a_question_mark():
+    assert not done("Should I unlock the front door?", "unlock front door")
+    assert done("Could you lock the front door?", "lock front door") and done("Kettle on?", "turn on kettle")
+
+
 def test_a_guarded_entity_gets_a_second_look():
     kinds = {"command": 0.3, "question": 0.4}
     assert done("turn on kettle", kinds=kinds) and not done("lock front door", kinds=kinds)
