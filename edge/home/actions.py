@@ -69,9 +69,11 @@ READING_INTENTS = (LIVE_CONTEXT, "GetDateTime", "HassTimerStatus", "todo_get_ite
 # The model writes these calls itself, once it has chosen the verb.
 TOPICS = {
     "timer": (
-        *("HassStartTimer", "HassCancelTimer", "HassCancelAllTimers", "HassIncreaseTimer", "HassDecreaseTimer"),
+        *("HassStartTimer", "HassCancelTimer", "HassIncreaseTimer", "HassDecreaseTimer"),
         *("HassPauseTimer", "HassUnpauseTimer"),
     ),
+    # Apart, since it is the only timer tool of a device without timers, and any request for one would end in it.
+    "cancel": ("HassCancelTimer", "HassCancelAllTimers"),
     "later": ("schedule_command",),
     "announce": ("HassBroadcast", "assist_satellite_broadcast"),
     "clean": ("HassVacuumCleanArea",),

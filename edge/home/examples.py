@@ -136,7 +136,7 @@ class _Writer:
         """None if the house has nothing for it."""
         verb, is_quiet = example.verb, example.verb in QUIET_VERBS
         entity = self._entity(example)
-        is_offered = verb == "later" or self._toolbox.topics.get(verb, True)  # a delay must never be dropped
+        is_offered = verb in ("later", "timer") or self._toolbox.topics.get(verb, True)  # a delay must never be dropped
         if not is_offered or (entity is None and (example.domains or not is_quiet)):
             return None
         names = self._absent | {

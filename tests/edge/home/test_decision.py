@@ -8,17 +8,28 @@ from edge.home.decision import NOT_FOUND
 from edge.home.examples import KIND, MEANING, REPLY
 from edge.home.hold import MAX_REQUEST_CHARACTERS, hold_to_house
 from edge.home.queries import Weigh
-from tests.support.house import TOOLS, messages_for
+from tests.support.house import TOOLS, messages_for, tool
 
 LIGHT, LOCK, COVER = ({"domain": [domain]} for domain in ("light", "lock", "cover"))
 ON, OFF, LIGHT_SET = "HassTurnOn", "HassTurnOff", "HassLightSet"
 
 
-def decide(said, meaning=None, verbs=None, calls=None, kinds=None, likelihood=0.9, messages=None, setting="", **house):
+def decide(
+    said,
+    meaning=None,
+    verbs=None,
+    calls=None,
+    kinds=None,
+    likelihood=0.9,
+    messages=None,
+    setting="",
+    tools=TOOLS,
+    **house,
+):
     """By default the model repeats the request, and prefers any candidate to none."""
     meaning = meaning or said
     verb = next(each for each in (*VERBS, *QUIET_VERBS) if meaning.startswith(each))
-    inquiry, answer = hold_to_house(messages or messages_for(said, **house), TOOLS).decide(), None
+    inquiry, answer = hold_to_house(messages or messages_for(said, **house), tools).decide(), None
     try:
         while True:
             query = inquiry.send(answer)
@@ -210,6 +221,11 @@ def test_what_asks_for_no_action():
     assert offered(decide("talk")) == ["GetLiveContext", "movie_night"]
     assert offered(timer := decide("timer")) == ["HassStartTimer"] and timer.must_call
     assert ON not in offered(decide("turn on kettle " + "x" * MAX_REQUEST_CHARACTERS))
+
+
+def test_a_device_without_timers_does_not_cancel_all_for_want_of_another_tool():
+    tools = (TOOLS[0], tool("HassCancelAllTimers", {}))
+    assert done("timer", tools=tools) == [] and offered(decide("cancel", tools=tools)) == ["HassCancelAllTimers"]
 
 
 def test_a_script_is_offered_if_the_request_names_it():
