@@ -50,13 +50,16 @@ def convert(
     template_file: Path | None = None,
     regroup: bool = False,
     graphs: bool = True,
+    drafter: Path | None = None,
 ) -> Manifest:
     """Without `sample_text`, the bundle gets no golden vectors."""
     chosen = choose_target(target, board)
     writer = writer_for(chosen, graphs)
     writer.check_ready(board)
     model = open_model_file(source)
-    spec, weights = read_model(model)
+    if drafter and not writer.keeps_drafters:
+        raise UserError(f"the {chosen.name} target runs no drafter; leave --drafter out, or use the cpu target")
+    spec, weights = read_model(model, writer.keeps_drafters, open_model_file(drafter) if drafter else None)
     check_can_run(chosen, spec)
     vocabulary = read_vocabulary(model.metadata)
     if len(vocabulary.tokens) > spec.vocabulary_size:

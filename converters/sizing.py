@@ -10,9 +10,9 @@ from npu.targets import Target
 
 
 def size_from_header(path: Path, target: Target) -> ModelSize:
-    spec, weights = read_model(open_header(path))
-    check_can_run(target, spec)
     writer = writer_for(target)
+    spec, weights = read_model(open_header(path), writer.keeps_drafters)
+    check_can_run(target, spec)
     total = sum(map(writer.stored_bytes, weights.matrices.values()))
     experts = sum(map(writer.stored_bytes, weights.expert_matrices))
     return ModelSize(spec, target, total - experts, experts, writer.offloads(spec, weights))

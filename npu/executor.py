@@ -1,7 +1,7 @@
 """What every target's executor offers."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -35,6 +35,19 @@ class ExecutorOptions:
         return self.cores or sorted(os.sched_getaffinity(0))
 
 
+class OwnDrafter(Protocol):
+    """Runs the spec's drafter."""
+
+    guess_cost: float  # as a share of a step of one token
+
+    def guess(self, token: int, choose: Callable[[Floats], int | None]) -> None:
+        """Shows `choose` the logits for what follows `token`, then for what follows each choice, until that is None.
+
+        `token` is the next to be run, and the context needs room for it and the choices. The memory stays as it is.
+        There is no guess unless the last step gave logits for the memory's last position.
+        """
+
+
 class Executor(Protocol):
     spec: ModelSpec
     cache: Memory
@@ -44,6 +57,9 @@ class Executor(Protocol):
     rounding_kl: float  # the mean KL that its own rounding may add in the golden check
     extra_token_cost: float  # what one more token adds to a step, as a share of a step of one
     least_batch: int  # a prompt is read efficiently in multiples of this
+
+    @property
+    def drafter(self) -> OwnDrafter | None: ...
 
     def use_threads(self, count: int) -> int:
         """Lets the others rest, if it can, and returns how many will work."""

@@ -1,7 +1,7 @@
 """The forward pass, written once. A target supplies the operations and decides what a value is."""
 
 from collections.abc import Mapping
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from npu.spec import Activation, Attention, DeltaRule, Dense, DenseAndExperts, Experts, ModelSpec, ShortConvolution
 
@@ -15,6 +15,9 @@ EXPERT_SCALES = "ffn_down_exps.scale"
 EXPERT_SELECTION_BIAS = "exp_probs_b.bias"
 DECAY_RATES, DECAY_BIAS = "ssm_a", "ssm_dt.bias"
 L2_EPSILON = 1e-6
+HIDDEN_INPUT = "hidden"  # a drafter is given it like an embedding
+EMBEDDING_PROJECTION, HIDDEN_PROJECTION = "drafter.embedding_projection", "drafter.hidden_projection"
+DELAY = "drafter.delay"  # a convolution that gives each token the row of the one before
 
 
 class Operations(Protocol[Value]):
@@ -81,8 +84,18 @@ def table_widths(spec: ModelSpec) -> dict[str, int]:
     return {TOKEN_TABLE: spec.width} | per_layer
 
 
+class Outputs(NamedTuple, Generic[Value]):
+    logits: Value
+    hidden: Value  # what a drafter goes on from
+
+
 def forward(ops: Operations[Value], spec: ModelSpec) -> Value:
-    x = ops.scale(ops.embed(TOKEN_TABLE, spec.width), spec.embedding_scale)
+    """The logits."""
+    return evaluate(ops, spec).logits
+
+
+def evaluate(ops: Operations[Value], spec: ModelSpec) -> Outputs[Value]:
+    x = embedded = ops.scale(ops.embed(TOKEN_TABLE, spec.width), spec.embedding_scale)
     per_layer = [_per_layer_inputs(ops, spec, x)] if spec.per_layer_width else []
     last_stateful = spec.last_stateful_layer
     for index, layer in enumerate(spec.layers):
@@ -90,15 +103,43 @@ def forward(ops: Operations[Value], spec: ModelSpec) -> Value:
         mixed, projection = block.mix(block.norm(x, "attn_norm"))
         if index == last_stateful:  # nothing past this point leaves a trace in the cache
             x, mixed, *per_layer = ops.narrow([x, mixed, *per_layer])
-        x = block.add_result(x, block.linear(mixed, projection, spec.width), "post_attention_norm")
-        x = block.add_result(x, block.feed_forward(x), "post_ffw_norm")
+        x = block.finish(x, mixed, projection)
         if per_layer:
             gated = ops.gate(block.linear(x, "inp_gate", spec.per_layer_width), ops.part(per_layer[0], index), "gelu")
             x = ops.add(x, block.norm(block.linear(gated, "proj", spec.width), "post_norm"))
         x = ops.scale(x, layer.output_scale)
-    (logits,) = ops.linears(ops.norm(x, "output_norm"), {"output": spec.vocabulary_size})
+    hidden = ops.norm(x, "output_norm")
+    if (predicting := spec.prediction_layer) is not None:
+        block, earlier = _Block(ops, spec, predicting), ops.convolve(predicting, hidden, DELAY, then_silu=False)
+        block.store(block.norm(_drafter_input(ops, spec, embedded, earlier), "attn_norm"))
+        (hidden,) = ops.narrow([hidden])
+    (logits,) = ops.linears(hidden, {"output": spec.vocabulary_size})
     logits = ops.scale(logits, spec.logit_scale)
-    return ops.softcap(logits, spec.logit_softcap) if spec.logit_softcap else logits
+    return Outputs(ops.softcap(logits, spec.logit_softcap) if spec.logit_softcap else logits, hidden)
+
+
+def guess(ops: Operations[Value], spec: ModelSpec) -> Outputs[Value]:
+    """The drafter's pass: from a token and the hidden state before it, to the logits of the token after it."""
+    assert spec.drafter
+    embedded = ops.scale(ops.embed(TOKEN_TABLE, spec.width), spec.embedding_scale)
+    x = _drafter_input(ops, spec, embedded, ops.embed(HIDDEN_INPUT, spec.width))
+    for index, layer in enumerate(spec.drafter.layers, len(spec.layers)):
+        block = _Block(ops, spec, index)
+        x = ops.scale(block.finish(x, *block.mix(block.norm(x, "attn_norm"))), layer.output_scale)
+    hidden = y = ops.norm(x, "drafter.output_norm")
+    if is_assistant := spec.drafter.kind == "assistant":
+        (hidden,) = ops.linears(y, {"drafter.post_projection": spec.width})
+    (logits,) = ops.linears(y, {"drafter.output" if is_assistant else "output": spec.vocabulary_size})
+    return Outputs(logits, hidden)
+
+
+def _drafter_input(ops: Operations[Value], spec: ModelSpec, embedded: Value, hidden: Value) -> Value:
+    assert spec.drafter
+    if spec.drafter.kind == "prediction":
+        embedded, hidden = ops.norm(embedded, "drafter.embedding_norm"), ops.norm(hidden, "drafter.hidden_norm")
+    (of_token,) = ops.linears(embedded, {EMBEDDING_PROJECTION: spec.drafter.width})
+    (of_state,) = ops.linears(hidden, {HIDDEN_PROJECTION: spec.drafter.width})
+    return ops.add(of_token, of_state)
 
 
 def _per_layer_inputs(ops: Operations[Value], spec: ModelSpec, x: Value) -> Value:
@@ -109,12 +150,18 @@ def _per_layer_inputs(ops: Operations[Value], spec: ModelSpec, x: Value) -> Valu
     return ops.scale(ops.add(projected, looked_up), 0.5**0.5)
 
 
+def _kv_rows(attention: Attention) -> dict[str, int]:
+    names = ["attn_k"] if attention.value_from_key else ["attn_k", "attn_v"]
+    return dict.fromkeys(names, attention.kv_heads * attention.head_size)
+
+
 class _Block(Generic[Value]):
     """One layer's mixer and feed-forward. Weights go by their names within the layer."""
 
     def __init__(self, ops: Operations[Value], spec: ModelSpec, index: int) -> None:
         self._ops, self._spec, self._index = ops, spec, index
-        self._layer, self._prefix = spec.layers[index], f"blk.{index}."
+        self._layer, self._prefix = spec.all_layers[index], f"blk.{index}."
+        self._width = spec.drafter.width if spec.drafter and index >= len(spec.layers) else spec.width
 
     def norm(self, x: Value, weight: str) -> Value:
         return self._ops.norm(x, self._prefix + weight)
@@ -122,7 +169,17 @@ class _Block(Generic[Value]):
     def linear(self, x: Value, weight: str, rows: int) -> Value:
         return self._linears(x, {weight: rows})[0]
 
-    def add_result(self, x: Value, result: Value, post_norm: str) -> Value:
+    def finish(self, x: Value, mixed: Value, projection: str) -> Value:
+        """All that follows `mix`."""
+        x = self._add_result(x, self.linear(mixed, projection, self._width), "post_attention_norm")
+        return self._add_result(x, self.feed_forward(x), "post_ffw_norm")
+
+    def store(self, x: Value) -> None:
+        """Of all that an attention layer does, only its keys and values."""
+        attention = self._layer.attention
+        self._store(attention, self._project(x, _kv_rows(attention)))
+
+    def _add_result(self, x: Value, result: Value, post_norm: str) -> Value:
         result = self.norm(result, post_norm) if self._layer.post_norms else result
         return self._ops.add(x, self._ops.scale(result, self._spec.residual_scale))
 
@@ -154,26 +211,29 @@ class _Block(Generic[Value]):
 
     def _attend(self, attention: Attention, x: Value) -> Value:
         ops, size, is_owner = self._ops, attention.head_size, attention.kv_layer == self._index
-        rows = {"attn_q": attention.heads * size}
-        if is_owner:
-            rows["attn_k"] = attention.kv_heads * size
-        if is_owner and not attention.value_from_key:
-            rows["attn_v"] = attention.kv_heads * size
+        rows = {"attn_q": attention.heads * size} | (_kv_rows(attention) if is_owner else {})
         if attention.output_gate:
             rows["attn_q_gate"] = attention.heads * size
-        projected = dict(zip(rows, self._linears(x, rows), strict=True))
-
-        def turned(name: str, heads: int, rope: int) -> Value:
-            split = ops.split(projected[name], heads, size)
-            return ops.rope(self.norm(split, f"{name}_norm") if attention.qk_norm else split, rope)
-
+        projected = self._project(x, rows)
         if is_owner:
-            values = ops.split(projected["attn_k" if attention.value_from_key else "attn_v"], attention.kv_heads, size)
-            values = ops.norm(values, None) if attention.value_norm else values
-            ops.store(self._index, turned("attn_k", attention.kv_heads, attention.rope), values)
+            self._store(attention, projected)
         query_rope = attention.rope if attention.query_rope is None else attention.query_rope
-        attended = ops.attend(self._index, turned("attn_q", attention.heads, query_rope))
+        attended = ops.attend(self._index, self._turned(projected, "attn_q", attention.heads, query_rope))
         return ops.gate(projected["attn_q_gate"], attended, "sigmoid") if attention.output_gate else attended
+
+    def _project(self, x: Value, rows: dict[str, int]) -> dict[str, Value]:
+        return dict(zip(rows, self._linears(x, rows), strict=True))
+
+    def _store(self, attention: Attention, projected: dict[str, Value]) -> None:
+        ops, heads = self._ops, attention.kv_heads
+        values = ops.split(projected["attn_k" if attention.value_from_key else "attn_v"], heads, attention.head_size)
+        values = ops.norm(values, None) if attention.value_norm else values
+        ops.store(self._index, self._turned(projected, "attn_k", heads, attention.rope), values)
+
+    def _turned(self, projected: dict[str, Value], name: str, heads: int, rope: int) -> Value:
+        attention = self._layer.attention
+        split = self._ops.split(projected[name], heads, attention.head_size)
+        return self._ops.rope(self.norm(split, f"{name}_norm") if attention.qk_norm else split, rope)
 
     def _delta_rule(self, rule: DeltaRule, x: Value) -> Value:
         ops, heads, size = self._ops, rule.value_heads, rule.head_size
@@ -193,7 +253,7 @@ class _Block(Generic[Value]):
 
     def _mlp(self, x: Value, size: int, activation: Activation, suffix: str = "") -> Value:
         gate, up = self._linears(x, {f"ffn_gate{suffix}": size, f"ffn_up{suffix}": size})
-        return self.linear(self._ops.gate(gate, up, activation), f"ffn_down{suffix}", self._spec.width)
+        return self.linear(self._ops.gate(gate, up, activation), f"ffn_down{suffix}", self._width)
 
     def _experts(self, experts: Experts, x: Value, routed: Value) -> Value:
         ops = self._ops

@@ -52,6 +52,11 @@ class Attention(Frozen):
     value_from_key: bool = False  # one projection serves both
     output_gate: bool = False  # the sigmoid of a further projection multiplies the heads' outputs
 
+    @property
+    def cache_form(self) -> tuple[int | None, ...]:
+        """What it must have in common with its `kv_layer`."""
+        return self.window, self.kv_heads, self.head_size, self.rope
+
 
 class DeltaRule(Frozen):
     """The gated delta rule (Gated DeltaNet). Value head n uses the query and key of key head n % key_heads."""
@@ -160,6 +165,18 @@ class Layer(Frozen):
         return self.feed_forward if isinstance(self.feed_forward, Experts) else None
 
 
+class Drafter(Frozen):
+    """Layers that guess the next token but one, from the next token and the model's last hidden state.
+
+    An assistant has a head of its own, and reads the model's keys and values. A prediction block is one layer that
+    stores its own, and uses the model's head.
+    """
+
+    kind: Literal["assistant", "prediction"]
+    width: Size
+    layers: Annotated[tuple[Layer, ...], Field(min_length=1)]  # numbered on from the model's
+
+
 class ModelSpec(Frozen):
     architecture: str  # for people to read
     vocabulary_size: Size
@@ -173,10 +190,21 @@ class ModelSpec(Frozen):
     logit_softcap: PositiveFloat | None = None
     ropes: tuple[Rope, ...]
     layers: tuple[Layer, ...]
+    drafter: Drafter | None = Field(default=None, exclude_if=lambda drafter: drafter is None)
+
+    @property
+    def all_layers(self) -> tuple[Layer, ...]:
+        """With the drafter's."""
+        return self.layers + (self.drafter.layers if self.drafter else ())
+
+    @property
+    def prediction_layer(self) -> int | None:
+        """The index of a drafter's layer that stores keys and values for every token."""
+        return len(self.layers) if self.drafter and self.drafter.kind == "prediction" else None
 
     @property
     def attention_layers(self) -> dict[int, Attention]:
-        return {i: layer.mixer for i, layer in enumerate(self.layers) if isinstance(layer.mixer, Attention)}
+        return {i: layer.mixer for i, layer in enumerate(self.all_layers) if isinstance(layer.mixer, Attention)}
 
     @property
     def kv_owners(self) -> dict[int, Attention]:
@@ -186,7 +214,10 @@ class ModelSpec(Frozen):
     @property
     def recurrent_layers(self) -> dict[int, Recurrent]:
         """The layers that keep float32 arrays of their mixer's `state_shapes`, all zero at first, by index."""
-        return {i: layer.mixer for i, layer in enumerate(self.layers) if not isinstance(layer.mixer, Attention)}
+        found = {i: layer.mixer for i, layer in enumerate(self.layers) if not isinstance(layer.mixer, Attention)}
+        if self.prediction_layer is not None:  # it keeps the last hidden state, as a convolution keeps its last input
+            found[self.prediction_layer] = ShortConvolution(channels=self.width, taps=2)
+        return found
 
     @property
     def last_stateful_layer(self) -> int:
@@ -213,8 +244,16 @@ class ModelSpec(Frozen):
             if not self._has_ropes_for(attention):
                 raise ValueError(f"layer {index} has no RoPE that fits its heads")
             owner = owners.get(attention.kv_layer)
-            if owner is None or attention.kv_layer > index or _cache_form(owner) != _cache_form(attention):
+            if owner is None or attention.kv_layer > index or owner.cache_form != attention.cache_form:
                 raise ValueError(f"layer {index} cannot read the KV of layer {attention.kv_layer}")
+        return self
+
+    @model_validator(mode="after")
+    def _drafter_agrees(self) -> Self:
+        drafting = range(len(self.layers), len(self.all_layers))
+        owners = [] if self.prediction_layer is None else [self.prediction_layer]
+        if not self.attention_layers.keys() >= set(drafting) or [i for i in self.kv_owners if i in drafting] != owners:
+            raise ValueError("the drafter's layers do not fit its kind")
         return self
 
     def _has_ropes_for(self, attention: Attention) -> bool:
@@ -226,7 +265,3 @@ class ModelSpec(Frozen):
             return True
         queries = ropes.get(attention.query_rope)  # its growth must reach every dimension
         return queries is not None and queries.size == keys.size == attention.head_size
-
-
-def _cache_form(attention: Attention) -> tuple[int | None, ...]:
-    return attention.window, attention.kv_heads, attention.head_size, attention.rope

@@ -10,8 +10,10 @@ from npu.forward import (
     EXPERT_MATRICES,
     EXPERT_SCALES,
     EXPERT_SELECTION_BIAS,
+    HIDDEN_INPUT,
     Gating,
     forward,
+    guess,
 )
 from npu.spec import ModelSpec
 
@@ -47,6 +49,9 @@ class Trace:
 
 def trace(spec: ModelSpec) -> Trace:
     tracer = _Tracer(spec)
+    if spec.drafter:
+        guess(tracer, spec)
+        del tracer.found.tables[HIDDEN_INPUT], tracer.found.matmuls[:]  # guesses stay on the host
     forward(tracer, spec)
     return tracer.found
 
@@ -74,7 +79,7 @@ class _Tracer:
         return [_Shape(rows, source=name) for name, rows in weights.items()]
 
     def experts(self, x: _Shape, scores: _Shape, layer: int) -> _Shape:
-        block, experts = f"blk.{layer}.", self._spec.layers[layer].experts
+        block, experts = f"blk.{layer}.", self._spec.all_layers[layer].experts
         assert experts
         inward, outward = (
             MatrixShape(experts.size, x.size, experts.count),

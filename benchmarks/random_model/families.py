@@ -1,5 +1,6 @@
 """The shapes of the published models. Every head is tied to the embeddings."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -99,10 +100,27 @@ def gemma4(
     return model
 
 
+def gemma4_assistant(*, layers: int, model_width: int) -> Blueprint:
+    """For a model with one KV head and a window of 512."""
+    width = 256
+    model = gemma4(
+        layers=layers, width=width, feed_forward=2048, heads=4, local_kv_heads=1, global_kv_heads=1,
+        window=512, period=layers,
+    )  # fmt: skip
+    model.architecture = "gemma4-assistant"
+    model.keys |= {"attention.shared_kv_layers": layers, "nextn_predict_layers": layers}
+    model.keys["embedding_length_out"] = model_width
+    model.tensors = {name: each for name, each in model.tensors.items() if not re.search(r"attn_[kv]", name)}
+    model.matrix("nextn.pre_projection", width, 2 * model_width)
+    model.matrix("nextn.post_projection", model_width, width)
+    return model
+
+
 def qwen35(
-    *, layers: int, width: int, feed_forward: int, heads: int, kv_heads: int, value_heads: int, tokens: int = 248320
-) -> Blueprint:
-    """Three gated delta layers to each attention layer."""
+    *, layers: int, width: int, feed_forward: int, heads: int, kv_heads: int, value_heads: int, tokens: int = 248320,
+    predicts: bool = False,
+) -> Blueprint:  # fmt: skip
+    """Three gated delta layers to each attention layer, and perhaps a multi-token prediction block."""
     period, head_size, key_heads, state_size, taps = 4, 256, 16, 128, 4
     if layers < period:
         raise ValueError(f"this model needs at least {period} layers")
@@ -125,10 +143,14 @@ def qwen35(
     }
     model.matrix("token_embd", tokens, width, kind=Quant.Q6_K)
     model.norms("", width, "output_norm")
-    for index in range(layers):
+    if predicts:
+        model.keys |= {"block_count": layers + 1, "nextn_predict_layers": 1}
+        model.matrix(f"blk.{layers}.nextn.eh_proj", width, 2 * width)
+        model.norms(f"blk.{layers}.nextn.", width, "enorm", "hnorm", "shared_head_norm")
+    for index in range(layers + predicts):
         block = f"blk.{index}."
         model.norms(block, width, "attn_norm", "post_attention_norm")
-        if (index + 1) % period:
+        if (index + 1) % period and index < layers:
             rows = {"attn_qkv": channels, "attn_gate": inner, "ssm_alpha": value_heads, "ssm_beta": value_heads}
             model.matrix(block + "ssm_conv1d", channels, taps, kind=Quant.F32)
             model.vector(block + "ssm_a", -np.logspace(0, -3, value_heads))  # memories of 1 to 1,000 tokens
@@ -163,12 +185,16 @@ MODELS: dict[str, Callable[..., Blueprint]] = {
         gemma4, layers=35, width=1536, feed_forward=6144, heads=8, local_kv_heads=1, global_kv_heads=1,
         window=512, period=5, shared=20, per_layer=256,
     ),
+    "gemma-4-E2B-assistant": partial(gemma4_assistant, layers=4, model_width=1536),
     "gemma-4-26B-A4B": partial(
         gemma4, layers=30, width=2816, feed_forward=2112, heads=16, local_kv_heads=8, global_kv_heads=2,
         window=1024, period=6, experts=128,
     ),
     "qwen3.5-0.8B": partial(qwen35, layers=24, width=1024, feed_forward=3584, heads=8, kv_heads=2, value_heads=16),
     "qwen3.5-2B": partial(qwen35, layers=24, width=2048, feed_forward=6144, heads=8, kv_heads=2, value_heads=16),
+    "qwen3.5-2B-mtp": partial(
+        qwen35, layers=24, width=2048, feed_forward=6144, heads=8, kv_heads=2, value_heads=16, predicts=True
+    ),
     "qwen3.5-4B": partial(qwen35, layers=32, width=2560, feed_forward=9216, heads=16, kv_heads=4, value_heads=32),
     "llama-3.2-1B": partial(llama, layers=16, width=2048, feed_forward=8192, heads=32, kv_heads=8),
 }  # fmt: skip

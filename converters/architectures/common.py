@@ -21,13 +21,15 @@ NO_ROPE = Rope(frequencies=(0.0,))  # it turns nothing, so no target needs a spe
 class Shape:
     """A file's metadata, read as the parts of a `ModelSpec`."""
 
-    def __init__(self, model: ModelFile) -> None:
+    def __init__(self, model: ModelFile, is_drafter: bool = False) -> None:
         self.model = model
         self.architecture = model.metadata.get("general.architecture", str)
         self.keys = keys = model.metadata.under(self.architecture)
         self.expert_count = keys.count("expert_count", 0, least=0, most=MAX_EXPERTS)
         self.block_count = keys.count("block_count", most=MAX_LAYERS)  # the layers, then any drafting blocks
-        self.layer_count = self.block_count - keys.count("nextn_predict_layers", 0, least=0, most=self.block_count - 1)
+        self.layer_count = self.block_count
+        if not is_drafter:  # whose file counts all its layers as drafting blocks
+            self.layer_count -= keys.count("nextn_predict_layers", 0, least=0, most=self.block_count - 1)
         self.width = keys.count("embedding_length")
         self.heads = self.per_layer("attention.head_count")
         self.kv_heads = self.per_layer("attention.head_count_kv", self.heads[0], least=0)  # 0: it does not attend

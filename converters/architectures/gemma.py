@@ -22,8 +22,12 @@ def gemma3(shape: Shape) -> ModelSpec:
 
 
 def gemma4(shape: Shape) -> ModelSpec:
-    windows, tensors = _windows(shape, period=6), shape.model.tensors
-    owners = shape.layer_count - shape.keys.count("attention.shared_kv_layers", 0, least=0, most=shape.layer_count - 1)
+    return gemma4_alone(shape, shape.keys.count("attention.shared_kv_layers", 0, least=0, most=shape.layer_count - 1))
+
+
+def gemma4_alone(shape: Shape, shared: int = 0) -> ModelSpec:
+    """All but the last `shared` layers own their KV, whatever the file says."""
+    windows, tensors, owners = _windows(shape, period=6), shape.model.tensors, shape.layer_count - shared
     last_owner = {window: index for index, window in enumerate(windows[:owners])}
     global_size, local_size = shape.head_size(), shape.head_size("_swa")
     layers = []

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from common.errors import UserError
 from common.validation import describe_faults
-from converters.architectures import gemma, lfm, llama, qwen
+from converters.architectures import drafters, gemma, lfm, llama, qwen
 from converters.architectures.common import Shape
 from converters.reading.layout import Layout, collect_weights
 from converters.reading.model_file import ModelFile
@@ -19,10 +19,11 @@ from npu.spec import ModelSpec
 class Architecture:
     describe: Callable[[Shape], ModelSpec]
     layout: Layout = field(default_factory=Layout)
+    may_predict: bool = False  # its files may end with a multi-token prediction block
 
 
 LLAMA_LAYOUT = Layout(adjacent_rope_pairs=True)
-QWEN35 = Architecture(qwen.qwen35, Layout(renamed={"ffn_norm": "post_attention_norm"}))
+QWEN35 = Architecture(qwen.qwen35, Layout(renamed={"ffn_norm": "post_attention_norm"}), may_predict=True)
 LFM2 = Architecture(lfm.lfm2, Layout(renamed={"output_norm": "token_embd_norm"}))
 ARCHITECTURES = {
     "gemma4": Architecture(gemma.gemma4),
@@ -42,10 +43,14 @@ ARCHITECTURES = {
     "smollm3": Architecture(llama.smollm3, LLAMA_LAYOUT),
 }
 # What to say of relatives that people will try.
-REFUSED = {"granitehybrid": "it has Mamba-2 layers, so use a Granite model without the H in its name"}
+REFUSED = {
+    "granitehybrid": "it has Mamba-2 layers, so use a Granite model without the H in its name",
+    drafters.ASSISTANT: "it only drafts, so convert its Gemma 4 model and give this file as --drafter",
+}
 
 
-def read_model(model: ModelFile) -> tuple[ModelSpec, Weights]:
+def read_model(model: ModelFile, drafts: bool = False, assistant: ModelFile | None = None) -> tuple[ModelSpec, Weights]:
+    """With `drafts`, a prediction block in the file is kept."""
     name = model.metadata.get("general.architecture", str)
     if name not in ARCHITECTURES:
         advice = REFUSED.get(name, f"use one of {', '.join(ARCHITECTURES)}")
@@ -55,6 +60,11 @@ def read_model(model: ModelFile) -> tuple[ModelSpec, Weights]:
     architecture, shape = ARCHITECTURES[name], Shape(model)
     try:
         spec = architecture.describe(shape)
+        if assistant:
+            collect_weights(model, spec, architecture.layout, shape.block_count)  # so that its faults name its file
+            model, spec = drafters.with_assistant(model, spec, assistant)
+        elif drafts and architecture.may_predict:
+            model, spec = drafters.with_prediction_block(model, spec)
     except ValidationError as error:
         raise UserError(f"{model.paths[0]} describes no sound model: {describe_faults(error)}; get it again") from error
-    return spec, collect_weights(model, spec, architecture.layout, shape.block_count)
+    return spec, collect_weights(model, spec, architecture.layout, max(shape.block_count, len(spec.all_layers)))

@@ -31,6 +31,8 @@ class Job:
 
 
 class Writer(ABC):
+    keeps_drafters = False  # its executor can run a model's own
+
     @abstractmethod
     def stored_bytes(self, matrix: Matrix) -> int: ...
 

@@ -24,6 +24,9 @@ def convert(
         Path | None, Option(exists=True, dir_okay=False, help="A Jinja file, in place of the model's chat template.")
     ] = None,
     regroup: Annotated[bool, Option("--regroup", help="For intel-npu: 4-bit groups of 128, not the file's.")] = False,
+    drafter: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="Gemma 4's assistant, a GGUF file, to draft tokens with.")
+    ] = None,
 ) -> None:
     """Make a bundle from a GGUF model."""
     from converters import convert as converter  # serving imports no converter code
@@ -40,7 +43,7 @@ def convert(
         is_remote = source.startswith("hf:")
         path = stack.enter_context(hub.fetch(source, output.parent, progress)) if is_remote else Path(source)
         manifest = converter.convert(
-            path, output, profile, chosen.name, context, progress, sample_text, template, regroup
+            path, output, profile, chosen.name, context, progress, sample_text, template, regroup, drafter=drafter
         )
     size = sum(record.size for record in manifest.files.values())
     print(f"Wrote {output}: target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB")

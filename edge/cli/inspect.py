@@ -40,6 +40,8 @@ def inspect(model: ModelPath, as_json: AsJson = False) -> None:
     spec = description.spec
     print(f"{description.name}: {spec.architecture}, {len(spec.layers)} layers, width {spec.width}")
     print(f"Vocabulary {spec.vocabulary_size}, trained context {spec.trained_context}")
+    if spec.drafter:
+        print(f"Drafter: {spec.drafter.kind}, width {spec.drafter.width}, layers: {len(spec.drafter.layers)}")
     if description.target:
         print(f"Bundle for {description.target}, context {description.context}")
     print("Tensor types:", ", ".join(f"{name} ({count})" for name, count in description.tensor_types.items()))
@@ -65,7 +67,7 @@ def _describe(path: Path) -> Description:
     from converters.sources.headers import is_on_hub, open_header
 
     model = open_header(path) if is_on_hub(path) else open_model_file(path)
-    return Description(name=model.name, tensor_types=model.type_counts(), spec=read_model(model)[0])
+    return Description(name=model.name, tensor_types=model.type_counts(), spec=read_model(model, drafts=True)[0])
 
 
 def _cells(index: int, layer: Layer) -> tuple[str, ...]:

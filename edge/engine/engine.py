@@ -13,9 +13,10 @@ from edge.api.request import DEFAULT_MAX_TOKENS, Request
 from edge.engine import rolling, weighing
 from edge.engine.conversations import Conversation, Conversations
 from edge.engine.live_context import LiveContext, Prefill
+from edge.engine.own_drafts import ModelDrafter, TrackRecord
 from edge.engine.sampler import Sampler
 from edge.engine.sequence import Sequence, Stopwatch
-from edge.engine.speculation import MAX_DRAFT, EarlierAnswers, NgramDrafter
+from edge.engine.speculation import MAX_DRAFT, Drafter, EarlierAnswers, NgramDrafter
 from edge.engine.suspension import Suspended
 from edge.home.hold import Hold, hold_to_house
 from edge.text.answer import AnswerParser
@@ -69,6 +70,7 @@ class Engine:
         self.grammars = GrammarCompiler(tokenizer, self._prompts.dialect)
         self._options = options
         self._earlier_answers = EarlierAnswers()
+        self.track_record = TrackRecord.of(executor) if options.drafts else None  # of the model's own drafter
         self._running: Sequence | None = None  # the one whose tokens the executor holds
 
     def start(self, request: Request) -> Sequence:
@@ -88,8 +90,7 @@ class Engine:
         constraint, parser = self._constrain(request, tools, prompt.in_reasoning)
         vocabulary = self._tokenizer.vocabulary
         sampler = Sampler(request, vocabulary.suppressed_ids, len(vocabulary.tokens))
-        cost = self.executor.extra_token_cost if self._options.drafts else 1
-        drafter = NgramDrafter(cost, prompt.tokens, self._earlier_answers)
+        drafter = self._drafter(prompt)
         max_tokens = request.max_tokens or self._options.max_tokens
         sequence = Sequence(request, conversation, prompt, sampler, constraint, parser, drafter, max_tokens, stopwatch)
         if hold and weighs:
@@ -123,7 +124,7 @@ class Engine:
                 sequence.stopwatch.switch("decode")
                 self._follow_decision(sequence)
             else:
-                draft = sequence.draft(min(MAX_DRAFT + 1, context.memory.chunk, context.room) - len(tokens))
+                draft = sequence.draft(min(MAX_DRAFT + 1, context.memory.chunk, context.room), len(tokens))
                 logits = context.evaluate(tokens + draft, logits=len(draft) + 1, tentative=len(draft))
                 context.reject(len(draft) - sequence.advance(logits, draft))
             context.follow(prefill)
@@ -181,6 +182,11 @@ class Engine:
                 return prompt, True
             log.warning("commands are not weighed, since the house's examples need a context of %d", needed)
         return build(conversation.messages, tools, think), False
+
+    def _drafter(self, prompt: Prompt) -> Drafter:
+        cost = self.executor.extra_token_cost if self._options.drafts else 1
+        ngrams = NgramDrafter(cost, prompt.tokens, self._earlier_answers)
+        return ModelDrafter(ngrams, self.context.guess, self.track_record) if self.track_record else ngrams
 
     def _constrain(
         self, request: Request, tools: tuple[Tool, ...], in_reasoning: bool

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -100,6 +101,12 @@ class LiveContext:
             rows = self._executor.run(tokens, range(len(tokens) - logits, len(tokens)))
         self.tokens.extend(tokens)
         return rows
+
+    def guess(self, token: int, choose: Callable[[Floats], int | None]) -> None:
+        """Asks the model's own drafter, as `OwnDrafter.guess` describes."""
+        if drafter := self._executor.drafter:
+            with self._checked():
+                drafter.guess(token, choose)
 
     def reject(self, count: int) -> None:
         """Takes back the last tokens. Recurrent state goes back to before their step, which leaves more to evaluate."""

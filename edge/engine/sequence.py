@@ -88,8 +88,10 @@ class Sequence:
         del self.tokens[keep : keep + count]
         self.evaluated, self.is_rolled = max(0, self.evaluated - count), True
 
-    def draft(self, room: int) -> list[int]:
-        return self.drafter.propose(min(room, self.max_tokens - self.generated - 1)) if self.generated else []
+    def draft(self, room: int, unread: int) -> list[int]:
+        """For a step with room for that many tokens, which begins with the last `unread` ones."""
+        most = min(room - unread, self.max_tokens - self.generated - 1)
+        return self.drafter.propose(most, unread) if self.generated else []
 
     def advance(self, logits: Floats, draft: list[int]) -> int:
         """Samples from each row while the draft holds, and adds what the grammar then forces.

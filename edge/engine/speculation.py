@@ -18,7 +18,8 @@ LEARNING_RATE = 0.2
 class Drafter(Protocol):
     """One sequence's source of draft tokens."""
 
-    def propose(self, most: int) -> list[int]: ...
+    def propose(self, most: int, unread: int = 1) -> list[int]:
+        """The step that verifies them begins with the sequence's last `unread` tokens."""
 
     def accept(self, token: int) -> None:
         """Learns the answer's next token, drafted or not."""
@@ -59,7 +60,7 @@ class NgramDrafter:
                 self._matched, self._draft = length, repeated[:MAX_DRAFT].partition(SEPARATOR)[0]
                 break
 
-    def propose(self, most: int) -> list[int]:
+    def propose(self, most: int, unread: int = 1) -> list[int]:
         """As many tokens as are each likelier to save a step than their share of one costs."""
         tokens, chance = [], 1.0
         for index, character in enumerate(self._draft[: max(0, most)]):

@@ -1,6 +1,7 @@
 """What an executor remembers of one sequence. Its users see positions and opaque checkpoints."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +100,17 @@ class Memory:
         positions = np.arange(self.end, self.end + count)
         self.end += count
         return Step(positions, {table.window: Placement(table, positions) for table in self._tables})
+
+    @contextmanager
+    def looking_ahead(self) -> Iterator[None]:
+        """Takes back the positions that are added within. Nothing within may touch recurrent state."""
+        end = self.end
+        try:
+            yield
+        finally:
+            for part in self._parts:
+                part.truncate(end)
+            self.end = end
 
     def can_truncate(self, end: int) -> bool:
         return end == self.end or self.earliest <= end < self.end

@@ -9,9 +9,12 @@ from npu.cpu.lowering import Instruction, Value
 IN_PLACE = (Kind.NORM, Kind.ADD, Kind.SCALE, Kind.SOFTCAP, Kind.GATE)  # these may overwrite their first input
 
 
-def assign_buffers(instructions: list[Instruction], inputs: Collection[Value], result: Value) -> dict[int, Value]:
+def assign_buffers(
+    instructions: list[Instruction], inputs: Collection[Value], result: Value, kept: Value
+) -> dict[int, Value]:
     """For each value's number, the value that owns its buffer. Only the result's own steps use the result's."""
     last_use = {value.number: at for at, instruction in enumerate(instructions) for value in instruction.inputs}
+    last_use[kept.number] = len(instructions)  # it is read after the run
     owners = {value.number: value for value in inputs}
     reserved = _ancestors_in_place(instructions, result)
     free: defaultdict[int, list[Value]] = defaultdict(list)

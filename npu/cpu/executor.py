@@ -8,6 +8,7 @@ from common.errors import UserError
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cache.memory import Memory
+from npu.cpu.drafter import CpuDrafter
 from npu.cpu.library import Kernels, instruction_sets
 from npu.cpu.lowering import Lowering
 from npu.cpu.program import Program
@@ -16,7 +17,7 @@ from npu.cpu.storage import HostStorage
 from npu.cpu.weights import MappedWeights
 from npu.embeddings import open_tables
 from npu.executor import ExecutorOptions
-from npu.rope import turns
+from npu.forward import TOKEN_TABLE
 
 
 class CpuExecutor:
@@ -37,6 +38,10 @@ class CpuExecutor:
         self._tables = open_tables(bundle)
         self._weights = weights = MappedWeights(bundle)
         self._program = Program(Lowering(spec, weights, self._storage, states), self.cache.chunk)
+        self.drafter: CpuDrafter | None = None
+        if spec.drafter:
+            lowering, table = Lowering(spec, weights, self._storage, states), self._tables[TOKEN_TABLE]
+            self.drafter = CpuDrafter(lowering, self._program.lowering, self._kernels, self.cache, table)
 
     def use_threads(self, count: int) -> int:
         return self._kernels.use_workers(count)
@@ -49,11 +54,9 @@ class CpuExecutor:
         embedded = {name: table.gather(tokens) for name, table in self._tables.items()}
         step = self.cache.extend(count)
         self._storage.show(step)
-        for name, value in program.lowering.tables.items():
-            program.buffer(value)[:count] = embedded[name]
-        for rope, value in program.lowering.turns.items():
-            cos_and_sin = turns(self.spec.ropes[rope], step.positions, self.cache.start)
-            np.concatenate(cos_and_sin, axis=1, out=program.buffer(value)[:count])
+        program.fill(embedded, step, self.cache.start)
+        if self.drafter:
+            self.drafter.follow(step.positions[list(wanted)], program.hidden)
         return program.run(self._kernels, count, np.array(wanted, np.int64))
 
 

@@ -67,7 +67,7 @@ class Lowering:
         return outputs
 
     def experts(self, x: Value, scores: Value, layer: int) -> Value:
-        block, experts = f"blk.{layer}.", self.spec.layers[layer].experts
+        block, experts = f"blk.{layer}.", self.spec.all_layers[layer].experts
         assert experts
         gate, up, down = (
             self.weights.matrix(block + name, columns, experts.count)
@@ -121,10 +121,10 @@ class Lowering:
         return self._like(Kind.ROPE, [x, turns], number=size // 2)
 
     def store(self, layer: int, keys: Value, values: Value) -> None:
-        self._emit(Kind.STORE, [keys, values], [], self.storage.describe(self.spec.layers[layer].attention))
+        self._emit(Kind.STORE, [keys, values], [], self.storage.describe(self.spec.all_layers[layer].attention))
 
     def attend(self, layer: int, queries: Value) -> Value:
-        attended = self._like(Kind.ATTEND, [queries], self.storage.describe(self.spec.layers[layer].attention))
+        attended = self._like(Kind.ATTEND, [queries], self.storage.describe(self.spec.all_layers[layer].attention))
         return self.join(attended)
 
     def convolve(self, layer: int, x: Value, weight: str, then_silu: bool) -> Value:

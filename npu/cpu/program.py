@@ -1,27 +1,34 @@
 """A lowered forward pass with its buffers. One call runs all its operations."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from npu.arrays import Floats, Indices
+from npu.cache.memory import Step
 from npu.cpu import abi
 from npu.cpu.buffers import assign_buffers
 from npu.cpu.library import Kernels
 from npu.cpu.lowering import Instruction, Lowering, Value
-from npu.forward import forward
+from npu.forward import Operations, Outputs, evaluate
+from npu.rope import turns
+from npu.spec import ModelSpec
 
 CACHE_LINE = 64
 
+Pass = Callable[[Operations[Value], ModelSpec], Outputs[Value]]
+
 
 class Program:
-    def __init__(self, lowering: Lowering, chunk: int) -> None:
+    def __init__(self, lowering: Lowering, chunk: int, describe: Pass = evaluate) -> None:
         self.lowering = lowering  # it keeps alive all that the operations point to
-        self._result = result = lowering.split(forward(lowering, lowering.spec), 1, lowering.spec.vocabulary_size)
+        logits, hidden = describe(lowering, lowering.spec)
+        self._result = result = lowering.split(logits, 1, lowering.spec.vocabulary_size)
         inputs = [*lowering.tables.values(), *lowering.turns.values()]
-        self._owners = assign_buffers(lowering.instructions, inputs, result)
+        self._owners = assign_buffers(lowering.instructions, inputs, result, hidden)
         self._buffers = {owner: _aligned(chunk, owner.width) for owner in set(self._owners.values()) - {result}}
+        self.hidden = self.buffer(hidden)  # a row for each wanted token of the last run
         self._ops = _as_array(lowering.instructions)
         self._result_fields: list[tuple[ctypes.Structure, str]] = []
         for structure, name, value in (found for each in lowering.instructions for found in _value_fields(each)):
@@ -32,6 +39,15 @@ class Program:
 
     def buffer(self, value: Value) -> Floats:
         return self._buffers[self._owners[value.number]]
+
+    def fill(self, embedded: Mapping[str, Floats], step: Step, start: int) -> None:
+        """Sets the inputs. `start` is the position of the memory's first token."""
+        count = len(step.positions)
+        for name, value in self.lowering.tables.items():
+            self.buffer(value)[:count] = embedded[name]
+        for rope, value in self.lowering.turns.items():
+            cos_and_sin = turns(self.lowering.spec.ropes[rope], step.positions, start)
+            np.concatenate(cos_and_sin, axis=1, out=self.buffer(value)[:count])
 
     def run(self, kernels: Kernels, tokens: int, wanted: Indices) -> Floats:
         """The inputs' buffers must have been filled."""

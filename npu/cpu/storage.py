@@ -47,7 +47,7 @@ class HostStorage:
             array[:, slots] = entries
 
     def moved(self, layer: int, rows: Rows, distance: int) -> Rows:
-        owner = self._spec.layers[layer].attention
+        owner = self._spec.all_layers[layer].attention
         keys = self._kernels.decode(self._format, rows.keys, owner.head_size)
         turned = move_keys(keys, self._spec.ropes[owner.rope], distance)
         return Rows(self._kernels.encode(self._format, turned), rows.values)
@@ -67,12 +67,17 @@ class HostStorage:
             softcap=attention.softcap or 0,
         )
 
-    def show(self, step: Step) -> None:
+    def show(self, step: Step, sees_first: bool = True, sees_itself: bool = True) -> None:
         """Tells the kernels what the step's tokens write and see."""
-        self._shown = [(placement.slots, *placement.spans()) for placement in step.placements.values()]
-        for window, arrays in zip(step.placements, self._shown, strict=True):
+        self._shown = []
+        for window, placement in step.placements.items():
+            order, first, stop = placement.spans()
+            if not (sees_first and sees_itself):
+                stop = stop if sees_itself else np.maximum(stop - 1, 1)
+                first = np.minimum(np.maximum(first, 0 if sees_first else 1), stop - 1)  # a view is never empty
+            self._shown.append((placement.slots, order, first, stop))
             view = self._windows[window]
-            view.slots, view.order, view.first, view.stop = (array.ctypes.data for array in arrays)
+            view.slots, view.order, view.first, view.stop = (array.ctypes.data for array in self._shown[-1])
 
 
 def untouched(shape: tuple[int, ...]) -> Bytes:

@@ -28,6 +28,7 @@ HIDDEN = np.float32(-30_000)  # finite in fp16, with room for a score
 
 class IntelNpuExecutor:
     rounding_kl = 0.0
+    drafter = None
     extra_token_cost = 1.0  # each wanted row is a step
     least_batch = PROMPT_TOKENS
 

@@ -25,6 +25,7 @@ SEEN, HIDDEN = np.float32(0), np.float32(-np.inf)
 class OpenVinoExecutor:
     fault: str | None = None
     rounding_kl = 0.0
+    drafter = None
     extra_token_cost = 0.5
     least_batch = 32
 

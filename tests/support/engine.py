@@ -29,7 +29,7 @@ class Watched:
 
     def __init__(self, executor, reference, tolerance):
         self.spec, self.cache, self.extra_token_cost = executor.spec, executor.cache, executor.extra_token_cost
-        self.least_batch = executor.least_batch
+        self.least_batch, self.drafter = executor.least_batch, executor.drafter
         self.evaluated, self.steps, self.rolls, self.script = 0, 0, 0, None
         self.held_tokens = None  # the engine's account of the cache
         self._executor, self._reference, self._tolerance = executor, reference, tolerance

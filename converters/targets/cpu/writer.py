@@ -19,6 +19,8 @@ BATCH_WEIGHTS = 1 << 20
 
 
 class CpuWriter(Writer):
+    keeps_drafters = True
+
     def __init__(self, stage: str = "Converting") -> None:
         self._stage = stage
 

@@ -4,14 +4,22 @@ import numpy as np
 import pytest
 
 from edge.api.errors import RequestError
+from edge.engine.own_drafts import DraftCosts
+from tests.support.drafters import WITHOUT_DRAFTER, drafting_executor
 from tests.support.engine import REWRITING, SYSTEM, ask, plain_engine, request_for, words
 
 
 @pytest.fixture
-def plain(tiny, executor_of):
+def plain(tiny, executor_of, tmp_path):
     def make_engine(shape="shared-kv", kv="f16", **options):
-        executor = executor_of(tiny(shape), context=170, chunk=16, kv=kv, cores=(0,))
-        return plain_engine(tiny(shape), executor, REWRITING, **options)
+        sizes, path = {"context": 170, "chunk": 16, "kv": kv, "cores": (0,)}, tiny(WITHOUT_DRAFTER.get(shape, shape))
+        if shape not in WITHOUT_DRAFTER:
+            return plain_engine(path, executor_of(path, **sizes), REWRITING, **options)
+        executor = drafting_executor(tmp_path, shape, tiny, **sizes)
+        executor.drafter.guess_cost = 0
+        engine = plain_engine(path, executor, REWRITING, **options)
+        engine.track_record.costs, engine.track_record.score = DraftCosts(0, 0.25), lambda _: None  # it never backs off
+        return engine
 
     return make_engine
 
@@ -32,7 +40,15 @@ def random_request(rng, name):
 
 
 @pytest.mark.parametrize(
-    ("shape", "kv"), [("shared-kv", "f16"), ("wide-window", "f32"), ("delta", "q8_0"), ("conv", "f16")]
+    ("shape", "kv"),
+    [
+        ("shared-kv", "f16"),
+        ("wide-window", "f32"),
+        ("delta", "q8_0"),
+        ("conv", "f16"),
+        ("assisted", "f16"),
+        ("predicting", "f16"),
+    ],
 )
 @pytest.mark.parametrize(
     ("suspended", "cached"), [(10**8, 10**8), (300_000, 200_000), (0, 0)], ids=["ample", "tight", "none"]
@@ -40,7 +56,7 @@ def random_request(rng, name):
 def test_every_answer_is_the_one_that_it_would_be_alone(plain, shape, kv, suspended, cached):
     """Random starts, steps, suspensions and cancellations."""
     engine = plain(shape, kv, suspended_bytes=suspended, prefix_cache_bytes=cached, drafts=True)
-    rng, alone = np.random.default_rng([suspended, len(shape)]), plain(shape, kv)
+    rng, alone = np.random.default_rng([suspended, len(shape)]), plain(WITHOUT_DRAFTER.get(shape, shape), kv)
     streamed, running, results, switches = {}, None, [], 0
     while len(results) < 14 or switches < 15:
         if len(streamed) < 3:
