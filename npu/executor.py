@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from npu.arrays import Floats
+from npu.arrays import Flags, Floats
 from npu.cache.memory import Memory
 from npu.spec import ModelSpec
 
@@ -64,8 +64,11 @@ class Executor(Protocol):
     def use_threads(self, count: int) -> int:
         """Lets the others rest, if it can, and returns how many will work."""
 
-    def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
-        """Appends at most `cache.chunk` tokens, and returns [wanted, vocabulary] logits for those rows."""
+    def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
+        """Appends at most `cache.chunk` tokens, and returns [wanted, vocabulary] logits for those rows.
+
+        With `allowed`, a grammar's mask, the other tokens' logits may be anything. The allowed ones do not change.
+        """
 
 
 def feed(executor: Executor, tokens: Sequence[int]) -> Iterator[Floats]:

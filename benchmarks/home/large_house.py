@@ -48,9 +48,9 @@ def main() -> None:
     unheld = Engine(engine.executor, Tokenizer(bundle.vocabulary()), bundle.chat_template(), EngineOptions(home=False))
     run, in_model = engine.executor.run, []
 
-    def timed_run(tokens, wanted):
+    def timed_run(tokens, *rest):
         started = time.thread_time()
-        logits = run(tokens, wanted)
+        logits = run(tokens, *rest)
         in_model.append((len(tokens), time.thread_time() - started))
         return logits
 

@@ -125,8 +125,9 @@ class Engine:
                 self._follow_decision(sequence)
             else:
                 draft = sequence.draft(min(MAX_DRAFT + 1, context.memory.chunk, context.room), len(tokens))
-                logits = context.evaluate(tokens + draft, logits=len(draft) + 1, tentative=len(draft))
-                context.reject(len(draft) - sequence.advance(logits, draft))
+                allowed = None if draft else sequence.constraint.allowed()  # a draft's masks are not yet known
+                logits = context.evaluate(tokens + draft, len(draft) + 1, tentative=len(draft), allowed=allowed)
+                context.reject(len(draft) - sequence.advance(logits, draft, allowed))
             context.follow(prefill)
         sequence.evaluated = max(sequence.evaluated, len(context.tokens))
         self.generated += sequence.generated - generated

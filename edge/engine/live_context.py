@@ -14,7 +14,7 @@ from edge.engine.prefill_plan import CacheMatch, Limits, LiveMatch, PrefillPlan,
 from edge.engine.prefix_cache.shifting import Move, find_moves
 from edge.engine.prefix_cache.tree import Match, PrefixCache, cache_keys, common_length
 from edge.text.prompt import Prompt
-from npu.arrays import Floats, Indices
+from npu.arrays import Flags, Floats, Indices
 from npu.bundle.watch import BundleWatch
 from npu.cache.blocks import Checkpoint
 from npu.executor import Executor
@@ -94,11 +94,11 @@ class LiveContext:
             stop = min(stop, prefill.checkpoints[0] + self.memory.rollback)
         return tokens[len(self.tokens) : stop]
 
-    def evaluate(self, tokens: list[int], logits: int = 0, tentative: int = 0) -> Floats:
+    def evaluate(self, tokens: list[int], logits: int = 0, tentative: int = 0, allowed: Flags | None = None) -> Floats:
         """Returns logits for that many of the last tokens. The last `tentative` ones may then be rejected."""
         self._before_draft = self.memory.checkpoint() if tentative > self.memory.rollback else None
         with self._checked():
-            rows = self._executor.run(tokens, range(len(tokens) - logits, len(tokens)))
+            rows = self._executor.run(tokens, range(len(tokens) - logits, len(tokens)), allowed)
         self.tokens.extend(tokens)
         return rows
 

@@ -18,7 +18,7 @@ from edge.home.hold import Hold
 from edge.text.answer import AnswerParser
 from edge.text.grammar.constraint import Constraint
 from edge.text.prompt import Prompt
-from npu.arrays import Floats
+from npu.arrays import Flags, Floats
 
 Phase = Literal["prefill", "decode"]
 Activity = Phase | Literal["suspended"]
@@ -93,21 +93,21 @@ class Sequence:
         most = min(room - unread, self.max_tokens - self.generated - 1)
         return self.drafter.propose(most, unread) if self.generated else []
 
-    def advance(self, logits: Floats, draft: list[int]) -> int:
+    def advance(self, logits: Floats, draft: list[int], allowed: Flags | None = None) -> int:
         """Samples from each row while the draft holds, and adds what the grammar then forces.
 
-        Returns how many draft tokens were accepted.
+        Returns how many draft tokens were accepted. Without a draft, `allowed` may give the mask that is known already.
         """
         if not self.generated:
             self.stopwatch.switch("decode")
         self.decode_steps += 1
         accepted, forced = 0, self.constraint.forced()
         while True:
-            token = (
-                forced.pop(0)
-                if forced
-                else self.sampler.sample(logits[accepted], self.tokens, self.constraint.allowed())
-            )
+            if forced:
+                token = forced.pop(0)
+            else:
+                mask = self.constraint.allowed() if allowed is None else allowed
+                token = self.sampler.sample(logits[accepted], self.tokens, mask)
             self._append(token)
             forced = [] if self.is_finished else forced or self.constraint.forced()
             if self.is_finished or draft[accepted : accepted + 1] != [token]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from ctypes import Structure, c_int32, c_int64, c_void_p
 from typing import Any, Protocol
 
-from npu.arrays import Floats
+from npu.arrays import Flags, Floats
 from npu.bundle.reader import Bundle
 from npu.cpu.executor import CpuExecutor
 from npu.cpu.library import Kernels, load_library
@@ -70,9 +70,9 @@ class AcceleratedExecutor(CpuExecutor):
         self.device, self.driver, self.fault = "CPU", None, cause
         self.least_batch, self.extra_token_cost = self._costs_on_cpu
 
-    def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
+    def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
         had_failed = self.table.has_failed
-        logits = super().run(tokens, wanted)
+        logits = super().run(tokens, wanted)  # the accelerator may hold the head, and would round its rows otherwise
         if self._accelerator and self.table.has_failed and not had_failed:
             self.fall_back(self._accelerator.explain_failure())
         return logits

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from common.errors import UserError
-from npu.arrays import Floats
+from npu.arrays import Flags, Floats
 from npu.bundle.reader import Bundle
 from npu.cache.memory import Memory
 from npu.cpu.drafter import CpuDrafter
@@ -46,7 +46,7 @@ class CpuExecutor:
     def use_threads(self, count: int) -> int:
         return self._kernels.use_workers(count)
 
-    def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
+    def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
         count = len(tokens)
         program = self._program
         if len(wanted) > count or not all(0 <= row < count for row in wanted):
@@ -57,7 +57,7 @@ class CpuExecutor:
         program.fill(embedded, step, self.cache.start)
         if self.drafter:
             self.drafter.follow(step.positions[list(wanted)], program.hidden)
-        return program.run(self._kernels, count, np.array(wanted, np.int64))
+        return program.run(self._kernels, count, np.array(wanted, np.int64), allowed)
 
 
 def _instruction_set(device: str | None) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from npu.arrays import Floats, Indices
+from npu.arrays import Flags, Floats, Indices
 from npu.cache.memory import Step
 from npu.cpu import abi
 from npu.cpu.buffers import assign_buffers
+from npu.cpu.head import only_allowed_rows
 from npu.cpu.library import Kernels
 from npu.cpu.lowering import Instruction, Lowering, Value
 from npu.forward import Operations, Outputs, evaluate
@@ -30,6 +31,7 @@ class Program:
         self._buffers = {owner: _aligned(chunk, owner.width) for owner in set(self._owners.values()) - {result}}
         self.hidden = self.buffer(hidden)  # a row for each wanted token of the last run
         self._ops = _as_array(lowering.instructions)
+        self._head = next(each for each in reversed(lowering.instructions) if each.op.kind == abi.Kind.LINEAR)
         self._result_fields: list[tuple[ctypes.Structure, str]] = []
         for structure, name, value in (found for each in lowering.instructions for found in _value_fields(each)):
             if self._owners[value.number] == result:
@@ -49,13 +51,14 @@ class Program:
             cos_and_sin = turns(self.lowering.spec.ropes[rope], step.positions, start)
             np.concatenate(cos_and_sin, axis=1, out=self.buffer(value)[:count])
 
-    def run(self, kernels: Kernels, tokens: int, wanted: Indices) -> Floats:
+    def run(self, kernels: Kernels, tokens: int, wanted: Indices, allowed: Flags | None = None) -> Floats:
         """The inputs' buffers must have been filled."""
         logits = self._buffers[self._result] = np.empty((len(wanted), self._result.width), np.float32)
         for structure, name in self._result_fields:
             setattr(structure, name, logits.ctypes.data)
         step = abi.Step(wanted.ctypes.data, tokens, len(wanted))
-        kernels.run(self._ops, step)
+        with only_allowed_rows(self._head.op, self._head.detail[0], logits, allowed):
+            kernels.run(self._ops, step)
         return self._buffers.pop(self._result)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from common.errors import DeviceError
-from npu.arrays import Floats
+from npu.arrays import Flags, Floats
 from npu.bundle.reader import Bundle
 from npu.cache.memory import Memory, slot_limit
 from npu.cache.slots import Placement
@@ -57,7 +57,7 @@ class IntelNpuExecutor:
     def use_threads(self, count: int) -> int:
         return self._threads  # they are fixed when the model is compiled
 
-    def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
+    def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
         """A graph gives logits for one row, so a step ends at each wanted token."""
         if len(tokens) > self.cache.chunk or self.cache.length + len(tokens) > self.cache.context:
             self.cache.extend(len(tokens))  # refuses

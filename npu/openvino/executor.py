@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npu.arrays import Floats
+from npu.arrays import Flags, Floats
 from npu.bundle.reader import Bundle
 from npu.cache.memory import Memory
 from npu.embeddings import open_tables
@@ -46,7 +46,7 @@ class OpenVinoExecutor:
     def use_threads(self, count: int) -> int:
         return self._threads  # they are fixed when the model is compiled
 
-    def run(self, tokens: Sequence[int], wanted: Sequence[int]) -> Floats:
+    def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
         inputs: dict[str, NDArray[Any]] = {name: table.gather(tokens) for name, table in self._tables.items()}
         inputs[ports.WANTED_ROWS] = np.array(wanted, np.int32)
         step = self.cache.extend(len(tokens))

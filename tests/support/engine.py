@@ -39,7 +39,7 @@ class Watched:
         self._follow("save", after=lambda state: self._saved.update({id(state): self._copy_reference()}))
         self._follow("load", lambda state: self._restore_reference(*self._saved[id(state)]))
 
-    def run(self, tokens, wanted):
+    def run(self, tokens, wanted, allowed=None):
         self._catch_up()
         expected = self._reference.run(tokens)[list(wanted)]
         self._known += tokens

@@ -191,7 +191,7 @@ def test_the_engine_recovers_from_a_failed_step(make, monkeypatch):
     engine = make()
     expected = ask(engine, "hi").text
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(engine.executor, "run", lambda tokens, wanted: (engine.executor.cache.extend(1), 1 / 0))
+        patch.setattr(engine.executor, "run", lambda *step: (engine.executor.cache.extend(1), 1 / 0))
         ask(engine, "something else")
     assert ask(engine, "hi").text == expected
 
