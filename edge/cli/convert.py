@@ -27,6 +27,7 @@ def convert(
     drafter: Annotated[
         Path | None, Option(exists=True, dir_okay=False, help="Gemma 4's assistant, a GGUF file, to draft tokens with.")
     ] = None,
+    no_graphs: Annotated[bool, Option("--no-graphs", help="For rknn: int8 matmuls only, with no toolkit.")] = False,
 ) -> None:
     """Make a bundle from a GGUF model."""
     from converters import convert as converter  # serving imports no converter code
@@ -38,12 +39,13 @@ def convert(
     chosen = choose_target(target, profile)
     if regroup and chosen.name != "intel-npu":
         raise UserError(f"--regroup is for the intel-npu target, not {chosen.name}; leave it out")
-    writer_for(chosen).check_ready(profile)  # before any download
+    graphs = not no_graphs
+    writer_for(chosen, graphs).check_ready(profile)  # before any download
     with progress_bars() as progress, contextlib.ExitStack() as stack:
         is_remote = source.startswith("hf:")
         path = stack.enter_context(hub.fetch(source, output.parent, progress)) if is_remote else Path(source)
         manifest = converter.convert(
-            path, output, profile, chosen.name, context, progress, sample_text, template, regroup, drafter=drafter
+            path, output, profile, chosen.name, context, progress, sample_text, template, regroup, graphs, drafter
         )
     size = sum(record.size for record in manifest.files.values())
     print(f"Wrote {output}: target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB")
