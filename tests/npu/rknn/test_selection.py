@@ -11,7 +11,7 @@ from npu import selection, trial
 from npu.executor import ExecutorOptions
 from npu.selection import open_tried
 from npu.trial import Trial
-from tests.support.command import edgellm
+from tests.support.command import edgellm, output
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto
 
 
@@ -127,3 +127,11 @@ def test_the_report_is_written_when_the_check_cannot_run(bundle, tmp_path):
     report = json.loads(path.read_text())
     assert [each["outcome"] for each in report["trials"]] == ["refused", "refused", "works"]
     assert "the bundle is for rk3588" in report["fault"]
+
+
+def test_from_a_gguf_file_to_an_answer_without_rockchips_packages(tiny, npu, tmp_path):
+    output("convert", tiny("llama"), "-o", tmp_path / "b", "--board", "rk3576", "--no-graphs", "--context", 64)
+    assert not list((tmp_path / "b").glob("*.rknn"))
+    variables = os.environ | {"EDGELLM_RKNN_LIBRARY": str(npu.path)}
+    result = edgellm("run", tmp_path / "b", "the lamp", "--device", "matmul", "--max-tokens", 4, env=variables)
+    assert result.returncode == 0 and result.stdout.strip() and "falling back" not in result.stderr
