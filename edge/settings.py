@@ -64,6 +64,12 @@ class Settings(BaseModel):
     mode: Mode | None = None
     kv: KvType = "f16"
     max_tokens: int = Field(DEFAULT_MAX_TOKENS, ge=1, le=MAX_ANSWER_TOKENS)
+    system: str = ""
+    temperature: float | None = Field(None, ge=0, le=100)  # None, here and below: the model file's own
+    top_k: int | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    repeat_penalty: float | None = Field(None, ge=0.01, le=100)
 
     prefix_cache_mb: float | None = Field(None, ge=0, le=1 << 20)  # None: sized from the model
     suspended_mb: float | None = Field(None, ge=0, le=1 << 20)
@@ -111,6 +117,7 @@ class Settings(BaseModel):
     http: str | None = None
     http_token: SecretStr | None = None
     http_token_file: Path | None = None
+    http_origins: tuple[str, ...] = ()
 
     @property
     def uses_mqtt(self) -> bool:
@@ -160,10 +167,18 @@ class Settings(BaseModel):
     def _unquoted_number(cls, value: Any) -> Any:
         return str(value) if isinstance(value, int) else value
 
-    @field_validator("reply_prefixes", "warm", mode="before")
+    @field_validator("reply_prefixes", "warm", "http_origins", mode="before")
     @classmethod
     def _comma_separated(cls, value: Any) -> Any:
         return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+    @field_validator("http_origins")
+    @classmethod
+    def _as_browsers_send_them(cls, origins: tuple[str, ...]) -> tuple[str, ...]:
+        origins = tuple(origin.strip().lower().removesuffix("/") for origin in origins)
+        if not all(re.fullmatch(r"\*|[\w+.*-]+://[^/\s]+", origin) for origin in origins):
+            raise ValueError('write each as SCHEME://HOST or SCHEME://HOST:PORT, such as "http://localhost:3000"')
+        return tuple(re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin) for origin in origins)
 
     @field_validator("volatile_lines", mode="before")
     @classmethod

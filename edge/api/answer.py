@@ -47,3 +47,4 @@ class Answer:
     timing: Timing
     energy: Energy | None = None
     estimated_joules: float | None = None
+    stop_string: str | None = None  # the one of the request's that ended it

@@ -18,6 +18,15 @@ class RequestError(UserError):
         self.is_reported = False  # to the telemetry
 
 
+class ContextExceeded(RequestError):
+    def __init__(self, what: str, tokens: int, context: int) -> None:
+        advice = "send less or raise --context"
+        super().__init__(
+            "context_exceeded", f"{what}, which with the answer exceeds the context of {context}; {advice}"
+        )
+        self.tokens, self.context = tokens, context
+
+
 class UnfinishedCall(RequestError):
     def __init__(self, answer: Answer) -> None:
         """`answer` is all that came before the call."""

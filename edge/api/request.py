@@ -42,6 +42,8 @@ class Request(Payload):
     frequency_penalty: float = Field(0.0, ge=-100, le=100)
     seed: int | None = None
     stop: tuple[Name, ...] = Field((), max_length=MAX_STOPS)
+    raw: bool = False  # the prompt is continued as it stands, with no chat template
+    truncate: bool = True  # a history that is too long loses its oldest turns, or else is refused
     stream: bool = False
     think: bool = False
     output_schema: dict[str, Any] | None = Field(None, alias="schema")
@@ -75,4 +77,6 @@ class Request(Payload):
             raise ValueError("give either `prompt` or `messages`")
         if self.prompt is not None and not self.prompt.strip():
             raise ValueError("the prompt is empty")
+        if self.raw and (self.messages or self.system or self.tools or self.conversation):
+            raise ValueError("`raw` takes only a `prompt`, with no `messages`, `system`, `tools` or `conversation`")
         return self

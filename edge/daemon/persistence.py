@@ -10,6 +10,7 @@ from common.errors import UserError
 from edge.api.errors import RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload, parse_request
 from edge.api.request import Request
+from edge.engine.conversations import Conversations
 from edge.engine.engine import Engine
 from edge.engine.prefix_cache.files import PrefixFiles
 from edge.settings import Settings
@@ -25,7 +26,8 @@ PROMPT_FIELDS = ("prompt", "messages", "system", "tools", "think")
 class PrefixPersistence:
     def __init__(self, settings: Settings, bundle: Bundle, engine: Engine, folder_budget: int) -> None:
         self._engine = engine
-        self._histories = settings.state_dir / CONVERSATIONS_FILE if settings.save_conversations else None
+        self._histories_path = settings.state_dir / CONVERSATIONS_FILE
+        self._histories = self._histories_path if settings.save_conversations else None
         self._prefixes = PrefixFiles(
             settings.state_dir / PREFIX_FOLDER,
             folder_budget,
@@ -57,6 +59,14 @@ class PrefixPersistence:
             self._searched_at = generated
             if self._prefixes.save_shared():
                 self._prefixes_due = now + PREFIX_WRITE_SECONDS
+
+    def end_conversation(self, name: str) -> bool:
+        """Its files go at once, also those from a time when conversations were saved. False if it is unknown."""
+        was_known, saved = self._engine.end_conversation(name), Conversations()
+        self._prefixes.remove_conversation(name)
+        saved.load(self._histories_path)
+        saved.forget(name)
+        return saved.save(self._histories_path) or was_known
 
     def save_all(self) -> None:
         self._prefixes.save_shared()

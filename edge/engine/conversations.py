@@ -29,7 +29,7 @@ class Conversation:
         """As JSON."""
         return len(to_json((self.messages, self.tools)))
 
-    def continued(self, request: Request) -> "Conversation":
+    def continued(self, request: Request, default_system: str = "") -> "Conversation":
         """With the request's messages added. Its opening system text and tools, if any, replace the earlier ones.
 
         A later system message stays in its place, so that all before it is reused.
@@ -38,6 +38,8 @@ class Conversation:
         old_texts, old_turns = _split(self.messages)
         if request.system is not None:
             texts.insert(0, request.system)
+        if not (texts or self.messages):
+            texts = [default_system]
         text = "\n\n".join(filter(None, texts or old_texts))
         system = [Message(role="system", content=text)] if text else []
         tools = self.tools if request.tools is None else request.tools
@@ -73,6 +75,12 @@ class Conversations:
         self._by_name[name] = conversation
         while len(self._by_name) > self._limit or sum(each.nbytes for each in self._by_name.values()) > self._max_bytes:
             del self._by_name[next(iter(self._by_name))]
+
+    def forget(self, name: str) -> bool:
+        """Returns whether there was such a conversation."""
+        was_known = self._by_name.pop(name, None) is not None
+        self._has_changed |= was_known
+        return was_known
 
     def save(self, path: Path) -> bool:
         """Returns whether there was anything to write."""

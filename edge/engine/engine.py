@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 class EngineOptions:
     max_tokens: int = DEFAULT_MAX_TOKENS
     sampling: SamplingDefaults = field(default_factory=SamplingDefaults)  # for what a request leaves unset
+    system: str = ""  # for a request that brings none
     prefix_cache_bytes: int = 0
     suspended_bytes: int = 0
     least_shifted: int | None = None  # None: only exact reuse
@@ -48,6 +49,14 @@ class StepOutput(NamedTuple):
     pieces: list[Piece]  # of the answer, to stream
     evaluated: int  # tokens
     is_replay: bool  # it only made up for a suspension without a copy
+
+
+class _Prepared(NamedTuple):
+    conversation: Conversation
+    tools: tuple[Tool, ...]
+    hold: Hold | None
+    prompt: Prompt
+    weighs: bool
 
 
 class Engine:
@@ -78,13 +87,8 @@ class Engine:
         stopwatch, context = Stopwatch(), self.executor.cache.context
         recommended = self._options.sampling.model_dump(exclude_none=True, exclude=request.model_fields_set)
         request = request.model_copy(update=recommended)
-        conversation = self.conversations.get(request.conversation).continued(request)
-        tools = () if request.tool_choice == "none" else conversation.tools
-        hold = hold_to_house(conversation.messages, tools) if self._options.home else None
-        is_free = not request.forces_call and request.output_schema is None
-        prompt, has_examples = self._render(conversation, tools, request.think and is_free, hold)
-        rolling.check_fits(prompt, context)
-        weighs = has_examples and is_free
+        conversation, tools, hold, prompt, weighs = self._prepare(request)
+        rolling.check_fits(prompt, context, may_drop_turns=request.truncate and not request.raw)
         if hold:
             tools = () if weighs else hold.narrowed([tool.function for tool in tools])
         constraint, parser = self._constrain(request, tools, prompt.in_reasoning)
@@ -95,7 +99,7 @@ class Engine:
         sequence = Sequence(request, conversation, prompt, sampler, constraint, parser, drafter, max_tokens, stopwatch)
         if hold and weighs:
             sequence.hold, sequence.weighing = hold, weighing.Weighing(hold.decide(), self._tokenizer)
-        if request.conversation is None:
+        if request.conversation is None and request.truncate:
             sequence.drop_turns(rolling.turns_to_cut(prompt, context - weighing.ROOM if weighs else context))
         return sequence
 
@@ -149,7 +153,7 @@ class Engine:
             with self._aborted_on_error(sequence):
                 self.context.finish()
         self.abort(sequence)
-        answer = sequence.answer()
+        answer = replace(sequence.answer(), stop_string=sequence.parser.stop_string)
         if sequence.finish_reason == "stop":
             sequence.constraint.check_finished()
         if sequence.finish_reason == "length" and sequence.parser.section == "call":
@@ -170,6 +174,27 @@ class Engine:
         while not sequence.is_finished:
             self.step(sequence)
         return self.finish(sequence)
+
+    def count_tokens(self, request: Request) -> int:
+        """Of its whole prompt, even one that does not fit."""
+        return len(self._prepare(request).prompt.tokens)
+
+    def end_conversation(self, name: str) -> bool:
+        """Forgets its history and its cached tokens. None of its sequences may be under way. False if it is unknown."""
+        self.context.forget(name)
+        if was_known := self.conversations.forget(name):
+            self._earlier_answers = EarlierAnswers()
+        return was_known
+
+    def _prepare(self, request: Request) -> _Prepared:
+        if request.raw:
+            return _Prepared(Conversation(), (), None, self._prompts.build_raw(request.prompt or ""), weighs=False)
+        conversation = self.conversations.get(request.conversation).continued(request, self._options.system)
+        tools = () if request.tool_choice == "none" else conversation.tools
+        hold = hold_to_house(conversation.messages, tools) if self._options.home else None
+        is_free = not request.forces_call and request.output_schema is None
+        prompt, has_examples = self._render(conversation, tools, request.think and is_free, hold)
+        return _Prepared(conversation, tools, hold, prompt, weighs=has_examples and is_free)
 
     def _render(
         self, conversation: Conversation, tools: tuple[Tool, ...], think: bool, hold: Hold | None
@@ -193,7 +218,7 @@ class Engine:
         self, request: Request, tools: tuple[Tool, ...], in_reasoning: bool
     ) -> tuple[Constraint, AnswerParser]:
         constraint = Constraint(request, tools, self._tokenizer, self.grammars)
-        parser = AnswerParser(self._prompts.dialect, request.stop, bool(tools), in_reasoning)
+        parser = AnswerParser(self._prompts.dialect, request.stop, bool(tools), in_reasoning, request.raw)
         constraint.begin(parser)
         return constraint, parser
 

@@ -63,6 +63,11 @@ class LiveContext:
         self.memory.reset()
         self._contents = Contents()
 
+    def forget(self, conversation: str) -> None:
+        if self._contents.conversation == conversation:
+            self.reset()
+        self.cache.forget_conversation(conversation)
+
     def begin(self, prompt: Prompt, conversation: str | None, is_continued: bool = True) -> Prefill:
         """Keeps, or restores from the prefix cache, all that the prompt can use."""
         self._switch_to(conversation, is_continued)

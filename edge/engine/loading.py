@@ -13,6 +13,7 @@ from edge.engine.engine import Engine, EngineOptions
 from edge.settings import Settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import Bundle
+from npu.bundle.sampling import SamplingDefaults
 from npu.bundle.watch import BundleWatch
 from npu.executor import DEFAULT_CHUNK, Executor, ExecutorOptions
 from npu.selection import open_tried
@@ -73,9 +74,11 @@ def load_engine(
     tokenizer = Tokenizer(bundle.vocabulary())
     if not is_for_one_answer:
         tokenizer.prepare()  # its peak of memory comes before the weights'
+    chosen = settings.model_dump(include=set(SamplingDefaults.model_fields), exclude_none=True)
     options = EngineOptions(
         max_tokens=settings.max_tokens,
-        sampling=bundle.manifest.sampling,
+        sampling=bundle.manifest.sampling.model_copy(update=chosen),
+        system=settings.system,
         prefix_cache_bytes=0 if is_for_one_answer else budgets.prefix_cache,
         suspended_bytes=budgets.suspended,
         least_shifted=settings.shift_min_tokens if settings.reuse == "shift" else None,

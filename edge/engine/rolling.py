@@ -3,21 +3,21 @@
 from bisect import bisect_left
 from dataclasses import replace
 
-from edge.api.errors import RequestError
+from edge.api.errors import ContextExceeded
 from edge.text.prompt import Prompt
 
 FREED_SHARE = 0.25  # of the room behind the prefix, so that rolls are rare
 CUT_SHARE = 0.5  # likewise, for a history that has to be prefilled again after each cut
 
 
-def check_fits(prompt: Prompt, context: int) -> None:
-    pinned, last_turn = prompt.turn_starts[0], len(prompt.tokens) - prompt.turn_starts[-1]
+def check_fits(prompt: Prompt, context: int, may_drop_turns: bool = True) -> None:
+    length = len(prompt.tokens)
+    pinned, last_turn = prompt.turn_starts[0], length - prompt.turn_starts[-1]
+    if length >= context and not may_drop_turns:
+        raise ContextExceeded(f"the prompt takes {length} tokens", length, context)
     if pinned + last_turn >= context:
-        raise RequestError(
-            "context_exceeded",
-            f"the system text and tools take {pinned} tokens and the last turn {last_turn}, which with the answer "
-            f"exceeds the context of {context}; shorten them or raise --context",
-        )
+        what = f"the system text and tools take {pinned} tokens and the last turn {last_turn}"
+        raise ContextExceeded(what, length, context)
 
 
 def turns_to_roll(prompt: Prompt, length: int, context: int) -> int:

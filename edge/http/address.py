@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ class Address:
     host: str
     port: int
     token: str | None = field(repr=False)
+    origins: tuple[str, ...] = ()  # of the other web pages that may ask; `*` stands for any text
 
     def __str__(self) -> str:
         return f"{bracketed(self.host)}:{self.port}"
@@ -38,7 +40,7 @@ class Address:
             raise UserError("the HTTP token is empty; give it a long random value")
         if not (token or is_loopback(host)):
             raise UserError(f"others can reach {host}, so HTTP there needs a token; set http_token or http_token_file")
-        return cls(host, port or DEFAULT_PORT, token and token.strip())
+        return cls(host, port or DEFAULT_PORT, token and token.strip(), settings.http_origins)
 
     def accepts(self, authorization: str) -> bool:
         scheme, _, given = authorization.partition(" ")
@@ -46,13 +48,17 @@ class Address:
         is_right = hmac.compare_digest(given.strip().encode(errors="replace"), expected)
         return self.token is None or (scheme.lower() == "bearer" and is_right)
 
+    def welcomes(self, origin: str | None) -> bool:
+        patterns = (re.escape(each).replace(r"\*", ".*") for each in self.origins)
+        return origin is not None and any(re.fullmatch(pattern, origin.lower()) for pattern in patterns)
+
     def forbids(self, host: str, origin: str | None) -> str | None:
         """A web page can reach loopback, from its own origin or through a name that it has pointed there."""
         try:
             if self.token is None and not is_loopback(urlsplit(f"//{host}").hostname or ""):
                 return "without a token, only localhost is served; set http_token to use another name"
-            if origin is not None and urlsplit(origin).netloc.lower() != host.lower():
-                return "requests from other web pages are refused"
+            if origin is not None and urlsplit(origin).netloc.lower() != host.lower() and not self.welcomes(origin):
+                return "requests from other web pages are refused; list this one in http_origins"
         except ValueError:
             return "the Host or Origin header is malformed"
         return None

@@ -1,7 +1,8 @@
-"""One HTTP request's way through the queue, in terms that both interfaces share."""
+"""One HTTP request's way through the queue, in terms that all interfaces share."""
 
 import asyncio
 import contextlib
+import json
 import re
 import time
 import uuid
@@ -11,15 +12,18 @@ from dataclasses import asdict, dataclass
 from aiohttp import web
 
 from edge.api.answer import Answer, Channel, Piece
-from edge.api.errors import RequestError
+from edge.api.errors import RequestError, UnfinishedCall
 from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload
 from edge.api.request import Request
 from edge.http.fields import Fields
+from edge.scheduler.errands import ConversationEnd, TokenCount
 from edge.scheduler.job import Job
 from edge.scheduler.queue import JobQueue
 from npu.bundle.manifest import Manifest
 
 READ_SECONDS = 30.0
+KEEP_ALIVE_SECONDS = 10.0
+KEEP_ALIVE = Piece("text", "")
 
 
 Event = Piece | Answer
@@ -30,6 +34,7 @@ class Service:
     jobs: JobQueue
     queue_timeout: float
     served: Callable[[], Manifest]
+    context: Callable[[], int]  # in tokens, which a setting may make other than the bundle's
 
     @property
     def manifest(self) -> Manifest:
@@ -42,18 +47,30 @@ class Service:
         return f"{name or 'edgellm'}:latest"
 
     @contextlib.asynccontextmanager
-    async def ask(self, request: Request) -> AsyncIterator[AsyncIterator[Event]]:
-        """Leaving early, as when the client hangs up, cancels the answer."""
-        responder = _Responder()
+    async def ask(self, request: Request, may_cut_call: bool) -> AsyncIterator[AsyncIterator[Event]]:
+        """Leaving early, as when the client hangs up, cancels the answer.
+
+        With `may_cut_call`, a tool call that the length limit cuts short is dropped, and is no error.
+        """
+        responder = _Responder(may_cut_call)
         job = Job(f"http-{uuid.uuid4().hex[:12]}", request, responder, time.monotonic() + self.queue_timeout)
         self.jobs.submit(job)
         try:
-            yield responder.events()
+            yield responder.events(job)
         finally:
             self.jobs.withdraw(job)
 
-    async def answer(self, request: Request) -> Answer:
-        async with self.ask(request) as events:
+    async def count_tokens(self, request: Request) -> int:
+        self.jobs.submit_errand(errand := TokenCount(request))
+        return await asyncio.wrap_future(errand.result)
+
+    async def end_conversation(self, name: str) -> bool:
+        """Returns whether there was one. It ends even if the client hangs up."""
+        self.jobs.submit_errand(errand := ConversationEnd(name))
+        return await asyncio.shield(asyncio.wrap_future(errand.result))
+
+    async def answer(self, request: Request, may_cut_call: bool = False) -> Answer:
+        async with self.ask(request, may_cut_call) as events:
             (answer,) = [event async for event in events if isinstance(event, Answer)]
         return answer
 
@@ -63,12 +80,13 @@ class Service:
         request: Request,
         content_type: str,
         encode: Callable[[Event | RequestError], str],
+        may_cut_call: bool = False,
     ) -> web.StreamResponse:
         """The headers wait for the first event, so that an early error still gets its status."""
         response = web.StreamResponse(headers={"Content-Type": content_type, "Cache-Control": "no-store"})
         with contextlib.suppress(ConnectionError):
             try:
-                async with self.ask(request) as events:
+                async with self.ask(request, may_cut_call) as events:
                     async for event in events:
                         await response.prepare(http)
                         await response.write(encode(event).encode())
@@ -82,7 +100,8 @@ class Service:
 class _Responder:
     """The worker's thread calls it."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_cut_call: bool) -> None:
+        self._may_cut_call = may_cut_call
         self._loop = asyncio.get_running_loop()
         self._queue: asyncio.Queue[Event | RequestError] = asyncio.Queue()
 
@@ -93,14 +112,23 @@ class _Responder:
         self._put(answer)
 
     def fail(self, error: RequestError) -> None:
-        self._put(error)
+        self._put(error.answer if self._may_cut_call and isinstance(error, UnfinishedCall) else error)
 
-    async def events(self) -> AsyncIterator[Event]:
-        while isinstance(event := await self._queue.get(), Piece):
+    async def events(self, job: Job) -> AsyncIterator[Event]:
+        while isinstance(event := await self._next(job), Piece):
             yield event
         if isinstance(event, RequestError):
             raise event
         yield event
+
+    async def _next(self, job: Job) -> Event | RequestError:
+        """No keep-alive comes before the job's first step, since until then a refusal needs its own status."""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                    return await self._queue.get()
+            if job.run_seconds:
+                return KEEP_ALIVE
 
     def _put(self, event: Event | RequestError) -> None:
         with contextlib.suppress(RuntimeError):  # the server has stopped
@@ -128,3 +156,14 @@ async def read_fields(http: web.Request) -> Fields:
 def cost_fields(answer: Answer) -> Fields:
     """Ours, beside each interface's own. Their clients pass over them."""
     return {"energy": answer.energy and asdict(answer.energy), "estimated_joules": answer.estimated_joules}
+
+
+def events_of(answer: Answer) -> list[Event]:
+    """What a stream would have carried."""
+    pieces = (Piece("reasoning", answer.reasoning), Piece("text", answer.text))
+    return [*(piece for piece in pieces if piece.text), answer]
+
+
+def named_event(kind: str, /, **fields: object) -> str:
+    """A server-sent event whose data repeats its name."""
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"

@@ -6,7 +6,7 @@ A field is honoured, or refused if ignoring it would change what the answer mean
 import contextlib
 import json
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from edge.api.errors import RequestError
@@ -47,7 +47,19 @@ REMEDY_OF_REFUSED = {
 MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name")
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 SILENT_PARTS = ("thinking", "reasoning", "redacted_thinking", "refusal")
-MEDIA_PARTS = ("image", "image_url", "input_image", "input_audio", "audio", "file", "input_file", "video_url")
+MEDIA_PARTS = (
+    "image",
+    "image_url",
+    "input_image",
+    "input_audio",
+    "audio",
+    "file",
+    "input_file",
+    "video_url",
+    "document",
+)
+# In a tool's result. A refusal would end an agent's session, since it sends that result with every later request.
+UNREADABLE = "[An image or file is left out here: this model reads only text.]"
 MAX_LOGGED_NAMES = 256
 
 _logged: set[str] = set()
@@ -59,7 +71,7 @@ def shared_fields(body: Fields) -> Fields:
     _refuse_unsupported(fields)
     for name in fields.keys() - HONOURED - WITHOUT_EFFECT:
         if fields[name]:
-            _log_once(f"the field {name!r:.80} of an HTTP request is ignored")
+            log_once(f"the field {name!r:.80} of an HTTP request is ignored")
     return _sampling(fields) | {"schema": _schema(fields), "think": _think(fields), "priority": _priority(fields)}
 
 
@@ -80,10 +92,40 @@ def as_object(fields: Fields, name: str) -> Fields:
     return value
 
 
-def _refuse_unsupported(fields: Fields) -> None:
-    for name, remedy in REMEDY_OF_REFUSED.items():
+def as_parts(value: object, name: str, default_type: str = "text") -> list[Fields]:
+    """A list of objects that each have a `type`. Bare text is one part."""
+    parts = [{"text": value}] if isinstance(value, str) else [] if value is None else value
+    if not (isinstance(parts, list) and all(isinstance(part, dict) for part in parts)):
+        raise RequestError("invalid_request", f"`{name}` must be text, or a list of objects")
+    return [part | {"type": str(part.get("type") or default_type)} for part in parts]
+
+
+def text_of(parts: list[Fields], for_media: str | None = None) -> str:
+    """Images and files are refused, unless there is text to stand for them."""
+    texts = []
+    for part in parts:
+        if part["type"] in MEDIA_PARTS:
+            _refuse_media(for_media is None)
+            texts.append(for_media or "")
+        elif isinstance(part.get("text"), str):
+            texts.append(part["text"])
+        elif part["type"] not in SILENT_PARTS:
+            raise RequestError("unsupported", f"a part of the type {part['type']!r:.40} has no `text`; send text")
+    return "\n".join(texts)
+
+
+def without(fields: Fields, names: Collection[str]) -> Fields:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def refuse(fields: Fields, remedy_of_name: Mapping[str, str]) -> None:
+    for name, remedy in remedy_of_name.items():
         if fields.get(name) and fields[name] not in ("auto", "none"):
             raise RequestError("unsupported", f"`{name}` is not supported; {remedy}")
+
+
+def _refuse_unsupported(fields: Fields) -> None:
+    refuse(fields, REMEDY_OF_REFUSED)
     if fields.get("n", 1) != 1:
         raise RequestError("unsupported", "only one answer is made for each request; leave `n` out")
     if fields.get("add_generation_prompt") is False:
@@ -158,11 +200,11 @@ def _tool(tool: Any) -> Fields | None:
     """Nested under `function` or flat. A tool that only another server could run is left out."""
     function = tool.get("function", tool) if isinstance(tool, dict) else None
     if not (isinstance(function, dict) and isinstance(function.get("name"), str) and function["name"]):
-        _log_once("a tool that is no named function is left out")
+        log_once("a tool that is no named function is left out")
         return None
     parameters = _decoded(function.get("parameters") or function.get("input_schema") or {})
     if not isinstance(parameters, dict):
-        _log_once(f"the parameters of the tool {function['name']!r:.80} are no schema; any are accepted")
+        log_once(f"the parameters of the tool {function['name']!r:.80} are no schema; any are accepted")
         parameters = {"additionalProperties": True}
     description = str(function.get("description") or "")
     return {"function": {"name": function["name"], "description": description, "parameters": parameters}}
@@ -188,7 +230,7 @@ def _picked(fields: Fields, names: Collection[str]) -> Fields:
     return {name: fields[name] for name in names if name in fields}
 
 
-def _log_once(message: str) -> None:
+def log_once(message: str) -> None:
     if message not in _logged and len(_logged) < MAX_LOGGED_NAMES:
         _logged.add(message)
         log.warning("%s", message)

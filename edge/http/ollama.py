@@ -11,9 +11,10 @@ from edge.api.answer import Answer, Piece
 from edge.api.errors import RequestError
 from edge.api.parsing import parse_request
 from edge.http.exchange import Event, Service, cost_fields, read_fields
-from edge.http.fields import Fields, chat_fields, shared_fields
+from edge.http.fields import Fields, chat_fields, shared_fields, without
 
 API_VERSION = "0.9.0"  # the release whose chat fields, `thinking` among them, we follow; clients compare it
+NEVER = "2200-01-01T00:00:00Z"  # when the model is unloaded
 
 Shape = Callable[[str, str, list[Fields]], Fields]  # from text, reasoning and calls
 
@@ -31,17 +32,35 @@ class Ollama:
         return [
             *(web.get("/api/tags", self._tags), web.post("/api/show", self._show), web.get("/api/version", _version)),
             *(web.post("/api/chat", self._chat), web.post("/api/generate", self._generate)),
+            *(web.get("/api/ps", self._running), web.post("/api/pull", self._pull)),
         ]
 
     async def _tags(self, http: web.Request) -> web.Response:
+        return web.json_response({"models": [self._entry()]})
+
+    async def _running(self, http: web.Request) -> web.Response:
+        loaded = {"expires_at": NEVER, "size_vram": 0, "context_length": self._service.context()}
+        return web.json_response({"models": [self._entry() | loaded]})
+
+    async def _pull(self, http: web.Request) -> web.Response:
+        """Clients pull a model to make sure of it. Nothing is downloaded, or any client could fill the disk."""
+        fields, served = await read_fields(http), self._service.model
+        name = str(fields.get("model") or fields.get("name") or "").lower().removesuffix(":latest")
+        if name not in (served.removesuffix(":latest"), self._service.manifest.source.name.lower()):
+            cause = f"nothing is downloaded over HTTP; use {served}, or run `edgellm serve` with the other model"
+            return web.json_response({"error": cause}, status=404)
+        content_type = "application/x-ndjson" if fields.get("stream", True) else "application/json"
+        return web.Response(text='{"status": "success"}\n', content_type=content_type)
+
+    def _entry(self) -> Fields:
         manifest, name = self._service.manifest, self._service.model
         size = sum(record.size for record in manifest.files.values())
         model = {"name": name, "model": name, "size": size, "digest": manifest.source.sha256}
-        return web.json_response({"models": [model | self._description()]})
+        return model | self._description()
 
     async def _show(self, http: web.Request) -> web.Response:
-        manifest, family = self._service.manifest, self._service.manifest.spec.architecture
-        facts = {"general.architecture": family, f"{family}.context_length": manifest.context}
+        family = self._service.manifest.spec.architecture
+        facts = {"general.architecture": family, f"{family}.context_length": self._service.context()}
         return web.json_response({"model_info": facts, "capabilities": ["completion", "tools"]} | self._description())
 
     def _description(self) -> Fields:
@@ -67,8 +86,8 @@ class Ollama:
         fields = await read_fields(http)
         if fields.get("messages") or fields.get("tools"):
             raise RequestError("unsupported", "this route takes a `prompt`; send `messages` and `tools` to /api/chat")
-        question = {"prompt": fields.get("prompt"), "system": fields.get("system")}
-        return await self._respond(http, fields, question if question["prompt"] else None, shape)
+        question = {"prompt": fields.get("prompt"), "system": fields.get("system") or None, "raw": fields.get("raw")}
+        return await self._respond(http, without(fields, ["raw"]), question if question["prompt"] else None, shape)
 
     async def _respond(
         self, http: web.Request, fields: Fields, question: Fields | None, shape: Shape

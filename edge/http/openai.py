@@ -1,22 +1,28 @@
-"""OpenAI's interface."""
+"""OpenAI's models, chat completions and plain completions."""
 
 import json
 import time
 import uuid
+from datetime import UTC, datetime
 
 from aiohttp import web
 
 from edge.api.answer import Answer, Piece
-from edge.api.errors import RequestError, UnfinishedCall
+from edge.api.errors import ContextExceeded, RequestError
 from edge.api.parsing import parse_request
 from edge.http.exchange import Event, Service, cost_fields, read_fields
-from edge.http.fields import Fields, as_object, chat_fields, shared_fields
+from edge.http.fields import Fields, as_object, chat_fields, refuse, shared_fields
 
+DONE = "data: [DONE]\n\n"
 FIELD_OF_CHANNEL = {"text": "content", "reasoning": "reasoning_content"}
 
 
 def error_body(error: RequestError) -> Fields:
-    return {"error": {"message": str(error), "type": error.code, "code": error.code, "param": None}}
+    message, code = str(error), str(error.code)
+    if isinstance(error, ContextExceeded):  # some clients look for this code, and some for these words
+        message = f"This model's maximum context length is {error.context} tokens: {message}"
+        code = "context_length_exceeded"
+    return {"error": {"message": message, "type": error.code, "code": code, "param": None}}
 
 
 class OpenAi:
@@ -25,26 +31,64 @@ class OpenAi:
         self._started = int(time.time())
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.get("/v1/models", self._models), web.post("/v1/chat/completions", self._complete)]
+        return [
+            *(web.get("/v1/models", self._models), web.get("/v1/models/{id:.+}", self._model)),
+            *(web.post("/v1/chat/completions", self._chat), web.post("/v1/completions", self._complete)),
+        ]
 
     async def _models(self, http: web.Request) -> web.Response:
-        model = {"id": self._service.model, "object": "model", "created": self._started, "owned_by": "edgellm"}
-        return web.json_response({"object": "list", "data": [model]})
+        return web.json_response({"object": "list", "data": [self._entry()], "has_more": False})
+
+    async def _model(self, http: web.Request) -> web.Response:
+        """Any name means the served model, as it does in a request."""
+        return web.json_response(self._entry())
+
+    def _entry(self) -> Fields:
+        """Anthropic's clients ask the same routes, so it has their fields too."""
+        name, created = self._service.model, datetime.fromtimestamp(self._started, UTC).isoformat()
+        entry = {"id": name, "object": "model", "created": self._started, "owned_by": "edgellm"}
+        limit = {"max_input_tokens": self._service.context()}
+        return entry | {"type": "model", "display_name": name, "created_at": created} | limit
 
     async def _complete(self, http: web.Request) -> web.StreamResponse:
         fields = await read_fields(http)
+        refuse(fields, {"echo": "leave it out"})
+        prompt = fields.get("prompt")
+        prompts = prompt if isinstance(prompt, list) else [prompt]
+        if len(prompts) != 1 or not isinstance(prompts[0], str) or fields.get("best_of", 1) != 1:
+            raise RequestError("unsupported", "send one `prompt`, as text, and leave `best_of` out")
+        if fields.get("messages") or fields.get("tools"):
+            raise RequestError("unsupported", "send `messages` and `tools` to /v1/chat/completions")
+        question = {"prompt": prompts[0], "raw": True, "system": fields.get("system"), "stream": fields.get("stream")}
+        request = parse_request(question | shared_fields(fields))
+        head = self._head("cmpl") | {"object": "text_completion"}
+        with_usage = as_object(fields, "stream_options").get("include_usage")
+
+        def body(text: str, finish_reason: str | None) -> Fields:
+            return head | {"choices": [{"index": 0, "text": text, "logprobs": None, "finish_reason": finish_reason}]}
+
+        def encode(event: Event | RequestError) -> str:
+            if not isinstance(event, Answer):
+                return _event(body(event.text, None) if isinstance(event, Piece) else error_body(event))
+            usage = _event(head | {"choices": [], "usage": _usage(event)}) if with_usage else ""
+            return _event(body("", _finish_reason(event))) + usage + DONE
+
+        if request.stream:
+            return await self._service.stream(http, request, "text/event-stream", encode)
+        answer = await self._service.answer(request)
+        return web.json_response(body(answer.text, _finish_reason(answer)) | {"usage": _usage(answer)})
+
+    def _head(self, id_prefix: str) -> Fields:
+        return {"id": f"{id_prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": self._service.model}
+
+    async def _chat(self, http: web.Request) -> web.StreamResponse:
+        fields = await read_fields(http)
         request = parse_request(chat_fields(fields) | shared_fields(fields) | {"stream": fields.get("stream")})
-        head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": self._service.model}
+        head = self._head("chatcmpl")
         if request.stream:
             chunks = _Chunks(head, with_usage=bool(as_object(fields, "stream_options").get("include_usage")))
-            try:
-                return await self._service.stream(http, request, "text/event-stream", chunks.encode)
-            except UnfinishedCall as cut:
-                return web.Response(text=chunks.encode(cut), content_type="text/event-stream")
-        try:
-            answer = await self._service.answer(request)
-        except UnfinishedCall as cut:
-            answer = cut.answer
+            return await self._service.stream(http, request, "text/event-stream", chunks.encode, may_cut_call=True)
+        answer = await self._service.answer(request, may_cut_call=True)
         extras = {"reasoning_content": answer.reasoning, "tool_calls": _calls(answer)}
         message = {"role": "assistant", "content": answer.text or (None if answer.tool_calls else "")}
         message |= {name: value for name, value in extras.items() if value}  # type: ignore[misc]
@@ -59,8 +103,6 @@ class _Chunks:
         self._has_begun = False
 
     def encode(self, event: Event | RequestError) -> str:
-        if isinstance(event, UnfinishedCall):  # here the length limit is a finish reason, and no error
-            event = event.answer
         if isinstance(event, RequestError):
             return _event(error_body(event))
         text = "" if self._has_begun else self._delta({"role": "assistant", "content": ""})
@@ -72,7 +114,7 @@ class _Chunks:
         text += self._delta({}, _finish_reason(event))
         if self._with_usage:
             text += _event(self._head | {"choices": [], "usage": _usage(event)})
-        return text + "data: [DONE]\n\n"
+        return text + DONE
 
     def _delta(self, delta: Fields, finish_reason: str | None = None) -> str:
         return _event(self._head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})

@@ -1,6 +1,7 @@
 """The HTTP server, on a thread of its own: its guards, its limits and its errors."""
 
 import asyncio
+import functools
 import logging
 import socket
 import threading
@@ -17,7 +18,7 @@ from common.errors import UserError
 from edge.api.errors import ErrorCode, RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES
 from edge.api.telemetry import Condition, TelemetrySource
-from edge.http import metrics, ollama, openai, status
+from edge.http import anthropic, metrics, ollama, openai, responses, status
 from edge.http.address import Address
 from edge.http.exchange import READ_SECONDS, Service
 from edge.scheduler.queue import JobQueue
@@ -29,6 +30,11 @@ MAX_CONNECTIONS = 128
 STOP_SECONDS = 3.0
 UNHEALTHY = ("stopping", "stalled", "damaged")
 ALWAYS_ANSWERED = ("/health", "/status.json", *status.FILES)
+UNSUPPORTED = {
+    **dict.fromkeys(("/api/embed", "/api/embeddings", "/v1/embeddings"), "embeddings"),
+    **{"/v1/images/{rest:.*}": "images", "/v1/audio/{rest:.*}": "speech and audio"},
+}
+PREFLIGHT_SECONDS = 600  # for which a browser may keep the answer
 STATUS_OF_CODE: dict[ErrorCode, int] = {
     **{"too_large": 413, "busy": 503, "expired": 503, "shutting_down": 503, "stalled": 503},
     **{"tool_call": 500, "schema": 500, "internal": 500},
@@ -58,9 +64,14 @@ class HttpServer:
     def start(self, conditions: Callable[[], list[Condition]]) -> None:
         """Until `serve`, only `/health` and the status page answer, and other requests wait."""
         self._conditions, self._page = conditions, status.StatusPage(conditions)
-        self._service = service = Service(self._jobs, self._settings.queue_timeout, lambda: self._served())
+        self._service = service = Service(
+            self._jobs, self._settings.queue_timeout, lambda: self._served(), self._context
+        )
         app = web.Application(middlewares=[self._guard], client_max_size=MAX_PAYLOAD_BYTES)
-        app.add_routes([*ollama.Ollama(service).routes(), *openai.OpenAi(service).routes()])
+        app.on_response_prepare.append(self._allow_origin)
+        for interface in (ollama.Ollama, openai.OpenAi, responses.Responses, anthropic.Anthropic):
+            app.add_routes(interface(service).routes())
+        app.add_routes(web.post(path, functools.partial(_unsupported, what)) for path, what in UNSUPPORTED.items())
         app.add_routes([web.get("/health", self._health), web.get("/metrics", self._scrape), *self._page.routes()])
         self._thread.start()
         asyncio.run_coroutine_threadsafe(self._listen(app), self._loop).result()
@@ -75,6 +86,10 @@ class HttpServer:
             asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
+
+    def _context(self) -> int:
+        telemetry = self._page.telemetry
+        return (telemetry.read().context if telemetry else None) or self._served().context
 
     async def _listen(self, app: web.Application) -> None:
         self._runner = web.AppRunner(
@@ -112,8 +127,12 @@ class HttpServer:
             self._heard.add(request.transport)
         if cause := self._address.forbids(request.headers.get("Host", ""), request.headers.get("Origin")):
             return _refusal(request, RequestError("invalid_request", cause), 403)
-        if request.path not in status.FILES and not self._address.accepts(request.headers.get("Authorization", "")):
-            response = _refusal(request, RequestError("invalid_request", "send the http_token as a bearer token"), 401)
+        if request.method == "OPTIONS" and self._address.welcomes(request.headers.get("Origin")):
+            return _preflight(request)  # a browser sends no token with it
+        offered = (request.headers.get("Authorization", ""), f"Bearer {request.headers.get('x-api-key', '')}")
+        if request.path not in status.FILES and not any(map(self._address.accepts, offered)):
+            cause = "send the http_token as a bearer token, or as x-api-key"
+            response = _refusal(request, RequestError("invalid_request", cause), 401)
             response.headers["WWW-Authenticate"] = "Bearer"
             return response
         if request.path not in ALWAYS_ANSWERED:
@@ -124,8 +143,13 @@ class HttpServer:
             self._jobs.note_refusal(error)
             return _refusal(request, error, STATUS_OF_CODE.get(error.code, 400))
         except web.HTTPClientError as error:
-            cause = f"{error.reason}: edgellm serves one model, through /api/chat and /v1/chat/completions"
+            routes = "/api/chat, /v1/chat/completions, /v1/responses and /v1/messages"
+            cause = f"{error.reason}: edgellm serves one model, through {routes}"
             return _refusal(request, RequestError("unsupported", cause), error.status)
+
+    async def _allow_origin(self, http: web.Request, response: web.StreamResponse) -> None:
+        if self._address.welcomes(origin := http.headers.get("Origin")):
+            response.headers.update({"Access-Control-Allow-Origin": str(origin), "Vary": "Origin"})
 
     async def _health(self, http: web.Request) -> web.Response:
         """It is ok while requests are answered, though a fallback or the broker may need attention."""
@@ -146,6 +170,20 @@ class _TooMany(asyncio.Protocol):
         head = f"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: {len(body)}"
         transport.write(f"{head}\r\nContent-Type: application/json\r\n\r\n{body}".encode())
         transport.close()
+
+
+async def _unsupported(what: str, http: web.Request) -> web.Response:
+    raise RequestError("unsupported", f"{what} are not supported: edgellm only generates text; use another server")
+
+
+def _preflight(http: web.Request) -> web.Response:
+    headers = {
+        "Access-Control-Allow-Methods": "GET, POST, DELETE",
+        "Access-Control-Allow-Headers": http.headers.get("Access-Control-Request-Headers", ""),
+        "Access-Control-Allow-Private-Network": "true",
+        "Access-Control-Max-Age": str(PREFLIGHT_SECONDS),
+    }
+    return web.Response(status=204, headers=headers)
 
 
 def _protocol_log() -> logging.Logger:
@@ -169,6 +207,9 @@ def _without_quotes(record: logging.LogRecord) -> bool:
 def _refusal(http: web.Request, error: RequestError, code: int) -> web.Response:
     """The log gets nothing that the client wrote, not even an unknown path."""
     route = resource.canonical if (resource := http.match_info.route.resource) else "an unknown route"
-    log.info("HTTP %d for %s from %s: %s", code, route, http.remote, error.code)
+    if not error.is_reported:  # or else it has its line as a job's result
+        log.info("HTTP %d for %s from %s: %s", code, route, http.remote, error.code)
+    if http.path.startswith("/v1/messages") or "anthropic-version" in http.headers:
+        return web.json_response(anthropic.error_body(error, code), status=code)
     interface = openai if http.path.startswith("/v1/") else ollama
     return web.json_response(interface.error_body(error), status=code)

@@ -17,6 +17,7 @@ from edge.mqtt.link import Link
 from edge.mqtt.namesakes import NamesakeDetector
 from edge.mqtt.responder import MqttResponder, RefusalLimit
 from edge.mqtt.topics import OFFLINE, ONLINE, Topics, check_reply_topic
+from edge.scheduler.errands import ConversationEnd
 from edge.scheduler.job import Job
 from edge.scheduler.queue import JobQueue
 from edge.settings import Settings
@@ -43,12 +44,17 @@ class MqttFrontend:
         heard = [
             topics("prompt"),
             topics("cancel"),
+            topics("conversation/end"),
             topics("mode/set"),
             topics("instance"),
             *filter(None, [self._birth_topic]),
         ]
         if self._group:
-            heard += [f"$share/{settings.group}/{self._group('prompt')}", self._group("cancel")]
+            heard += [
+                f"$share/{settings.group}/{self._group('prompt')}",
+                self._group("cancel"),
+                self._group("conversation/end"),
+            ]
         self._link = Link(
             Broker.from_settings(settings),
             f"edgellm-{settings.node}",
@@ -111,6 +117,8 @@ class MqttFrontend:
         elif message.topic == topics("cancel"):
             is_exact = topics is self._group  # every member hears the group's
             self._jobs.cancel(read_word(bytes(message.payload), "id"), is_exact)
+        elif message.topic == topics("conversation/end") and message.payload:
+            self._end_conversation(read_word(bytes(message.payload), "conversation"), topics)
         elif message.topic == topics("mode/set") and message.payload:
             self._set_mode(bytes(message.payload))
         elif message.payload and not self._is_redelivered(message):  # an empty one only clears a retained message
@@ -123,6 +131,14 @@ class MqttFrontend:
         if message.qos:
             self._delivered.accepted(key)
         return is_known
+
+    def _end_conversation(self, name: str, topics: Topics) -> None:
+        try:
+            if not name:
+                raise RequestError("invalid_request", "send the name of the conversation to end")
+            self._jobs.submit_errand(ConversationEnd(name))
+        except RequestError as error:
+            self._refuse(MqttResponder(self._link, self._settings.node, topics, None), error)
 
     def _set_mode(self, payload: bytes) -> None:
         word = read_word(payload, "mode").lower()

@@ -11,7 +11,9 @@ ONLINE, OFFLINE = "online", "offline"
 MAX_TOPIC_LENGTH = 1024
 MAX_TOPIC_LEVELS = 32
 # Of any node or group: a reply there would be run, or taken for the node's state.
-RESERVED = re.compile(rf"{ROOT}/(group/)?[^/]*/(prompt|cancel|mode/set|mode|status|telemetry|instance)")
+RESERVED = re.compile(
+    rf"{ROOT}/(group/)?[^/]*/(prompt|cancel|conversation/end|mode/set|mode|status|telemetry|instance)"
+)
 
 
 @dataclass(frozen=True)

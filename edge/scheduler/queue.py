@@ -1,5 +1,6 @@
 """The bounded queue between the front ends and the scheduler."""
 
+import logging
 import math
 import threading
 import time
@@ -8,8 +9,12 @@ from collections.abc import Callable
 
 from edge.api.answer import Answer, Timing, Usage
 from edge.api.errors import RequestError
+from edge.scheduler.errands import ConversationEnd, Errand
 from edge.scheduler.job import Job
+from edge.scheduler.summary import summarise
 
+log = logging.getLogger(__name__)
+MAX_ERRANDS = 256
 REMEMBERED_IDS = 256
 NEVER_STARTED = Answer("", "", (), "cancelled", False, Usage(0, 0, 0), Timing(0, 0, None, None))
 
@@ -25,6 +30,7 @@ class JobQueue:
         self._on_result = on_result
         self._progress_due = math.inf
         self._jobs: list[Job] = []  # by arrival
+        self._errands: deque[Errand] = deque()
         self._known_ids: deque[str] = deque(maxlen=REMEMBERED_IDS)
         self._changed = threading.Condition()
 
@@ -45,14 +51,33 @@ class JobQueue:
         self.drop_expired()
         with self._changed:
             self._known_ids.append(job.id)
-            if self.is_closed:
-                raise shutting_down()
-            if self.is_stalled:
-                raise stalled()
+            self._check_open()
             if sum(other.rank <= job.rank for other in self._jobs) > self._size:
                 raise RequestError("busy", f"the queue of {self._size} is full; ask again later")
             self._jobs.append(job)
             self._changed.notify()
+
+    def submit_errand(self, errand: Errand) -> None:
+        """A conversation's end cancels its earlier requests, and its later ones begin afresh."""
+        with self._changed:
+            self._check_open()
+            if len(self._errands) >= MAX_ERRANDS:
+                raise RequestError("busy", f"{MAX_ERRANDS} token counts and endings are waiting; ask again later")
+            ended = [job for job in self._jobs if _ends(errand, job)]
+            for job in ended:
+                job.is_cancelled = True
+            removed = self._take(lambda job: job in ended and not job.is_started)
+            self._errands.append(errand)
+            self._changed.notify()
+        self._respond(removed, NEVER_STARTED)
+
+    def take_errand(self) -> Errand | None:
+        """The oldest whose client still waits."""
+        with self._changed:
+            while self._errands:
+                if (errand := self._errands.popleft()).result.set_running_or_notify_cancel():
+                    return errand
+        return None
 
     def jobs(self) -> list[Job]:
         with self._changed:
@@ -61,14 +86,14 @@ class JobQueue:
     def wait(self, timeout: float) -> None:
         """Until there is a job, or `wake` is called."""
         with self._changed:
-            if not (self._jobs or self.is_closed):
+            if not (self._jobs or self._errands or self.is_closed):
                 self._changed.wait(timeout)
 
     def mark_running(self, job: Job) -> bool:
-        """False if it has just been cancelled, or has expired."""
+        """False if it has just been cancelled, has expired, or must wait for its conversation's namesake to end."""
         self.drop_expired()
         with self._changed:
-            if job.is_started or job in self._jobs:
+            if job.is_started or (job in self._jobs and not any(_ends(each, job) for each in self._errands)):
                 job.is_started, self.running = True, job
             return job.is_started
 
@@ -86,7 +111,8 @@ class JobQueue:
     def withdraw(self, job: Job) -> None:
         """For a client that has gone, and so needs no result."""
         job.is_cancelled = True
-        self._take(lambda each: each is job and not each.is_started)
+        if self._take(lambda each: each is job and not each.is_started):
+            log.info("request %r: its client left while it waited", job.id)
 
     def cancel(self, identity: str, is_exact: bool = False) -> None:
         """Unless exact, what is not an id cancels the running job. The id of a job that has ended cancels nothing."""
@@ -108,16 +134,25 @@ class JobQueue:
 
     def fail_all(self, error: RequestError) -> None:
         self._respond(self._take(lambda job: True), error)
+        while errand := self.take_errand():
+            errand.result.set_exception(error)
 
     def drop_expired(self) -> None:
         if expired := self._take(lambda job: not job.is_started and job.deadline < time.monotonic()):
             self._respond(expired, RequestError("expired", "the request expired while it waited; ask again"))
+
+    def _check_open(self) -> None:
+        if self.is_closed:
+            raise shutting_down()
+        if self.is_stalled:
+            raise stalled()
 
     def _respond(self, jobs: list[Job], result: Answer | RequestError) -> None:
         if isinstance(result, RequestError):
             result.is_reported = True
         for job in jobs:
             if job.respond(result):
+                log.info("request %r: %s", job.id, summarise(result))
                 self._on_result(result)
 
     def _take(self, is_chosen: Callable[[Job], bool]) -> list[Job]:
@@ -125,6 +160,10 @@ class JobQueue:
             chosen = list(filter(is_chosen, self._jobs))
             self._jobs = [job for job in self._jobs if job not in chosen]
         return chosen
+
+
+def _ends(errand: Errand, job: Job) -> bool:
+    return isinstance(errand, ConversationEnd) and errand.name == job.request.conversation
 
 
 def stalled() -> RequestError:

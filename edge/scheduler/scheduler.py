@@ -13,6 +13,7 @@ from edge.api.answer import Answer
 from edge.api.errors import RequestError
 from edge.engine.engine import Engine
 from edge.engine.sequence import Sequence
+from edge.scheduler.errands import Errand, TokenCount
 from edge.scheduler.job import Job
 from edge.scheduler.pacing import Pacer
 from edge.scheduler.policy import Policy
@@ -33,6 +34,9 @@ class ServedModel(Protocol):
 
     def apply_change(self) -> None:
         """It may replace the engine, so no sequence may be under way."""
+
+    def end_conversation(self, name: str) -> bool:
+        """Forgets it, on disk too. False if it is unknown."""
 
     def housekeep(self) -> None:
         """Called after each result."""
@@ -70,8 +74,11 @@ class Scheduler:
         queue = self._queue
         while not queue.is_closed:
             queue.note_progress(self._stall_timeout)
+            errand = queue.take_errand()  # first, since an ending has cancelled jobs that must finish before it
             for cancelled in [each for each in self._runs if each.is_cancelled]:
                 self._finish(cancelled)
+            if errand:
+                self._do(errand)
             if self._model.has_pending_change and not self._runs:
                 queue.note_progress(LOAD_SECONDS)
                 self._model.apply_change()
@@ -82,6 +89,15 @@ class Scheduler:
                 self._step(job)
         for job in list(self._runs):
             self._abandon(job)
+
+    def _do(self, errand: Errand) -> None:
+        try:
+            if isinstance(errand, TokenCount):
+                errand.result.set_result(self._model.engine.count_tokens(errand.request))
+            else:
+                errand.result.set_result(self._model.end_conversation(errand.name))
+        except Exception as error:
+            errand.result.set_exception(_as_request_error(type(errand).__name__, error))
 
     def _choose(self) -> Job | None:
         """While a change waits for the answers under way, others may still pass them, but cannot hold it up further."""
@@ -137,7 +153,6 @@ class Scheduler:
         with self._failing(job):
             answer = self._model.engine.finish(run.sequence)
             energy, estimated_joules = run.energy.close()
-            log.info("request %r: %s, %s", job.id, answer.finish_reason, answer.usage)
             self._deliver(job, replace(answer, energy=energy, estimated_joules=estimated_joules))
 
     def _abandon(self, job: Job) -> None:
@@ -159,15 +174,15 @@ class Scheduler:
         except Exception as error:
             if job in self._runs:
                 self._abandon(job)
-            self._deliver(job, _as_request_error(job, error))
+            self._deliver(job, _as_request_error(job.id, error))
 
 
-def _as_request_error(job: Job, error: Exception) -> RequestError:
+def _as_request_error(name: str, error: Exception) -> RequestError:
     if isinstance(error, RequestError):
         return error.with_traceback(None)
     if isinstance(error, UserError):
-        log.error("request %r failed: %s", job.id, error)
+        log.error("request %r failed: %s", name, error)
         return RequestError("internal", str(error))
     frames = "".join(traceback.format_tb(error.__traceback__))  # its message may quote the prompt
-    log.error("request %r failed with %s:\n%s", job.id, type(error).__name__, frames)
+    log.error("request %r failed with %s:\n%s", name, type(error).__name__, frames)
     return RequestError("internal", f"{type(error).__name__} in the daemon; see its log")

@@ -26,10 +26,16 @@ MAX_UNDECIDED = 4096  # characters
 class AnswerParser:
     """Holds back unfinished characters, and whatever may yet become a marker, a stop string or a call."""
 
-    def __init__(self, dialect: Dialect, stops: Sequence[str], has_tools: bool, in_reasoning: bool) -> None:
+    def __init__(
+        self, dialect: Dialect, stops: Sequence[str], has_tools: bool, in_reasoning: bool, is_raw: bool = False
+    ) -> None:
+        """A raw answer is all text, and keeps the white space at its start."""
         self.output: dict[Channel, str] = {"text": "", "reasoning": ""}
         self.calls: list[ToolCall] = []
         self.stopped = False
+        self.stop_string: str | None = None  # the one of `stops` that ended the answer
+        self._stops = stops
+        self._is_raw = is_raw
         self.section: Section = "reasoning" if in_reasoning else "text"
         self.held = ""
         self.written: WrittenCall | None = None  # the call that is being written as text
@@ -57,6 +63,8 @@ class AnswerParser:
             },
             "call": {},  # its grammar ends it: a string in it may spell any marker
         }
+        if is_raw:
+            self._exits["text"] = dict.fromkeys(stops)
 
     def offer(self, toolbox: Toolbox, follows_result: bool = False) -> None:
         """From here on, calls are checked against these tools, and recognised when they are written as text."""
@@ -131,6 +139,7 @@ class AnswerParser:
         rest = self.held[end + len(marker) :]
         self._release(fence.start() if fence else end)
         if marker:
+            self.stop_string = marker if exits[marker] is None and marker in self._stops else None
             self.held, self.stopped, self.section = rest, exits[marker] is None, exits[marker] or "text"
         return bool(marker)
 
@@ -192,7 +201,7 @@ class AnswerParser:
 
     def _release(self, count: int) -> None:
         text, self.held = self.held[:count], self.held[count:]
-        if self.section != "call" and (text := text if self.output[self.section] else text.lstrip()):
+        if self.section != "call" and (text := text if self.output[self.section] or self._is_raw else text.lstrip()):
             if self._follows_call and self.output[self.section][-1:].strip():
                 text = " " + text
             self._follows_call = False
@@ -206,6 +215,6 @@ def _unreadable(text: str) -> RequestError:
 
 def _unfinished_marker(text: str, markers: Collection[str]) -> int:
     """The length of the longest ending of `text` that begins a longer marker."""
-    longest = min(len(text), max(map(len, markers)))
+    longest = min(len(text), max(map(len, markers), default=0))
     endings = (text[-n:] for n in range(longest, 0, -1))
     return next((len(end) for end in endings if any(m.startswith(end) and m != end for m in markers)), 0)

@@ -112,6 +112,13 @@ class PromptBuilder:
             whole.unstable_length,
         )
 
+    def build_raw(self, text: str) -> Prompt:
+        """The client has applied a template itself, so its markup is markup. All but the first token is one turn."""
+        tokens, vocabulary = self._tokenizer.encode(text), self._tokenizer.vocabulary
+        if vocabulary.add_bos and vocabulary.bos_id is not None and tokens[:1] != [vocabulary.bos_id]:
+            tokens.insert(0, vocabulary.bos_id)
+        return Prompt(tokens, turn_starts=[1], turn_messages=[0], shared_length=1)
+
     def _unstable_ending(self, after_question: list[TemplateMessage], think: bool) -> str:
         """The end of the prompt that the next turn's will not repeat, such as an empty block of reasoning.
 

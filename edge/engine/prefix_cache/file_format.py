@@ -1,9 +1,10 @@
 """A saved prefix: a line with the format's name and version, a SHA-256 of the rest, and then safetensors."""
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors.numpy
@@ -20,6 +21,7 @@ from npu.spec import Frozen
 FIRST_LINE = b"edgellm prefix 1\n"
 ANY_VERSION = re.compile(rb"edgellm prefix \d+\n")
 DIGEST_BYTES = 32
+MAX_INDEX_BYTES = 16 << 20
 
 
 class ForeignPrefix(ValueError):
@@ -50,6 +52,18 @@ def encode(prefix: SavedPrefix) -> list[bytes]:
         arrays |= {f"{index}.{name}": array for name, array in named_arrays(part.layers).items()}
     body = safetensors.numpy.save(arrays)
     return [FIRST_LINE, hashlib.sha256(body).digest(), body]
+
+
+def read_header(file: BinaryIO) -> Header:
+    """Without reading the arrays, and so unchecked. Raises ValueError if it cannot be found."""
+    file.seek(len(FIRST_LINE) + DIGEST_BYTES)
+    try:
+        index = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), MAX_INDEX_BYTES)))
+        start, stop = index["header"]["data_offsets"]
+        file.seek(start, 1)
+        return Header.model_validate_json(file.read(min(stop - start, MAX_INDEX_BYTES)))
+    except (KeyError, TypeError) as error:
+        raise ValueError("its arrays are damaged") from error
 
 
 def decode(data: bytes, bundle: str, kv: str, memory: Memory) -> SavedPrefix:

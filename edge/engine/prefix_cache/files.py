@@ -72,6 +72,14 @@ class PrefixFiles:
         for node in ends:
             self._save(node, CONVERSATION)
 
+    def remove_conversation(self, name: str) -> None:
+        """Also the files that were saved for other bundles."""
+        for path in self._folder.glob("*" + CONVERSATION):
+            with contextlib.suppress(OSError, ValueError), path.open("rb") as file:  # `load` drops a damaged one
+                if file_format.read_header(file).conversation == name:
+                    self._own.discard(path)
+                    _remove(path)
+
     def _is_restorable(self, node: Node) -> bool:
         return node.stop >= LEAST_TOKENS and (node.checkpoint is not None or not self._cache.needs_checkpoints)
 

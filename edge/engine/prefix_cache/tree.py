@@ -164,6 +164,17 @@ class PrefixCache:
         self._forget(conversation)
         return self._rolled.pop(conversation, None)
 
+    def forget_conversation(self, conversation: str) -> None:
+        """Its system text and tools stay, since others share them."""
+        self.take_rolled(conversation)
+        doomed = [each for each in self.nodes() if each.conversation == conversation and each.keys[-1] >> TOKEN_BITS]
+        while doomed:
+            node = doomed.pop()
+            if node.parent and node.parent.children.pop(int(node.keys[0]), None):
+                doomed += node.children.values()
+                self._forget(node)
+                self._forget(_CheckpointOf(node))
+
     def lend(self, nbytes: int) -> None:
         """Leaves that much of the budget unused, until the next call."""
         self._lent = min(nbytes, self.budget)

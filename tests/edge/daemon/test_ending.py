@@ -1,0 +1,42 @@
+"""Ending a named conversation."""
+
+from edge.scheduler.errands import ConversationEnd
+from edge.scheduler.job import Job
+from edge.scheduler.queue import JobQueue
+from tests.support.engine import request_for, words
+from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, wait_for
+
+
+def test_over_mqtt_it_takes_the_answer_the_history_and_the_files(tmp_path, bundle):
+    def ask(name):
+        return client.ask({"prompt": f"{name} {words(12)}", "conversation": name})["usage"]
+
+    def files():
+        return list((tmp_path / "state/prefixes").glob("*.conversation"))
+
+    settings = {"save_conversations": True, "max_tokens": 4}
+    with Mosquitto(tmp_path) as broker, Listener(broker) as client:
+        with DaemonProcess(bundle, broker.url, tmp_path, **settings):
+            client.await_status("online")
+            first, _ = ask("secret"), ask("other")
+        client.await_status("offline")
+        assert len(files()) == 2
+        with DaemonProcess(bundle, broker.url, tmp_path, **settings):
+            client.await_status("online")
+            client.send({"id": "long", "prompt": "on", "conversation": "secret", "stream": True, "max_tokens": 99_999})
+            client.first("stream", "long")
+            client.send("secret", "conversation/end")
+            assert client.first("reply", "long")["finish_reason"] == "cancelled"
+            wait_for(lambda: "secret" not in (tmp_path / "state/conversations.json").read_text(), "the history to go")
+            assert len(files()) == 1
+            again = ask("secret")
+            assert again["prompt_tokens"] == first["prompt_tokens"] and again["cached_tokens"] < 10
+            assert ask("other")["cached_tokens"] > 60
+            assert client.ask({}, topic="conversation/end")["error"]["code"] == "invalid_request"
+
+
+def test_a_later_request_waits_for_the_end():
+    jobs, job = JobQueue(2), Job("a", request_for("hi", conversation="hall"), None, float("inf"))
+    jobs.submit_errand(ConversationEnd("hall"))
+    jobs.submit(job)
+    assert not jobs.mark_running(job) and jobs.take_errand() and jobs.mark_running(job)
