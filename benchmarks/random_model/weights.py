@@ -17,6 +17,7 @@ WITHOUT_K_BLOCKS = {Quant.Q4_K: Quant.Q5_0, Quant.Q6_K: Quant.Q8_0}
 def write_tensors(writer: gguf.GGUFWriter, blueprint: Blueprint, recipe: str) -> None:
     """Writes the header too. One tensor is in memory at a time."""
     layers = sum(name.endswith(".attn_norm.weight") for name in blueprint.tensors)
+    layers -= sum(name.endswith(".eh_proj.weight") for name in blueprint.tensors)  # a prediction block changes no type
     types = {
         name: recipe_type(recipe, name, tensor, layers) if isinstance(tensor, RandomMatrix) else Quant.F32
         for name, tensor in blueprint.tensors.items()
@@ -40,7 +41,7 @@ def recipe_type(recipe: str, name: str, matrix: RandomMatrix, layers: int) -> Qu
         return Quant[recipe] if matrix.type is None else matrix.type
     has_more_bits = True
     if name.startswith("blk."):
-        _, number, role, _ = name.split(".")
+        _, number, role, *_ = name.split(".")
         layer, first, last = int(number), layers // 8, 7 * layers // 8
         is_chosen = layer not in range(first, last) or layer in range(first + 2, last, 3)
         has_more_bits = is_chosen and role in ("attn_v", "attn_qkv", "ffn_down", "ffn_down_exps")
