@@ -6,9 +6,14 @@
 #else
 #define TARGET static
 #endif
-#define INLINE TARGET inline __attribute__((always_inline))
 #define OUTLINED TARGET __attribute__((noinline))
+#ifdef __SANITIZE_ADDRESS__ /* checks in every inlined and unrolled copy would only slow the compiler */
+#define INLINE TARGET inline
+#define UNROLLED
+#else
+#define INLINE TARGET inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 /* Adding this rounds a small float to a whole number, which then stands in the low bits. The other way about, an integer
  * sum that starts from its bits needs no conversion: read as a float, it is ROUNDER plus the sum, exactly. */
