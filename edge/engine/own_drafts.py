@@ -7,7 +7,7 @@ from edge.engine.speculation import MAX_DRAFT, Drafter
 from npu.arrays import Floats
 from npu.executor import Executor
 
-FIRST_ODDS = 0.7  # that a guess is right, until some have been scored
+FIRST_ODDS = 0.5  # that a guess is right, until some have been scored
 LEARNING_RATE = 1 / 16
 PROBING_SHARE = 0.005  # of the time, for wrong guesses of a drafter that is being watched but not used
 CHECKPOINT_COST = 0.05  # copying recurrent state before a draft

@@ -71,7 +71,7 @@ def test_right_guesses_save_steps_and_change_no_answer(tmp_path, tiny, executor_
     expected = plain.finish(sequence)
     executor = drafting_executor(tmp_path, shape, tiny, **options)
     engine, real = plain_engine(tiny(without), executor, drafts=True), executor.drafter.guess
-    assert ask(engine, "go", max_tokens=150, temperature=3).text == expected.text and engine.track_record.odds < 0.7
+    assert ask(engine, "go", max_tokens=150, temperature=3).text == expected.text and engine.track_record.odds < 0.5
 
     def guess(token, choose):
         places = iter(range(sequence.generated, 200))

@@ -18,7 +18,7 @@ def plain(tiny, executor_of, tmp_path):
         executor = drafting_executor(tmp_path, shape, tiny, **sizes)
         executor.drafter.guess_cost = 0
         engine = plain_engine(path, executor, REWRITING, **options)
-        engine.track_record.costs, engine.track_record.score = DraftCosts(0, 0.25), lambda _: None  # it never backs off
+        engine.track_record.costs, engine.track_record.score = DraftCosts(0, 0.1), lambda _: None  # it never backs off
         return engine
 
     return make_engine
