@@ -109,6 +109,8 @@ async def use_the_device(hass):
     await call(hass, "mqtt.publish", topic="edgellm/box/prompt", payload=json.dumps(endless))
     await asyncio.sleep(1)
     seen["cancelled"] = await reply_to("button.press", entity_id="button.edgellm_box_cancel")
+    # On a busy machine the cancelled answer may have had no tokens, and so no speed.
+    await reply_to("notify.send_message", entity_id="notify.edgellm_box_ask", message="Name a herb.")
     await until(lambda: all(state not in ("unknown", "unavailable") for state in states().values()))
     for mode in ("eco", "fast"):
         await call(hass, "select.select_option", entity_id="select.edgellm_box_mode", option=mode)
