@@ -71,10 +71,10 @@ class AcceleratedExecutor(CpuExecutor):
         self.least_batch, self.extra_token_cost = self._costs_on_cpu
 
     def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
-        had_failed = self.table.has_failed
         logits = super().run(tokens, wanted)  # the accelerator may hold the head, and would round its rows otherwise
-        if self._accelerator and self.table.has_failed and not had_failed:
+        if self._accelerator and self.table.has_failed:
             self.fall_back(self._accelerator.explain_failure())
+            self._accelerator = None  # no hook is called again, and the kernels may need its memory
         return logits
 
 

@@ -41,6 +41,7 @@ class Pair:
     def extend(self, count, seed=0):
         tokens = random_tokens(count, seed)
         assert mean_kl(self.reference.run(tokens), all_logits(self.executor, tokens)) < self.tolerance
+        assert self.executor.fault is None
 
     def roll(self, count):
         self.cache.shift(count)

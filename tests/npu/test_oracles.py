@@ -51,6 +51,7 @@ def test_the_npu_targets_are_close(executor_of, npu, name):
     executor.cache.reset()
     wanted = [0, 1, 40, 90, 220, 255]  # so that the graphs for prompts run too
     assert mean_kl(expected[wanted], executor.run(tokens[:256], wanted)) < 5e-3
+    assert executor.fault is None  # or the CPU gave these
 
 
 @pytest.mark.parametrize("name", [*VARIANTS, *MIXTURES, *RECURRENT])

@@ -194,10 +194,10 @@ def test_a_core_that_gives_zeros_is_left_out(tiny, npu, load):
     [("run 8", "gave a timeout"), ("zeros 8 2", "core 2 gave a wrong result"), ("stale 8", "gave a wrong result")],
 )
 def test_after_a_failure_in_a_step_the_cpu_finishes_it(tiny, npu, load, fault, cause):
-    executor, expected = load(tiny("llama")), Reference(tiny("llama")).run(TOKENS)
+    alive, executor, expected = npu.alive, load(tiny("llama")), Reference(tiny("llama")).run(TOKENS)
     npu.fail(fault)
     logits = all_logits(executor, TOKENS[:100])
-    assert executor.device == "CPU" and cause in executor.fault
+    assert executor.device == "CPU" and cause in executor.fault and npu.alive == alive
     npu.reset()
     assert mean_kl(expected, np.concatenate([logits, all_logits(executor, TOKENS[100:])])) < 2e-3
     assert not any(npu.runs_by_core)
