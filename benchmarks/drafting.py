@@ -5,8 +5,9 @@ from pathlib import Path
 from statistics import median
 
 from edge.api.request import Request
-from edge.engine.engine import Engine, EngineOptions
+from edge.engine.engine import Engine
 from edge.engine.loading import load_executor
+from edge.engine.options import EngineOptions
 from edge.settings import load_settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle

@@ -11,8 +11,9 @@ from pathlib import Path
 from statistics import median
 
 from edge.api.request import Request
-from edge.engine.engine import Engine, EngineOptions
+from edge.engine.engine import Engine
 from edge.engine.loading import load_executor
+from edge.engine.options import EngineOptions
 from edge.engine.own_drafts import DraftCosts
 from edge.settings import load_settings
 from edge.text.tokenizer import Tokenizer

@@ -9,8 +9,9 @@ from statistics import median
 
 from benchmarks.home.command_sets import with_entities
 from edge.api.request import Request
-from edge.engine.engine import Engine, EngineOptions
+from edge.engine.engine import Engine
 from edge.engine.loading import load_engine
+from edge.engine.options import EngineOptions
 from edge.settings import load_settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle

@@ -1,62 +1,35 @@
 """Starts sequences and steps them. It holds what outlives a request, and runs one sequence at a time."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 from edge.api.answer import Answer, Piece, Usage
 from edge.api.errors import RequestError, UnfinishedCall
-from edge.api.messages import Message, Tool
-from edge.api.request import DEFAULT_MAX_TOKENS, Request
+from edge.api.messages import Message
+from edge.api.request import Request
 from edge.engine import rolling, weighing
-from edge.engine.conversations import Conversation, Conversations
+from edge.engine.commands import CommandWeigher
+from edge.engine.conversations import Conversations
 from edge.engine.live_context import LiveContext, Prefill
+from edge.engine.options import EngineOptions
 from edge.engine.own_drafts import ModelDrafter, TrackRecord
+from edge.engine.preparation import Preparer
 from edge.engine.sampler import Sampler
 from edge.engine.sequence import Sequence, Stopwatch
 from edge.engine.speculation import MAX_DRAFT, Drafter, EarlierAnswers, NgramDrafter
 from edge.engine.suspension import Suspended
-from edge.home.hold import Hold, hold_to_house
-from edge.text.answer import AnswerParser
-from edge.text.grammar.compiler import GrammarCompiler
-from edge.text.grammar.constraint import Constraint
-from edge.text.prompt import Prompt, PromptBuilder
+from edge.text.prompt import Prompt
 from edge.text.tokenizer import Tokenizer
-from npu.bundle.sampling import SamplingDefaults
 from npu.bundle.watch import BundleWatch
 from npu.executor import MAX_CHUNK, Executor
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class EngineOptions:
-    max_tokens: int = DEFAULT_MAX_TOKENS
-    sampling: SamplingDefaults = field(default_factory=SamplingDefaults)  # for what a request leaves unset
-    system: str = ""  # for a request that brings none
-    prefix_cache_bytes: int = 0
-    suspended_bytes: int = 0
-    least_shifted: int | None = None  # None: only exact reuse
-    volatile_lines: tuple[str, ...] = ()
-    drafts: bool = False
-    home: bool = True
-    home_examples: Literal["auto", "on", "off"] = "auto"
 
 
 class StepOutput(NamedTuple):
     pieces: list[Piece]  # of the answer, to stream
     evaluated: int  # tokens
     is_replay: bool  # it only made up for a suspension without a copy
-
-
-class _Prepared(NamedTuple):
-    conversation: Conversation
-    tools: tuple[Tool, ...]
-    hold: Hold | None
-    prompt: Prompt
-    weighs: bool
 
 
 class Engine:
@@ -75,8 +48,8 @@ class Engine:
         self.conversations = Conversations()
         self.generated = 0  # tokens, counted as they come
         self._tokenizer = tokenizer
-        self._prompts = PromptBuilder(tokenizer, template, options.volatile_lines)
-        self.grammars = GrammarCompiler(tokenizer, self._prompts.dialect)
+        self.preparer = Preparer(tokenizer, template, options, executor.cache.context)
+        self._commands = CommandWeigher(self.context, tokenizer, self.preparer)
         self._options = options
         self._earlier_answers = EarlierAnswers()
         self.track_record = TrackRecord.of(executor) if options.drafts else None  # of the model's own drafter
@@ -87,11 +60,13 @@ class Engine:
         stopwatch, context = Stopwatch(), self.executor.cache.context
         recommended = self._options.sampling.model_dump(exclude_none=True, exclude=request.model_fields_set)
         request = request.model_copy(update=recommended)
-        conversation, tools, hold, prompt, weighs = self._prepare(request)
+        conversation, tools, hold, prompt, weighs = self.preparer.prepare(
+            request, self.conversations.get(request.conversation)
+        )
         rolling.check_fits(prompt, context, may_drop_turns=request.truncate and not request.raw)
         if hold:
             tools = () if weighs else hold.narrowed([tool.function for tool in tools])
-        constraint, parser = self._constrain(request, tools, prompt.in_reasoning)
+        constraint, parser = self.preparer.constrain(request, tools, prompt.in_reasoning)
         vocabulary = self._tokenizer.vocabulary
         sampler = Sampler(request, vocabulary.suppressed_ids, len(vocabulary.tokens))
         drafter = self._drafter(prompt)
@@ -112,30 +87,22 @@ class Engine:
         with self._aborted_on_error(sequence):
             prefill = self._make_running(sequence)
             if sequence.is_undecided and len(context.tokens) >= len(sequence.tokens):
-                return self._weigh(sequence, max_chunk)
-            if not context.room:
-                self._roll(sequence)
-            tokens = context.next_chunk(sequence.tokens, prefill, max_chunk)
-            is_replay = len(context.tokens) + len(tokens) <= sequence.evaluated
-            if len(context.tokens) + len(tokens) < len(sequence.tokens):
-                context.evaluate(tokens)
-            elif sequence.weighing and sequence.is_undecided:
-                logits = context.evaluate(tokens, logits=1)
-                context.follow(prefill)
-                if context.room < weighing.ROOM and len(sequence.prompt.turn_starts) > 1:
-                    self._roll(sequence)
-                sequence.weighing.begin(context, logits)
-                sequence.stopwatch.switch("decode")
-                self._follow_decision(sequence)
+                evaluated, is_replay = self._commands.step(sequence, max_chunk), False
             else:
-                draft = sequence.draft(min(MAX_DRAFT + 1, context.memory.chunk, context.room), len(tokens))
-                allowed = None if draft else sequence.constraint.allowed()  # a draft's masks are not yet known
-                logits = context.evaluate(tokens + draft, len(draft) + 1, tentative=len(draft), allowed=allowed)
-                context.reject(len(draft) - sequence.advance(logits, draft, allowed))
-            context.follow(prefill)
-        sequence.evaluated = max(sequence.evaluated, len(context.tokens))
+                if not context.room:
+                    self._roll(sequence)
+                tokens = context.next_chunk(sequence.tokens, prefill, max_chunk)
+                evaluated, is_replay = len(tokens), len(context.tokens) + len(tokens) <= sequence.evaluated
+                if len(context.tokens) + len(tokens) < len(sequence.tokens):
+                    context.evaluate(tokens)
+                elif sequence.is_undecided:
+                    self._begin_weighing(sequence, tokens, prefill)
+                else:
+                    self._decode(sequence, tokens)
+                context.follow(prefill)
+                sequence.evaluated = max(sequence.evaluated, len(context.tokens))
         self.generated += sequence.generated - generated
-        return StepOutput(sequence.parser.take_pieces(), len(tokens), is_replay)
+        return StepOutput(sequence.parser.take_pieces(), evaluated, is_replay)
 
     def suspend(self, sequence: Sequence) -> bool:
         """Frees the executor for another sequence. False if it has rolled, and the budget has no room for its copy."""
@@ -177,7 +144,7 @@ class Engine:
 
     def count_tokens(self, request: Request) -> int:
         """Of its whole prompt, even one that does not fit."""
-        return len(self._prepare(request).prompt.tokens)
+        return len(self.preparer.prepare(request, self.conversations.get(request.conversation)).prompt.tokens)
 
     def end_conversation(self, name: str) -> bool:
         """Forgets its history and its cached tokens. None of its sequences may be under way. False if it is unknown."""
@@ -186,73 +153,24 @@ class Engine:
             self._earlier_answers = EarlierAnswers()
         return was_known
 
-    def _prepare(self, request: Request) -> _Prepared:
-        if request.raw:
-            return _Prepared(Conversation(), (), None, self._prompts.build_raw(request.prompt or ""), weighs=False)
-        conversation = self.conversations.get(request.conversation).continued(request, self._options.system)
-        tools = () if request.tool_choice == "none" else conversation.tools
-        hold = hold_to_house(conversation.messages, tools) if self._options.home else None
-        is_free = not request.forces_call and request.output_schema is None
-        prompt, has_examples = self._render(conversation, tools, request.think and is_free, hold)
-        return _Prepared(conversation, tools, hold, prompt, weighs=has_examples and is_free)
-
-    def _render(
-        self, conversation: Conversation, tools: tuple[Tool, ...], think: bool, hold: Hold | None
-    ) -> tuple[Prompt, bool]:
-        """Also returns whether the prompt has the house's example turn."""
-        build = self._prompts.build_rolled if conversation.is_rolled else self._prompts.build
-        if hold and self._options.home_examples != "off":
-            prompt = build(conversation.messages, tools, think, hold.examples())
-            needed = prompt.turn_starts[0] + len(prompt.tokens) - prompt.turn_starts[-1] + weighing.ROOM
-            if needed <= self.executor.cache.context or self._options.home_examples == "on":
-                return prompt, True
-            log.warning("commands are not weighed, since the house's examples need a context of %d", needed)
-        return build(conversation.messages, tools, think), False
-
     def _drafter(self, prompt: Prompt) -> Drafter:
         cost = self.executor.extra_token_cost if self._options.drafts else 1
         ngrams = NgramDrafter(cost, prompt.tokens, self._earlier_answers)
         return ModelDrafter(ngrams, self.context.guess, self.track_record) if self.track_record else ngrams
 
-    def _constrain(
-        self, request: Request, tools: tuple[Tool, ...], in_reasoning: bool
-    ) -> tuple[Constraint, AnswerParser]:
-        constraint = Constraint(request, tools, self._tokenizer, self.grammars)
-        parser = AnswerParser(self._prompts.dialect, request.stop, bool(tools), in_reasoning, request.raw)
-        constraint.begin(parser)
-        return constraint, parser
+    def _decode(self, sequence: Sequence, tokens: list[int]) -> None:
+        context = self.context
+        draft = sequence.draft(min(MAX_DRAFT + 1, context.memory.chunk, context.room), len(tokens))
+        allowed = None if draft else sequence.constraint.allowed()  # a draft's masks are not yet known
+        logits = context.evaluate(tokens + draft, len(draft) + 1, tentative=len(draft), allowed=allowed)
+        context.reject(len(draft) - sequence.advance(logits, draft, allowed))
 
-    def _weigh(self, sequence: Sequence, max_chunk: int) -> StepOutput:
-        assert sequence.weighing
-        evaluated = sequence.weighing.step(self.context, sequence.tokens, max_chunk)
-        self._follow_decision(sequence)
-        self.generated += sequence.generated
-        return StepOutput(sequence.parser.take_pieces(), evaluated, is_replay=False)
-
-    def _follow_decision(self, sequence: Sequence) -> None:
-        """Gives the answer that was decided on, or lets the model begin its own with the tools that are left."""
-        assert sequence.weighing and sequence.hold and sequence.weighing.prompt_logits is not None
-        decision = sequence.weighing.decision
-        request, tokenizer, dialect = sequence.request, self._tokenizer, self._prompts.dialect
-        if decision is None:
-            return
-        if decision.calls:
-            calls = decision.calls if request.parallel_tool_calls else decision.calls[:1]
-            sequence.call(calls, len(tokenizer.encode(dialect.write_call(*calls))))
-        elif decision.reply:
-            sequence.constraint, sequence.parser = self._constrain(request, (), in_reasoning=False)
-            sequence.say(tokenizer.encode_plain(decision.reply))
-        else:
-            tools = sequence.hold.narrowed(decision.functions, may_open=False)
-            if decision.must_call and tools:
-                request = request.model_copy(update={"tool_choice": "required"})
-            elif not tools:  # words only; the reading tools are there to catch a call that is written as text
-                sequence.sampler.suppress(tokenizer.encode(dialect.call.opening)[:1])
-            in_reasoning = sequence.prompt.in_reasoning
-            sequence.constraint, sequence.parser = self._constrain(
-                request, tools or sequence.hold.harmless, in_reasoning
-            )
-            sequence.advance(sequence.weighing.prompt_logits, [])
+    def _begin_weighing(self, sequence: Sequence, tokens: list[int], prefill: Prefill) -> None:
+        logits = self.context.evaluate(tokens, logits=1)
+        self.context.follow(prefill)
+        if self.context.room < weighing.ROOM and len(sequence.prompt.turn_starts) > 1:
+            self._roll(sequence)
+        self._commands.begin(sequence, logits)
 
     def _make_running(self, sequence: Sequence) -> Prefill:
         if sequence is self._running and sequence.prefill:

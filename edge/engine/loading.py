@@ -9,7 +9,8 @@ from boards.profile import find_board
 from boards.topology import choose_cores
 from common.errors import DeviceError, UserError
 from edge.engine.budgets import Budgets
-from edge.engine.engine import Engine, EngineOptions
+from edge.engine.engine import Engine
+from edge.engine.options import EngineOptions
 from edge.settings import Settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import Bundle

@@ -7,7 +7,8 @@ import numpy as np
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_vocabulary
 from edge.api.request import Request
-from edge.engine.engine import Engine, EngineOptions
+from edge.engine.engine import Engine
+from edge.engine.options import EngineOptions
 from edge.text.tokenizer import Tokenizer
 from edge.text.volatile import HOME_ASSISTANT_LINES
 from tests.support.models import CHATML, END
