@@ -98,7 +98,7 @@ class Service:
 
 
 class _Responder:
-    """The worker's thread calls it."""
+    """The scheduler's thread calls it."""
 
     def __init__(self, may_cut_call: bool) -> None:
         self._may_cut_call = may_cut_call

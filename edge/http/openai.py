@@ -17,11 +17,12 @@ DONE = "data: [DONE]\n\n"
 FIELD_OF_CHANNEL = {"text": "content", "reasoning": "reasoning_content"}
 
 
-def error_body(error: RequestError) -> Fields:
+def error_body(error: RequestError, has_own_codes: bool = True) -> Fields:
+    """Chat completions have always given our own codes, and programs may rely on them."""
     message, code = str(error), str(error.code)
     if isinstance(error, ContextExceeded):  # some clients look for this code, and some for these words
         message = f"This model's maximum context length is {error.context} tokens: {message}"
-        code = "context_length_exceeded"
+        code = code if has_own_codes else "context_length_exceeded"
     return {"error": {"message": message, "type": error.code, "code": code, "param": None}}
 
 

@@ -198,7 +198,7 @@ class _Reply:
             start += self._event("in_progress", response=self._head)
         self._has_begun = True
         if isinstance(event, RequestError):
-            self.response |= {"status": "failed"} | error_body(event)
+            self.response |= {"status": "failed"} | error_body(event, has_own_codes=False)
             return start + self._event("failed", response=self.response)
         if isinstance(event, Piece):
             return start + (self._say(event) if event.text else "")

@@ -211,5 +211,6 @@ def _refusal(http: web.Request, error: RequestError, code: int) -> web.Response:
         log.info("HTTP %d for %s from %s: %s", code, route, http.remote, error.code)
     if http.path.startswith("/v1/messages") or "anthropic-version" in http.headers:
         return web.json_response(anthropic.error_body(error, code), status=code)
-    interface = openai if http.path.startswith("/v1/") else ollama
-    return web.json_response(interface.error_body(error), status=code)
+    if http.path.startswith("/v1/"):
+        return web.json_response(openai.error_body(error, not http.path.startswith("/v1/responses")), status=code)
+    return web.json_response(ollama.error_body(error), status=code)

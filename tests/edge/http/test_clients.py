@@ -159,7 +159,7 @@ def test_a_history_that_is_too_long_is_refused_in_the_words_that_agents_know(ser
     assert served.openai.responses.create(model="any", input=long, truncation="auto", max_output_tokens=1).usage
     with pytest.raises(openai.BadRequestError, match="maximum context length is 2048") as refusal:
         served.openai.chat.completions.create(model="any", messages=long[:1])
-    assert (refusal.value.code, refusal.value.type) == ("context_length_exceeded", "context_exceeded")
+    assert (refusal.value.code, refusal.value.type) == ("context_exceeded", "context_exceeded")
 
 
 def test_the_settings_give_way_to_the_request(served):
