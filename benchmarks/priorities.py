@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=4)
     options = parser.parse_args()
     command = read_fields(options.requests, "1") | {"max_tokens": 12}
-    with served(options.bundle, context=4096) as daemon, ThreadPoolExecutor(1) as thread:
+    with served(options.bundle, context=4096, home="off") as daemon, ThreadPoolExecutor(1) as thread:
         alone = median([daemon.complete(**command).seconds for _ in range(options.rounds + 2)][2:])
         story = thread.submit(daemon.complete, STORY, max_tokens=options.tokens)
         for priority in ("interactive", "normal"):

@@ -11,7 +11,7 @@ from npu.cache.memory import Memory
 from npu.spec import ModelSpec
 
 KvType = Literal["f32", "f16", "q8_0", "q4_0"]
-Mode = Literal["fast", "eco"]  # an NPU only reads the prompt, or also decodes
+Mode = Literal["fast", "eco"]  # an NPU only prefills, or also decodes
 DEFAULT_CHUNK = 256
 MAX_CHUNK = 8192
 MAX_CONTEXT = 1 << 20
@@ -56,7 +56,7 @@ class Executor(Protocol):
     fault: str | None  # why it runs on less than was asked for: at the start, or since a failure in a step
     rounding_kl: float  # the mean KL that its own rounding may add in the golden check
     extra_token_cost: float  # what one more token adds to a step, as a share of a step of one
-    least_batch: int  # a prompt is read efficiently in multiples of this
+    least_batch: int  # a prefill is efficient in multiples of this
 
     @property
     def drafter(self) -> OwnDrafter | None: ...

@@ -14,7 +14,7 @@ class Runtime:
     def __init__(self, setup: Setup) -> None:
         bundle = open_bundle(setup.bundle)
         settings = load_settings(
-            environment={}, threads=setup.threads, context=setup.context, state_dir=setup.state_dir
+            environment={}, threads=setup.threads, context=setup.context, state_dir=setup.state_dir, home="off"
         )
         self._engine = load_engine(bundle, settings)
         self._persistence = PrefixPersistence(settings, bundle, self._engine, folder_budget=10**10)

@@ -1,6 +1,5 @@
 """Steps the weighing of a house's command, which comes between a sequence's prefill and its answer."""
 
-
 from edge.engine.live_context import LiveContext
 from edge.engine.preparation import Preparer
 from edge.engine.sequence import Sequence
