@@ -21,7 +21,8 @@ def test_a_command_passes_a_story_on_every_front_end(tmp_path, bundle, broker, c
         client.occupy("other", "normal")
         assert client.ask(SHORT)["finish_reason"] == "length"  # of the same priority
         assert output("ask", "hi", "--mqtt", broker.url, "--priority", "interactive", "--max-tokens", 3)
-        assert "interactive" in client.ask(SHORT | {"priority": "urgent"})["error"]["message"]
+        client.send(SHORT | {"id": "bad", "priority": "urgent"})
+        assert "interactive" in client.first("reply", "bad")["error"]["message"]
         for route in ("api/chat", "v1/chat/completions", "api/generate"):
             fields = {"prompt": "hi"} if "generate" in route else {"messages": [{"role": "user", "content": "hi"}]}
             fields["priority"] = "urgent"

@@ -62,7 +62,8 @@ def test_a_flood_displaces_no_answer(tmp_path, bundle):
         subprocess.run(flood, input=b'{"prompt": 1, "max_tokens": 0}\n' * 8000, check=True)
         assert all(client.first("edgellm/phone/in", index)["finish_reason"] == "length" for index in range(11))
         daemon.await_log("some refusals get no reply")
-        assert 200 <= len(client.on("reply")) < 2000
+        wait_for(lambda: len(client.on("reply")) >= 200, "the first refusals")
+        assert len(client.on("reply")) < 2000
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])

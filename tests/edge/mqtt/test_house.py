@@ -78,8 +78,8 @@ def test_a_group_answers_each_prompt_once_and_outlives_a_member(tmp_path, bundle
         assert client.first("reply", "long")["finish_reason"] == "cancelled"
 
 
-def test_the_readmes_lines_work(tmp_path, bundle, broker):
-    lines = re.findall(r"^mosquitto_pub (.*)$", (ROOT / "README.md").read_text(), re.MULTILINE)
+def test_the_manuals_lines_work(tmp_path, bundle, broker):
+    lines = re.findall(r"^mosquitto_pub (.*)$", (ROOT / "docs/mqtt.md").read_text(), re.MULTILINE)
     assert len(lines) >= 2
     with Listener(broker, "kitchen") as client, DaemonProcess(bundle, broker.url, tmp_path, "kitchen", max_tokens=60):
         for line in lines:
