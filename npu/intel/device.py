@@ -87,7 +87,7 @@ class Device:
         """The partitioner cannot fold some graphs' layers. The cache keeps no failure, so a file marks it."""
         key = hashlib.sha256(repr((self._graphs.bundle.identity, self._graphs.kv, name, self.driver)).encode())
         marker = self._options.cache_dir and self._options.cache_dir / f"unfolded-{key.hexdigest()[:16]}"
-        if not (marker and marker.exists()):
+        if self._graphs.may_fold and not (marker and marker.exists()):
             with contextlib.suppress(RuntimeError):
                 return self._compile(model.clone())
             log.info("the NPU plugin cannot fold this graph's layers, so it compiles each one")

@@ -13,6 +13,7 @@ from npu.cache.memory import Memory, slot_limit
 from npu.cache.slots import Placement
 from npu.embeddings import open_tables
 from npu.executor import ExecutorOptions
+from npu.golden import kl_by_row
 from npu.intel import shapes
 from npu.intel.graphs import Graphs
 from npu.intel.runner import Arrays, Runner
@@ -24,6 +25,7 @@ from npu.rope import cos_and_sin
 
 log = logging.getLogger(__name__)
 HIDDEN = np.float32(-30_000)  # finite in fp16, with room for a score
+PROBE_TOKENS, MOST_PROBE_KL = 8, 0.05  # far above fp16's rounding
 
 
 class IntelNpuExecutor:
@@ -53,6 +55,10 @@ class IntelNpuExecutor:
         }
         storage = VariableStorage(spec, dtype, self._backings)
         self.cache = Memory(spec, storage, context, options.chunk, self._states if spec.recurrent_layers else None)
+        if self._runner.uses_npu and not self._graphs_agree():
+            log.warning("the NPU plugin folded this model's layers wrongly, so it compiles each one")
+            self._graphs.may_fold = False
+            self._runner = Runner(self._graphs, options, self._sizes)
 
     def use_threads(self, count: int) -> int:
         return self._threads  # they are fixed when the model is compiled
@@ -68,6 +74,15 @@ class IntelNpuExecutor:
                 start += len(piece)
                 logits[start - 1] = self._step(piece)
         return np.array([logits[row] for row in wanted], np.float32).reshape(-1, self.spec.vocabulary_size)
+
+    def _graphs_agree(self) -> bool:
+        """The plugin can wire a folded graph wrongly without an error. Prefill and decode are folded apart."""
+        tokens = range(min(PROBE_TOKENS, self.cache.chunk, self.cache.context, self.spec.vocabulary_size))
+        at_once = self._step(tokens)
+        self.cache.reset()
+        singly = [self._step([token]) for token in tokens][-1]
+        self.cache.reset()
+        return self.fault is not None or bool(kl_by_row(at_once[None], singly[None]).max() < MOST_PROBE_KL)
 
     def _step(self, tokens: Sequence[int]) -> Floats:
         count, size = len(tokens), 1 if len(tokens) == 1 else PROMPT_TOKENS

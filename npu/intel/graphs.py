@@ -22,6 +22,7 @@ class Graphs:
     def __init__(self, bundle: Bundle, kv: KvType) -> None:
         self.bundle = bundle
         self.kv = kv
+        self.may_fold = True  # whether the NPU plugin may compile look-alike layers as one
         self.weights_path = bundle.file(ports.WEIGHTS_FILE)
         self._mapping = _mappings.setdefault(bundle.identity, np.memmap(self.weights_path, np.uint8, "c"))
 

@@ -32,6 +32,7 @@ class Runner:
         names = [device.name for device in devices if device.is_npu] or [prefill.name, decode.name]
         is_named = "+" in (options.device or "")
         self.device = f"{prefill.name}+{decode.name}" if is_named else "+".join(dict.fromkeys(names))
+        self.uses_npu = prefill.is_npu or decode.is_npu
         self.driver = prefill.driver
         if prefill.name != decode.name:
             drivers = "; ".join(device.driver for device in devices if device.driver)
