@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("gguf", type=Path)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("requests", type=Path, help="the folder of Home Assistant's requests")
+    parser.add_argument("--alone", action="store_true", help="without llama.cpp")
     options = parser.parse_args()
     bundle = open_bundle(options.bundle)
     tokenizer, template = Tokenizer(bundle.vocabulary()), bundle.chat_template()
@@ -55,7 +56,9 @@ def main() -> None:
                 show(f"request_{name}", ours, read_request(options.requests, name))
             show("kitchen", ours, in_room("Kitchen"))
             ratios = {}
-            for name, order in orders.items():
+            if options.alone:
+                show("new room", ours, in_room(NEW_ROOMS[0]))
+            for name, order in () if options.alone else orders.items():
                 show(f"kitchen, {name}", peer, in_room("Kitchen"), order)
                 rooms = [in_room(f"{room} {len(ratios)}") for room in NEW_ROOMS[: 1 if ratios else None]]
                 ratios[name] = [

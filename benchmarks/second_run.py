@@ -15,7 +15,9 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default="hf:HuggingFaceTB/SmolLM2-135M-Instruct")
     model = parser.parse_args().model
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_DATA_HOME"] = folder
+        # With bytecode, as pip installs it: `pull` writes what is missing.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ |= {"XDG_DATA_HOME": folder, "PYTHONPYCACHEPREFIX": f"{folder}/bytecode"}
         subprocess.run([sys.executable, "-m", "edge", "pull", model], check=True)
         os.environ["HF_HUB_OFFLINE"] = "1"
         command = ["-m", "edge", "run", model, "What is the capital of France?", "--max-tokens", "8"]
