@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import median
 
@@ -51,19 +52,23 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         setup = Setup(options.gguf, options.bundle, threads=2, context=4096, state_dir=Path(folder))
-        with Isolated("engine", setup) as ours, Isolated("llamacpp", setup) as peer:
+        with (
+            Isolated("engine", setup) as ours,
+            nullcontext() if options.alone else Isolated("llamacpp", setup) as peer,
+        ):
             for name in ("1", "1", "1_toolresult", "2"):
                 show(f"request_{name}", ours, read_request(options.requests, name))
             show("kitchen", ours, in_room("Kitchen"))
             ratios = {}
             if options.alone:
                 show("new room", ours, in_room(NEW_ROOMS[0]))
-            for name, order in () if options.alone else orders.items():
-                show(f"kitchen, {name}", peer, in_room("Kitchen"), order)
-                rooms = [in_room(f"{room} {len(ratios)}") for room in NEW_ROOMS[: 1 if ratios else None]]
-                ratios[name] = [
-                    show(f"new room, {name}", peer, room, order) / show("new room", ours, room) for room in rooms
-                ]
+            else:
+                for name, order in orders.items():
+                    show(f"kitchen, {name}", peer, in_room("Kitchen"), order)
+                    rooms = [in_room(f"{room} {len(ratios)}") for room in NEW_ROOMS[: 1 if ratios else None]]
+                    ratios[name] = [
+                        show(f"new room, {name}", peer, room, order) / show("new room", ours, room) for room in rooms
+                    ]
             show("an AI Task", ours, read_request(options.requests, "ai_task"))
             show("kitchen, after it", ours, in_room("Kitchen"))
             ours.call("stop")
