@@ -81,6 +81,7 @@ class Settings(BaseModel):
     draft: bool = True
     home: Literal["on", "off"] = "on"
     home_examples: Literal["auto", "on", "off"] = "auto"
+    record_house: bool = False
 
     node: str = Field(default_factory=_default_node)
     state_dir: Path = Field(default_factory=_default_state_dir)

@@ -10,6 +10,7 @@ from common.errors import UserError
 from edge.api.errors import RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload, parse_request
 from edge.api.request import Request
+from edge.daemon.recording import HouseRecorder
 from edge.engine.conversations import Conversations
 from edge.engine.engine import Engine
 from edge.engine.prefix_cache.files import PrefixFiles
@@ -36,7 +37,8 @@ class PrefixPersistence:
             bundle.identity,
             settings.kv,
         )
-        self._prefixes_due = self._histories_due = time.monotonic()
+        self._recorder = HouseRecorder(settings.state_dir) if settings.record_house else None
+        self._prefixes_due = self._histories_due = self._house_due = time.monotonic()
         self._searched_at = -1  # the engine's count of generated tokens, when the cache was last searched
 
     def restore(self, prompts: list[Request]) -> None:
@@ -50,11 +52,14 @@ class PrefixPersistence:
             except RequestError as error:
                 raise UserError(f"cannot warm a prompt of the `warm` setting: {error}") from None
             log.info("warmed a prompt of %d tokens", usage.prompt_tokens)
+        self._engine.last_house = None  # a prompt to warm is no news of the house
 
     def save_if_due(self) -> None:
         now, generated = time.monotonic(), self._engine.generated
         if self._histories and now >= self._histories_due and self._engine.conversations.save(self._histories):
             self._histories_due = now + HISTORY_WRITE_SECONDS
+        if self._recorder and now >= self._house_due and self._recorder.save(self._engine.last_house):
+            self._house_due = now + HISTORY_WRITE_SECONDS
         if now >= self._prefixes_due and generated != self._searched_at:
             self._searched_at = generated
             if self._prefixes.save_shared():
@@ -70,6 +75,8 @@ class PrefixPersistence:
 
     def save_all(self) -> None:
         self._prefixes.save_shared()
+        if self._recorder:
+            self._recorder.save(self._engine.last_house)
         if self._histories:
             self._engine.conversations.save(self._histories)
             self._prefixes.save_conversations()

@@ -29,6 +29,9 @@ class Conversation:
         """As JSON."""
         return len(to_json((self.messages, self.tools)))
 
+    def without_turns(self) -> "Conversation":
+        return Conversation(tuple(message for message in self.messages if message.role == "system"), self.tools)
+
     def continued(self, request: Request, default_system: str = "") -> "Conversation":
         """With the request's messages added. Its opening system text and tools, if any, replace the earlier ones.
 

@@ -11,7 +11,7 @@ from edge.api.messages import Message
 from edge.api.request import Request
 from edge.engine import rolling, weighing
 from edge.engine.commands import CommandWeigher
-from edge.engine.conversations import Conversations
+from edge.engine.conversations import Conversation, Conversations
 from edge.engine.live_context import LiveContext, Prefill
 from edge.engine.options import EngineOptions
 from edge.engine.own_drafts import ModelDrafter, TrackRecord
@@ -46,6 +46,7 @@ class Engine:
         self.watch = watch
         self.suspended = Suspended(options.suspended_bytes)
         self.conversations = Conversations()
+        self.last_house: Conversation | None = None  # the system text and tools of the last request with a house
         self.generated = 0  # tokens, counted as they come
         self._tokenizer = tokenizer
         self.preparer = Preparer(tokenizer, template, options, executor.cache.context)
@@ -65,6 +66,7 @@ class Engine:
         )
         rolling.check_fits(prompt, context, may_drop_turns=request.truncate and not request.raw)
         if hold:
+            self.last_house = conversation.without_turns()
             tools = () if weighs else hold.narrowed([tool.function for tool in tools])
         constraint, parser = self.preparer.constrain(request, tools, prompt.in_reasoning)
         vocabulary = self._tokenizer.vocabulary

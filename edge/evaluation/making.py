@@ -59,7 +59,7 @@ def make_commands(recorded: Path) -> CommandSet:
         raise UserError(f"{recorded} is not the body of a chat request: {error}") from None
     tools = request.tools or ()
     if not (house := find_house(request.messages, tools)):
-        raise UserError(f"{recorded} has no entities or no intents; record a request from an agent that uses Assist")
+        raise UserError(f"{recorded} has no entities or no intents; record a request with `record_house`")
     system = "\n".join(message.content for message in request.messages if message.role == "system")
     setting = Setting(system=system, tools=[tool.model_dump() for tool in tools])
     return CommandSet({HOUSE_NAME: setting}, list(_commands(house, Toolbox(tools))))

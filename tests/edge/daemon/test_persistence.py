@@ -5,7 +5,9 @@ import pytest
 
 from common.errors import UserError
 from edge.daemon.persistence import read_warm_prompt
+from edge.evaluation.making import make_commands
 from edge.settings import load_settings
+from tests.support import house
 from tests.support.engine import words
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, wait_for
 
@@ -44,6 +46,20 @@ def test_conversations_are_saved_only_if_asked(tmp_path, run, is_saved):
     assert bool(list((tmp_path / "state").rglob("*conversation*"))) == is_saved
     (usage,) = run({"conversation": "a"}, save_conversations=is_saved)
     assert (usage["prompt_tokens"] > 600, usage["cached_tokens"] > 600) == (is_saved, is_saved)
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_the_house_is_recorded_only_if_asked_and_without_what_was_said(tmp_path, run, is_recorded):
+    system, tools = house.system_text(), [tool.model_dump() for tool in house.TOOLS[:2]]
+    request = {"system": system, "tools": tools, "prompt": "My secret", "conversation": "hall"}
+    run(request, {"system": OFFICE}, record_house=is_recorded, context=8192, home_examples="off")
+    path = tmp_path / "state/house.json"
+    assert path.exists() == is_recorded
+    if is_recorded:
+        assert "secret" not in path.read_text() and path.stat().st_mode & 0o077 == 0
+        (setting,) = make_commands(path).houses.values()
+        assert (setting.system, setting.tools) == (system, tools)
+        assert read_warm_prompt(path).messages[0].content == system
 
 
 def test_configured_prompts_are_warm_at_the_first_request(tmp_path, run):

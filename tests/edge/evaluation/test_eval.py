@@ -104,7 +104,7 @@ def test_a_faulty_line_is_named(tmp_path, fields, fault):
 def test_commands_are_made_from_a_recorded_request(tmp_path):
     recorded, fields = tmp_path / "request.json", {"messages": [each.model_dump() for each in messages_for("Hi")]}
     recorded.write_text(json.dumps(fields))
-    with pytest.raises(UserError, match="uses Assist"):
+    with pytest.raises(UserError, match="record_house"):
         make_commands(recorded)
     recorded.write_text(json.dumps(fields | {"tools": [tool.model_dump() for tool in TOOLS], "keep_alive": -1}))
     write_commands(make_commands(recorded), tmp_path / "made")
