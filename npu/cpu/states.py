@@ -21,10 +21,17 @@ class HostStates:
         return sum(array.nbytes for arrays in self._arrays.values() for array in arrays)
 
     def read(self) -> LayerArrays:
-        return {
-            layer: tuple(array.copy().reshape(shape) for array, shape in zip(arrays, self._shapes[layer], strict=True))
-            for layer, arrays in self._arrays.items()
-        }
+        # One allocation gets huge pages. With one for each layer, page faults took longer than the copying.
+        free = np.empty(self.nbytes // 4, np.float32)
+        states: LayerArrays = {}
+        for layer, arrays in self._arrays.items():
+            copies = []
+            for array, shape in zip(arrays, self._shapes[layer], strict=True):
+                copy, free = free[: array.size], free[array.size :]
+                copy.reshape(array.shape)[...] = array
+                copies.append(copy.reshape(shape))
+            states[layer] = tuple(copies)
+        return states
 
     def write(self, states: LayerArrays) -> None:
         for layer, arrays in self._arrays.items():
