@@ -58,6 +58,7 @@ class IntelNpuExecutor:
         if self._runner.uses_npu and not self._graphs_agree():
             log.warning("the NPU plugin folded this model's layers wrongly, so it compiles each one")
             self._graphs.may_fold = False
+            del self._runner  # the NPU may not have room for both
             self._runner = Runner(self._graphs, options, self._sizes)
 
     def use_threads(self, count: int) -> int:
