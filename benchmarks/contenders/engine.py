@@ -3,6 +3,7 @@
 import time
 
 from benchmarks.contenders.contender import Setup
+from edge.api.errors import UnfinishedCall
 from edge.api.request import Request
 from edge.daemon.persistence import PrefixPersistence
 from edge.engine.loading import load_engine
@@ -23,7 +24,10 @@ class Runtime:
     def first_token(self, request: Request) -> tuple[int, float]:
         """Tokens evaluated and seconds, from the messages on."""
         started = time.perf_counter()
-        usage = self._engine.answer(request).usage
+        try:
+            usage = self._engine.answer(request).usage
+        except UnfinishedCall as error:  # its one token began a call
+            usage = error.answer.usage
         return usage.prompt_tokens - usage.cached_tokens, time.perf_counter() - started
 
     def stop(self) -> None:
