@@ -31,6 +31,9 @@ SPELLINGS = {
 }
 NOTABLE = 0.02  # a less likely verb is not looked into
 LEAST_SETTING = 0.01  # for "set" to be tried beside a likelier verb
+WANTS = "The user wants"
+DEEDS = ("to open", "to unlock", "to close", "to lock", "the", "you")
+KNOWLEDGE = ("to know", "to learn", "instructions", "information")
 LEAST_REPLY = 0.2  # a less likely one may claim that something was done, so one of these is said instead
 SORRY = "Sorry, I did nothing. Could you say that another way?"
 AS_AN_ORDER = "I did nothing. To open or unlock something, please say it as a command."
@@ -91,7 +94,8 @@ class Decider:
         )
         if self._spoken.has_numbers_beyond(" ".join([meaning, *labels])):
             return Decision(reply=SORRY)
-        if any(each.opens for each in chosen) and self._spoken.has_question_mark:
+        openings = [each for each in chosen if each.opens]
+        if openings and (self._spoken.has_question_mark or not (yield from self._wants_it_done(openings))):
             return Decision(reply=AS_AN_ORDER)  # small models take a question about opening for a polite command
         if any(each.target.is_guarded for each in chosen) and not (yield from self._is_an_order()):
             return Decision(reply=SORRY)
@@ -139,6 +143,12 @@ class Decider:
         peers = sum(each.target.domain == lines[best].target.domain for each in lines.values())
         caution = STRICT if peers > 1 else _caution(lines[best])  # nothing but the model tells them apart
         return lines[best] if caution.allows(weights[best], sum(weights.values()) - weights[best]) else None
+
+    def _wants_it_done(self, openings: Sequence[Candidate]) -> Inquiry[bool]:
+        """Tells a command from a question about opening, which speech may bring without its question mark."""
+        deeds = tuple(dict.fromkeys((*DEEDS, *(f"to {each.verb}" for each in openings))))
+        wishes = yield from _weigh(f'The user says: "{self._said}". {WANTS}', (*deeds, *KNOWLEDGE))
+        return sum(wishes[each] for each in deeds) > STRICT.odds * sum(wishes[each] for each in KNOWLEDGE)
 
     def _is_an_order(self) -> Inquiry[bool]:
         """A second look, from another side, before a lock, a cover or a valve is moved."""

@@ -4,7 +4,7 @@ import pytest
 
 from edge.api.messages import Message
 from edge.home.actions import QUIET_VERBS, VERBS
-from edge.home.decision import NOT_FOUND
+from edge.home.decision import AS_AN_ORDER, NOT_FOUND, WANTS
 from edge.home.examples import KIND, MEANING, REPLY
 from edge.home.hold import MAX_REQUEST_CHARACTERS, hold_to_house
 from edge.home.queries import Weigh
@@ -20,6 +20,7 @@ def decide(
     verbs=None,
     calls=None,
     kinds=None,
+    wishes=None,
     likelihood=0.9,
     messages=None,
     setting="",
@@ -35,7 +36,7 @@ def decide(
             query = inquiry.send(answer)
             if isinstance(query, Weigh):
                 weights = (verbs or {verb: 0.9}) if query.text.endswith(MEANING) else calls
-                weights = kinds if query.text.endswith(KIND) else weights
+                weights = kinds if query.text.endswith(KIND) else wishes if query.text.endswith(WANTS) else weights
                 answer = {f" {key}": value for key, value in weights.items()} if weights else {query.options[0]: 0.9}
             elif query.text.endswith(" set") and verb != "set":
                 answer = {setting: likelihood}
@@ -184,6 +185,14 @@ def test_the_model_may_not_drop_what_sets_a_door_apart():
 def test_nothing_is_opened_on_a_question_mark():
     assert not done("Should I unlock the front door?", "unlock front door")
     assert done("Could you lock the front door?", "lock front door") and done("Kettle on?", "turn on kettle")
+
+
+def test_nothing_is_opened_for_one_who_may_only_want_to_know():
+    curious, decided = {"to unlock": 0.3, "to know": 0.06, "instructions": 0.04}, {"to unlock": 0.5, "to know": 0.1}
+    assert decide("how do I unlock the front door", "unlock front door", wishes=curious).reply == AS_AN_ORDER
+    assert done("can you unlock the front door", "unlock front door", wishes=decided)
+    assert not done("unlock front door", wishes={"something else": 0.9})
+    assert done("lock front door", wishes=curious) and done("turn on kettle", wishes=curious)
 
 
 def test_a_guarded_entity_gets_a_second_look():
