@@ -1,11 +1,16 @@
 /* Chooses a matmul's kernel. Each format gets a function with loops of its own. */
 
+/* The bands that share one token's activations in registers. */
+#ifndef DECODE_HEIGHT
+#define DECODE_HEIGHT 1
+#endif
+
 /* Up to here, unpacking for each team costs less than a panel. */
 enum { MAX_STREAMED = 2 * TEAM };
 
 INLINE void int8_matmul(Format format, const Matmul *matmul) {
     if (matmul->team == 1)
-        stream_tiles(format, matmul, STREAMS / BAND, 1, 1);
+        stream_tiles(format, matmul, STREAMS / BAND, DECODE_HEIGHT, 1);
     else if (matmul->team == 2)
         stream_tiles(format, matmul, 2, 2, 2);
     else if (matmul->tokens <= MAX_STREAMED)

@@ -6,6 +6,7 @@
 #include "x86_bytes.h"
 
 enum { BYTE_CENTRE = 0, PANEL_HEIGHT = 2 };
+#define DECODE_HEIGHT 2
 
 /* Left alone, the compiler adds in a tree, whose branches push the weights out of the registers. */
 #define IN_ORDER(sum) __asm__("" : "+x"(sum))
