@@ -29,11 +29,12 @@ SPELLINGS = {
     for spelling, verb in (*((verb, verb) for verb in (*VERBS, *QUIET_VERBS)), ("don't", DO_NOT), ("never", DO_NOT))
     for written in (spelling, spelling.capitalize())
 }
-NOTABLE = 0.02  # a less likely verb is not looked into
-LEAST_SETTING = 0.01  # for "set" to be tried beside a likelier verb
+# The start of a sentence, and how it goes on after a command and after a question.
 WANTS = "The user wants"
 DEEDS = ("to open", "to unlock", "to close", "to lock", "the", "you")
 KNOWLEDGE = ("to know", "to learn", "instructions", "information")
+NOTABLE = 0.02  # a less likely verb is not looked into
+LEAST_SETTING = 0.01  # for "set" to be tried beside a likelier verb
 LEAST_REPLY = 0.2  # a less likely one may claim that something was done, so one of these is said instead
 SORRY = "Sorry, I did nothing. Could you say that another way?"
 AS_AN_ORDER = "I did nothing. To open or unlock something, please say it as a command."

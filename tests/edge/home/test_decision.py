@@ -35,8 +35,8 @@ def decide(
         while True:
             query = inquiry.send(answer)
             if isinstance(query, Weigh):
-                weights = (verbs or {verb: 0.9}) if query.text.endswith(MEANING) else calls
-                weights = kinds if query.text.endswith(KIND) else wishes if query.text.endswith(WANTS) else weights
+                by_cue = {MEANING: verbs or {verb: 0.9}, KIND: kinds, WANTS: wishes}
+                weights = next((each for cue, each in by_cue.items() if query.text.endswith(cue)), calls)
                 answer = {f" {key}": value for key, value in weights.items()} if weights else {query.options[0]: 0.9}
             elif query.text.endswith(" set") and verb != "set":
                 answer = {setting: likelihood}
