@@ -8,6 +8,7 @@ from edge.api.request import Request
 from edge.engine.engine import Engine
 from edge.engine.loading import load_executor
 from edge.engine.options import EngineOptions
+from edge.runner.runner import Runner
 from edge.settings import load_settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
@@ -31,7 +32,8 @@ def main() -> None:
 
     def answer(request: Request, drafts: bool):
         executor.cache.reset()  # a new engine has no earlier answer to draft from
-        return Engine(executor, tokenizer, bundle.chat_template(), EngineOptions(drafts=drafts)).answer(request)
+        engine = Engine(executor, tokenizer, bundle.chat_template(), EngineOptions(drafts=drafts))
+        return Runner(engine).answer(request)
 
     for title, prompts, temperature in [
         ("copying", [f"Repeat this note exactly:\n\n{NOTE}"], 0),

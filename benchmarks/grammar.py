@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.reuse import read_request
 from edge.api.errors import UnfinishedCall
 from edge.api.request import Request
-from edge.engine.loading import load_engine
 from edge.engine.sampler import Sampler
+from edge.runner.loading import load_runner
 from edge.settings import load_settings
 from edge.text.grammar.constraint import Constraint
 from npu.bundle.reader import open_bundle
@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("requests", type=Path, help="the folder of Home Assistant's requests")
     options = parser.parse_args()
-    engine = load_engine(open_bundle(options.bundle), load_settings(threads=2, draft=False))
+    runner = load_runner(open_bundle(options.bundle), load_settings(threads=2, draft=False))
     house = read_request(options.requests, "1")
     for owner, name in [(Constraint, "allowed"), (Constraint, "forced"), (Constraint, "take"), (Sampler, "sample")]:
         timed(owner, name)
@@ -48,7 +48,7 @@ def main() -> None:
         for seed in range(6):
             request = Request(messages=house.messages, tools=house.tools, tool_choice=choice, max_tokens=30, seed=seed)
             with suppress(UnfinishedCall):
-                total += engine.answer(request).timing.decode_s
+                total += runner.answer(request).timing.decode_s
         return total
 
     step = decode("auto") / calls["sample"]

@@ -15,6 +15,7 @@ from edge.engine.engine import Engine
 from edge.engine.loading import load_executor
 from edge.engine.options import EngineOptions
 from edge.engine.own_drafts import DraftCosts
+from edge.runner.runner import Runner
 from edge.settings import load_settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
@@ -65,14 +66,15 @@ def main() -> None:
     if (record := engines[1].track_record) is None:
         parser.error(f"{options.drafted} has no drafter that could pay")
     request = Request(prompt="Tell a story.", max_tokens=TURN * options.turns + 16, temperature=2, seed=1)
-    sequences, times = [engine.start(request) for engine in engines], [0.0, 0.0]
+    runners = [Runner(engine) for engine in engines]
+    runs, times = [runner.start(request) for runner in runners], [0.0, 0.0]
     for turn in range(options.turns + 1):  # the first is the prefill
-        for index, (engine, sequence) in enumerate(zip(engines, sequences, strict=True)):
-            while sequence.generated <= turn * TURN:
-                if sequence.is_finished:
+        for index, (runner, run) in enumerate(zip(runners, runs, strict=True)):
+            while run.sequences[0].generated <= turn * TURN:
+                if run.is_finished:
                     parser.error("the answer ended early; give fewer --turns")
-                times[index] += seconds(engine.step, sequence) * (turn > 0)
-    accepted = engines[1].finish(sequences[1]).usage.drafted_tokens
+                times[index] += seconds(runner.step, run) * (turn > 0)
+    accepted = runners[1].finish(runs[1]).usage.drafted_tokens
     print(f"always wrong: {times[0] / times[1]:.3f}x over the first {TURN * options.turns} tokens, {accepted} drafted")
     report("measured", measured_costs(engines[1].executor, max(1, options.turns // 2)))
     report("as the engine assumes", record.costs)

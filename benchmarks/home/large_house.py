@@ -9,11 +9,9 @@ from statistics import median
 
 from benchmarks.home.command_sets import with_entities
 from edge.api.request import Request
-from edge.engine.engine import Engine
-from edge.engine.loading import load_engine
-from edge.engine.options import EngineOptions
+from edge.runner.loading import load_runner
+from edge.runner.runner import Runner
 from edge.settings import load_settings
-from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
 
 ROOMS = ("Kitchen", "Hall", "Study", "Lounge", "Bedroom", "Bathroom", "Gallery", "Workshop", "Library", "Porch")
@@ -45,8 +43,9 @@ def main() -> None:
         for wing, room, (thing, domain) in itertools.product(WINGS, ROOMS, THINGS.items())
     ]
     system = with_entities(recorded["messages"][0]["content"], entities)
-    engine = load_engine(bundle, load_settings(context=16_384))
-    unheld = Engine(engine.executor, Tokenizer(bundle.vocabulary()), bundle.chat_template(), EngineOptions(home=False))
+    runner = load_runner(bundle, load_settings(context=16_384))
+    engine = runner.engine
+    unheld = Runner(engine)
     run, in_model = engine.executor.run, []
 
     def timed_run(tokens, *rest):
@@ -63,7 +62,7 @@ def main() -> None:
         started = time.thread_time()
         unheld.start(request)
         rendering = time.thread_time() - started
-        answer = engine.answer(request)
+        answer = runner.answer(request)
         added.append(1e3 * (time.thread_time() - started - 2 * rendering - sum(seconds for _, seconds in in_model)))
         counts.append(sum(tokens for tokens, _ in in_model))
         outcome = [f"{call.function.name} {call.function.arguments}" for call in answer.tool_calls] or answer.text

@@ -24,7 +24,20 @@ class Usage:
     diverged_at: int | None = None  # the first token in which the prompt differs from what was cached
     cache_miss: str | None = None  # why any more than the last token had to be evaluated
     drafted_tokens: int = 0  # those of the completion that needed no step of their own
-    weighed_tokens: int = 0  # evaluated and rolled back, to decide on a command for a house
+    weighed_tokens: int = 0  # evaluated and rolled back, to score continuations
+
+    def __add__(self, later: "Usage") -> "Usage":
+        miss = later if later.cache_miss else self
+        return Usage(
+            self.prompt_tokens + later.prompt_tokens,
+            self.cached_tokens + later.cached_tokens,
+            self.completion_tokens + later.completion_tokens,
+            self.shifted_tokens + later.shifted_tokens,
+            miss.diverged_at,
+            miss.cache_miss,
+            self.drafted_tokens + later.drafted_tokens,
+            self.weighed_tokens + later.weighed_tokens,
+        )
 
 
 @dataclass(frozen=True)

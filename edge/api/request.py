@@ -58,6 +58,11 @@ class Request(Payload):
         return self.tool_choice not in ("auto", "none")
 
     @property
+    def is_free(self) -> bool:
+        """Whether the answer may take any form."""
+        return not self.forces_call and self.output_schema is None
+
+    @property
     def chosen_tool(self) -> str | None:
         return self.tool_choice.function.name if isinstance(self.tool_choice, ToolChoice) else None
 

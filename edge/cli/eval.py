@@ -13,11 +13,11 @@ from edge.cli import options
 from edge.cli.store import open_model
 from edge.cli.terminal import progress_bars
 from edge.daemon.sensors import open_sensors
-from edge.engine.loading import load_engine
 from edge.evaluation.commands import read_commands, read_text, write_commands
 from edge.evaluation.contenders import Contender, LocalModel, Server
 from edge.evaluation.making import make_commands
 from edge.evaluation.report import Report, Result, evaluate, summarise
+from edge.runner.loading import load_runner
 from edge.settings import load_settings
 
 
@@ -53,7 +53,7 @@ def evaluate_commands(
         write_commands(make_commands(from_request), commands)
     chosen, token = read_commands(commands, only_set), read_text(token_file).strip() if token_file else None
     bundle = None if is_server else open_model(model, settings)
-    contender: Contender = LocalModel(load_engine(bundle, settings)) if bundle else Server(model, name, token)
+    contender: Contender = LocalModel(load_runner(bundle, settings)) if bundle else Server(model, name, token)
     results = []
     # This board's own meter says nothing of a server, unless it is named.
     with open_sensors(settings) if bundle or meter else contextlib.nullcontext() as sensors, progress_bars() as stage:

@@ -15,8 +15,8 @@ from edge.api.request import Request
 from edge.cli import options
 from edge.cli.store import open_model
 from edge.cli.terminal import question, request_from, show, speed_line
-from edge.engine.engine import Engine
-from edge.engine.loading import load_engine
+from edge.runner.loading import load_runner
+from edge.runner.runner import Runner
 from edge.settings import load_settings
 
 
@@ -43,11 +43,11 @@ def run(
     """Answer one prompt."""
     request = request_from(command, question(prompt))
     settings = load_settings(threads=threads, context=context, device=device, kv=kv)
-    engine = load_engine(open_model(model, settings), settings, is_for_one_answer=True)
+    runner = load_runner(open_model(model, settings), settings, is_for_one_answer=True)
     if as_json:
-        print(TypeAdapter(Answer).dump_json(engine.answer(request)).decode())
+        print(TypeAdapter(Answer).dump_json(runner.answer(request)).decode())
         return
-    answer = _shown_answer(engine, request, threading.Event())
+    answer = _shown_answer(runner, request, threading.Event())
     print(flush=True)
     print(speed_line(answer.usage, answer.timing), file=sys.stderr)
 
@@ -73,10 +73,10 @@ def chat(
     """Hold a conversation. Ctrl-C stops an answer, and Ctrl-D leaves."""
     request_from(command, "check the options before the model loads")
     settings = load_settings(threads=threads, context=context, device=device, kv=kv)
-    engine = load_engine(open_model(model, settings), settings)
+    runner = load_runner(open_model(model, settings), settings)
     for line in _lines():
         try:
-            answer = _interruptible_answer(engine, request_from(command, line, conversation="chat"))
+            answer = _interruptible_answer(runner, request_from(command, line, conversation="chat"))
         except RequestError as error:
             print("error:", error, file=sys.stderr)
             continue
@@ -96,18 +96,18 @@ def _lines() -> Iterator[str]:
                 yield line
 
 
-def _shown_answer(engine: Engine, request: Request, interrupted: threading.Event) -> Answer:
-    sequence = engine.start(request)
-    while not (sequence.is_finished or interrupted.is_set()):
-        for piece in engine.step(sequence).pieces:
+def _shown_answer(runner: Runner, request: Request, interrupted: threading.Event) -> Answer:
+    run = runner.start(request)
+    while not (run.is_finished or interrupted.is_set()):
+        for piece in runner.step(run).pieces:
             show(*piece)
-    return engine.finish(sequence)
+    return runner.finish(run)
 
 
-def _interruptible_answer(engine: Engine, request: Request) -> Answer:
+def _interruptible_answer(runner: Runner, request: Request) -> Answer:
     interrupted = threading.Event()
     previous = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
     try:
-        return _shown_answer(engine, request, interrupted)
+        return _shown_answer(runner, request, interrupted)
     finally:
         signal.signal(signal.SIGINT, previous)

@@ -20,7 +20,8 @@ from edge.daemon.checks import self_test_once, verify_once
 from edge.daemon.persistence import PrefixPersistence, read_warm_prompt
 from edge.daemon.systemd import Notifier
 from edge.engine.engine import Engine
-from edge.engine.loading import load_engine
+from edge.runner.loading import load_runner
+from edge.runner.runner import Runner
 from edge.scheduler.scheduler import LOAD_SECONDS
 from edge.settings import Settings
 from npu.bundle.reader import Bundle, open_bundle
@@ -101,7 +102,7 @@ class ModelConfig:
 
 
 class LoadedModel(NamedTuple):
-    engine: Engine
+    runner: Runner
     persistence: PrefixPersistence
 
 
@@ -136,9 +137,13 @@ class ModelManager:
         self._set_limits()
 
     @property
-    def engine(self) -> Engine:
+    def runner(self) -> Runner:
         assert self.loaded
-        return self.loaded.engine
+        return self.loaded.runner
+
+    @property
+    def engine(self) -> Engine:
+        return self.runner.engine
 
     @property
     def status(self) -> str:
@@ -147,14 +152,15 @@ class ModelManager:
     @property
     def damage(self) -> str | None:
         """Why the loaded weights can no longer be trusted."""
-        return loaded.engine.watch.damage if (loaded := self.loaded) and loaded.engine.watch else None
+        watch = loaded.runner.engine.watch if (loaded := self.loaded) else None
+        return watch.damage if watch else None
 
     @property
     def fallback(self) -> str | None:
         """Why another bundle or device serves than the one that was asked for."""
         if not (loaded := self.loaded) or self._bundle_fault:
             return self._bundle_fault
-        executor = loaded.engine.executor
+        executor = loaded.runner.engine.executor
         return f"{executor.device} serves, because {executor.fault}" if executor.fault else None
 
     @property
@@ -202,10 +208,10 @@ class ModelManager:
         """Raises UserError if the old model stays."""
         if config.engine_key != self.config.engine_key or self.damage:
             self.save()
-            conversations = self.engine.conversations
+            conversations = self.runner.conversations
             is_on_cpu = self.engine.executor.driver is None  # an NPU has room for one model
             fault = self._try(config) if is_on_cpu and config.fits_beside(self.config) else self._try_instead(config)
-            self.engine.conversations = conversations
+            self.runner.conversations = conversations
             gc.collect()
             if fault:
                 raise UserError(fault)
@@ -233,14 +239,14 @@ class ModelManager:
     def _load(self, config: ModelConfig) -> ModelConfig:
         bundle, settings, budgets = config.bundle, config.settings, config.admission.budgets
         with affinities_restored_on_error():
-            engine = load_engine(bundle, settings, budgets, vet=functools.partial(self_test_once, bundle, settings))
-            engine.answer(FIRST_REQUEST)  # nothing says "online" before a real token
-            engine.context.reset()
-            engine.context.cache.clear()
-            persistence = PrefixPersistence(settings, bundle, engine, budgets.prefix_folder)
+            runner = load_runner(bundle, settings, budgets, vet=functools.partial(self_test_once, bundle, settings))
+            runner.answer(FIRST_REQUEST)  # nothing says "online" before a real token
+            runner.engine.live.reset()
+            runner.engine.live.cache.clear()
+            persistence = PrefixPersistence(settings, bundle, runner, budgets.prefix_folder)
             persistence.restore(config.warm_prompts)
             persistence.save_if_due()
-        self.loaded = LoadedModel(engine, persistence)
+        self.loaded = LoadedModel(runner, persistence)
         return config
 
     def _try(self, config: ModelConfig) -> str | None:

@@ -11,9 +11,9 @@ from edge.api.errors import RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload, parse_request
 from edge.api.request import Request
 from edge.daemon.recording import HouseRecorder
-from edge.engine.conversations import Conversations
-from edge.engine.engine import Engine
 from edge.engine.prefix_cache.files import PrefixFiles
+from edge.runner.conversations import Conversations
+from edge.runner.runner import Runner
 from edge.settings import Settings
 from npu.bundle.reader import Bundle
 
@@ -25,49 +25,48 @@ PROMPT_FIELDS = ("prompt", "messages", "system", "tools", "think")
 
 
 class PrefixPersistence:
-    def __init__(self, settings: Settings, bundle: Bundle, engine: Engine, folder_budget: int) -> None:
-        self._engine = engine
+    def __init__(self, settings: Settings, bundle: Bundle, runner: Runner, folder_budget: int) -> None:
+        self._runner = runner
         self._histories_path = settings.state_dir / CONVERSATIONS_FILE
         self._histories = self._histories_path if settings.save_conversations else None
         self._prefixes = PrefixFiles(
             settings.state_dir / PREFIX_FOLDER,
             folder_budget,
-            engine.context.cache,
-            engine.executor.cache,
+            runner.engine.live.cache,
+            runner.engine.executor.cache,
             bundle.identity,
             settings.kv,
         )
         self._recorder = HouseRecorder(settings.state_dir) if settings.record_house else None
         self._prefixes_due = self._histories_due = self._house_due = time.monotonic()
-        self._searched_at = -1  # the engine's count of generated tokens, when the cache was last searched
+        self._searched_at = -1  # the engine's count of sequences, when the cache was last searched
 
     def restore(self, prompts: list[Request]) -> None:
         self._prefixes.load(with_conversations=self._histories is not None)
         if self._histories:
-            self._engine.conversations.load(self._histories)
+            self._runner.conversations.load(self._histories)
         for request in prompts:
             try:
                 for _ in range(2):  # so that it counts as used twice, and is saved
-                    usage = self._engine.answer(request).usage
+                    usage = self._runner.warm(request).usage
             except RequestError as error:
                 raise UserError(f"cannot warm a prompt of the `warm` setting: {error}") from None
             log.info("warmed a prompt of %d tokens", usage.prompt_tokens)
-        self._engine.last_house = None  # a prompt to warm is no news of the house
 
     def save_if_due(self) -> None:
-        now, generated = time.monotonic(), self._engine.generated
-        if self._histories and now >= self._histories_due and self._engine.conversations.save(self._histories):
+        now, finished = time.monotonic(), self._runner.engine.finished
+        if self._histories and now >= self._histories_due and self._runner.conversations.save(self._histories):
             self._histories_due = now + HISTORY_WRITE_SECONDS
-        if self._recorder and now >= self._house_due and self._recorder.save(self._engine.last_house):
+        if self._recorder and now >= self._house_due and self._recorder.save(self._runner.last_house):
             self._house_due = now + HISTORY_WRITE_SECONDS
-        if now >= self._prefixes_due and generated != self._searched_at:
-            self._searched_at = generated
+        if now >= self._prefixes_due and finished != self._searched_at:
+            self._searched_at = finished
             if self._prefixes.save_shared():
                 self._prefixes_due = now + PREFIX_WRITE_SECONDS
 
     def end_conversation(self, name: str) -> bool:
         """Its files go at once, also those from a time when conversations were saved. False if it is unknown."""
-        was_known, saved = self._engine.end_conversation(name), Conversations()
+        was_known, saved = self._runner.end_conversation(name), Conversations()
         self._prefixes.remove_conversation(name)
         saved.load(self._histories_path)
         saved.forget(name)
@@ -76,9 +75,9 @@ class PrefixPersistence:
     def save_all(self) -> None:
         self._prefixes.save_shared()
         if self._recorder:
-            self._recorder.save(self._engine.last_house)
+            self._recorder.save(self._runner.last_house)
         if self._histories:
-            self._engine.conversations.save(self._histories)
+            self._runner.conversations.save(self._histories)
             self._prefixes.save_conversations()
 
 

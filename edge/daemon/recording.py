@@ -7,8 +7,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from common.files import write_private
+from edge.api.conversation import Conversation
 from edge.api.messages import Message, Tool
-from edge.engine.conversations import Conversation
 
 log = logging.getLogger(__name__)
 HOUSE_FILE = "house.json"

@@ -60,8 +60,8 @@ class TelemetryRecorder:
 
     def read(self) -> Telemetry:
         readings, served, model = self._sensors.read(), self._models.config, self._models.loaded
-        executor = model.engine.executor if model else None
-        self._extend_history(readings, model.engine.generated if model else 0)
+        executor = model.runner.engine.executor if model else None
+        self._extend_history(readings, model.runner.engine.generated if model else 0)
         return Telemetry(
             **dict(readings),
             node=self._node,
@@ -83,8 +83,8 @@ class TelemetryRecorder:
             cache_tokens=executor.cache.length if executor else 0,
             context=executor.cache.context if executor else None,
             kv_bytes=executor.cache.nbytes if executor else 0,
-            prefix_cache_bytes=model.engine.context.cache.nbytes if model else 0,
-            suspended_bytes=model.engine.suspended.nbytes if model else 0,
+            prefix_cache_bytes=model.runner.engine.live.cache.nbytes if model else 0,
+            suspended_bytes=model.runner.engine.suspended.nbytes if model else 0,
         )
 
     def _why_no_power(self) -> str:

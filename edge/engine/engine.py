@@ -6,21 +6,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from edge.api.answer import Answer, Piece, Usage
-from edge.api.errors import RequestError, UnfinishedCall
-from edge.api.messages import Message
-from edge.api.request import Request
-from edge.engine import rolling, weighing
-from edge.engine.commands import CommandWeigher
-from edge.engine.conversations import Conversation, Conversations
+from edge.api.errors import ContextExceeded, RequestError, UnfinishedCall
+from edge.api.work import Generate, Preamble
+from edge.engine import rolling, scoring
+from edge.engine.generation import Generation
 from edge.engine.live_context import LiveContext, Prefill
 from edge.engine.options import EngineOptions
 from edge.engine.own_drafts import ModelDrafter, TrackRecord
-from edge.engine.preparation import Preparer
 from edge.engine.sampler import Sampler
-from edge.engine.sequence import Sequence, Stopwatch
+from edge.engine.scoring import Scorer
+from edge.engine.sequence import Owner, Sequence
 from edge.engine.speculation import MAX_DRAFT, Drafter, EarlierAnswers, NgramDrafter
 from edge.engine.suspension import Suspended
-from edge.text.prompt import Prompt
+from edge.text.answer import AnswerParser
+from edge.text.grammar.compiler import GrammarCompiler
+from edge.text.grammar.constraint import Constraint
+from edge.text.prompt import Prompt, PromptBuilder
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.watch import BundleWatch
 from npu.executor import MAX_CHUNK, Executor
@@ -28,8 +29,8 @@ from npu.executor import MAX_CHUNK, Executor
 
 class StepOutput(NamedTuple):
     pieces: list[Piece]  # of the answer, to stream
-    evaluated: int  # tokens
-    is_replay: bool  # it only made up for a suspension without a copy
+    evaluated: int = 0  # tokens
+    is_replay: bool = False  # it only made up for a suspension without a copy
 
 
 class Engine:
@@ -42,94 +43,106 @@ class Engine:
         watch: BundleWatch | None = None,
     ) -> None:
         self.executor = executor
-        self.context = LiveContext(executor, options.prefix_cache_bytes, options.least_shifted, watch)
+        self.tokenizer = tokenizer
+        self.live = LiveContext(executor, options.prefix_cache_bytes, options.least_shifted, watch)
         self.watch = watch
         self.suspended = Suspended(options.suspended_bytes)
-        self.conversations = Conversations()
-        self.last_house: Conversation | None = None  # the system text and tools of the last request with a house
         self.generated = 0  # tokens, counted as they come
-        self._tokenizer = tokenizer
-        self.preparer = Preparer(tokenizer, template, options, executor.cache.context)
-        self._commands = CommandWeigher(self.context, tokenizer, self.preparer)
-        self._options = options
+        self.finished = 0  # sequences
+        self.prompts = PromptBuilder(tokenizer, template, options.volatile_lines)
+        self.grammars = GrammarCompiler(tokenizer, self.prompts.dialect)
+        self.options = options
         self._earlier_answers = EarlierAnswers()
         self.track_record = TrackRecord.of(executor) if options.drafts else None  # of the model's own drafter
         self._running: Sequence | None = None  # the one whose tokens the executor holds
 
-    def start(self, request: Request) -> Sequence:
+    def render(self, work: Generate) -> Prompt:
+        request, conversation = work.request, work.conversation
+        if request.raw:
+            return self.prompts.build_raw(request.prompt or "")
+        build = self.prompts.build_rolled if conversation.is_rolled else self.prompts.build
+        tools = () if request.tool_choice == "none" else conversation.tools
+        return build(conversation.messages, tools, request.think and request.is_free, work.examples)
+
+    def start_generation(self, work: Generate, owner: Owner) -> Generation:
         """Renders, tokenises and compiles grammars. It leaves the executor alone, and raises RequestError."""
-        stopwatch, context = Stopwatch(), self.executor.cache.context
-        recommended = self._options.sampling.model_dump(exclude_none=True, exclude=request.model_fields_set)
-        request = request.model_copy(update=recommended)
-        conversation, tools, hold, prompt, weighs = self.preparer.prepare(
-            request, self.conversations.get(request.conversation)
-        )
+        recommended = self.options.sampling.model_dump(exclude_none=True, exclude=work.request.model_fields_set)
+        work = replace(work, request=work.request.model_copy(update=recommended))
+        request, prompt, context = work.request, self.render(work), self.executor.cache.context
         rolling.check_fits(prompt, context, may_drop_turns=request.truncate and not request.raw)
-        if hold:
-            self.last_house = conversation.without_turns()
-            tools = () if weighs else hold.narrowed([tool.function for tool in tools])
-        constraint, parser = self.preparer.constrain(request, tools, prompt.in_reasoning)
-        vocabulary = self._tokenizer.vocabulary
+        tools = work.conversation.tools if work.callable_tools is None else work.callable_tools
+        tools, dialect = () if request.tool_choice == "none" else tools, self.prompts.dialect
+        constraint = Constraint(request, tools, self.tokenizer, self.grammars)
+        parser = AnswerParser(dialect, request.stop, bool(tools), prompt.in_reasoning, request.raw)
+        constraint.begin(parser)
+        vocabulary = self.tokenizer.vocabulary
         sampler = Sampler(request, vocabulary.suppressed_ids, len(vocabulary.tokens))
-        drafter = self._drafter(prompt)
-        max_tokens = request.max_tokens or self._options.max_tokens
-        sequence = Sequence(request, conversation, prompt, sampler, constraint, parser, drafter, max_tokens, stopwatch)
-        if hold and weighs:
-            sequence.hold, sequence.weighing = hold, weighing.Weighing(hold.decide(), self._tokenizer)
+        if work.avoids_calls:
+            sampler.suppress(self.tokenizer.encode(dialect.call.opening)[:1])
+        max_tokens = request.max_tokens or self.options.max_tokens
+        generation = Generation(work, prompt, owner, sampler, constraint, parser, self._drafter(prompt), max_tokens)
         if request.conversation is None and request.truncate:
-            sequence.drop_turns(rolling.turns_to_cut(prompt, context - weighing.ROOM if weighs else context))
-        return sequence
+            generation.drop_turns(rolling.turns_to_cut(prompt, context))
+        return generation
+
+    def start_scorer(self, preamble: Preamble, owner: Owner) -> Scorer:
+        """Raises ContextExceeded if the prompt leaves too little room."""
+        conversation, context = preamble.conversation, self.executor.cache.context
+        prompt = self.prompts.build(conversation.messages, conversation.tools, examples=preamble.examples)
+        prompt = prompt.continued(self.tokenizer.encode_plain(preamble.opening, is_continuation=True))
+        if (needed := len(prompt.tokens) + scoring.ROOM) > context:
+            raise ContextExceeded(f"the prompt for scoring takes {needed} tokens", needed, context)
+        return Scorer(preamble, prompt, owner, self.tokenizer, context)
 
     def step(self, sequence: Sequence, max_chunk: int = MAX_CHUNK) -> StepOutput:
-        """One prefill chunk or one decode step. A suspended sequence is resumed first.
+        """One prefill chunk, one decode step or one chunk of scoring. A suspended sequence is resumed first.
 
-        Both evaluate the tokens that the executor does not yet hold; a step that reaches the last of them samples.
+        The first two evaluate the tokens that the executor does not yet hold; a step that reaches the last samples.
         """
-        context, generated = self.context, sequence.generated
+        live = self.live
         with self._aborted_on_error(sequence):
             prefill = self._make_running(sequence)
-            if sequence.is_undecided and len(context.tokens) >= len(sequence.tokens):
-                evaluated, is_replay = self._commands.step(sequence, max_chunk), False
-            else:
-                if not context.room:
-                    self._roll(sequence)
-                tokens = context.next_chunk(sequence.tokens, prefill, max_chunk)
-                evaluated, is_replay = len(tokens), len(context.tokens) + len(tokens) <= sequence.evaluated
-                if len(context.tokens) + len(tokens) < len(sequence.tokens):
-                    context.evaluate(tokens)
-                elif sequence.is_undecided:
-                    self._begin_weighing(sequence, tokens, prefill)
-                else:
-                    self._decode(sequence, tokens)
-                context.follow(prefill)
-                sequence.evaluated = max(sequence.evaluated, len(context.tokens))
-        self.generated += sequence.generated - generated
-        return StepOutput(sequence.parser.take_pieces(), evaluated, is_replay)
+            if isinstance(sequence, Scorer) and len(live.tokens) >= len(sequence.tokens):
+                return StepOutput([], sequence.step(live, max_chunk))
+            if not live.room:
+                self._roll(sequence)
+            tokens, pieces = live.next_chunk(sequence.tokens, prefill, max_chunk), []
+            is_replay = len(live.tokens) + len(tokens) <= sequence.evaluated
+            if len(live.tokens) + len(tokens) < len(sequence.tokens):
+                live.evaluate(tokens)
+            elif isinstance(sequence, Generation):
+                pieces = self._decode(sequence, tokens)
+            elif isinstance(sequence, Scorer):
+                sequence.begin(live, live.evaluate(tokens, logits=1)[0])
+            live.follow(prefill)
+            sequence.evaluated = max(sequence.evaluated, len(live.tokens))
+            return StepOutput(pieces, len(tokens), is_replay)
 
     def suspend(self, sequence: Sequence) -> bool:
         """Frees the executor for another sequence. False if it has rolled, and the budget has no room for its copy."""
         if sequence is self._running:
-            if not self.suspended.put(sequence, self.context):
+            if isinstance(sequence, Scorer):
+                sequence.roll_back(self.live)
+            if not self.suspended.put(sequence, self.live):
                 return False
             self._running = None
-        sequence.stopwatch.switch("suspended")
+        sequence.owner.stopwatch.switch("suspended")
         return True
 
-    def finish(self, sequence: Sequence) -> Answer:
-        """Ends a sequence, which cancels an unfinished one. Raises RequestError if the answer is of no use."""
-        sequence.drafter.finish()
-        if sequence is self._running:
-            with self._aborted_on_error(sequence):
-                self.context.finish()
-        self.abort(sequence)
-        answer = replace(sequence.answer(), stop_string=sequence.parser.stop_string)
-        if sequence.finish_reason == "stop":
-            sequence.constraint.check_finished()
-        if sequence.finish_reason == "length" and sequence.parser.section == "call":
+    def finish_generation(self, generation: Generation) -> Answer:
+        """This cancels an unfinished one. Raises RequestError if the answer is of no use."""
+        generation.drafter.finish()
+        self._finish(generation)
+        answer = generation.answer()
+        if generation.finish_reason == "stop":
+            generation.constraint.check_finished()
+        if generation.finish_reason == "length" and generation.parser.section == "call":
             raise UnfinishedCall(answer)
-        if sequence.request.conversation:
-            self._remember(sequence.request.conversation, sequence, answer)
         return answer
+
+    def finish_scorer(self, scorer: Scorer) -> None:
+        self._finish(scorer)
+        scorer.owner.stopwatch.switch("prefill")
 
     def abort(self, sequence: Sequence) -> None:
         """Frees all that a sequence holds, with no answer."""
@@ -137,59 +150,52 @@ class Engine:
         if sequence is self._running:
             self._running = None
 
-    def answer(self, request: Request) -> Answer:
-        """From start to finish, for a caller that does nothing in between."""
-        sequence = self.start(request)
-        while not sequence.is_finished:
-            self.step(sequence)
-        return self.finish(sequence)
-
-    def count_tokens(self, request: Request) -> int:
-        """Of its whole prompt, even one that does not fit."""
-        return len(self.preparer.prepare(request, self.conversations.get(request.conversation)).prompt.tokens)
-
-    def end_conversation(self, name: str) -> bool:
-        """Forgets its history and its cached tokens. None of its sequences may be under way. False if it is unknown."""
-        self.context.forget(name)
-        if was_known := self.conversations.forget(name):
+    def forget(self, conversation: str, with_drafts: bool) -> None:
+        """Forgets its cached tokens. None of its sequences may be under way."""
+        self.live.forget(conversation)
+        if with_drafts:
             self._earlier_answers = EarlierAnswers()
-        return was_known
+
+    def _finish(self, sequence: Sequence) -> None:
+        if sequence is self._running:
+            with self._aborted_on_error(sequence):
+                if isinstance(sequence, Scorer):
+                    sequence.roll_back(self.live)
+                self.live.finish()
+        self.abort(sequence)
+        self.finished += 1
 
     def _drafter(self, prompt: Prompt) -> Drafter:
-        cost = self.executor.extra_token_cost if self._options.drafts else 1
+        cost = self.executor.extra_token_cost if self.options.drafts else 1
         ngrams = NgramDrafter(cost, prompt.tokens, self._earlier_answers)
-        return ModelDrafter(ngrams, self.context.guess, self.track_record) if self.track_record else ngrams
+        return ModelDrafter(ngrams, self.live.guess, self.track_record) if self.track_record else ngrams
 
-    def _decode(self, sequence: Sequence, tokens: list[int]) -> None:
-        context = self.context
-        draft = sequence.draft(min(MAX_DRAFT + 1, context.memory.chunk, context.room), len(tokens))
-        allowed = None if draft else sequence.constraint.allowed()  # a draft's masks are not yet known
-        logits = context.evaluate(tokens + draft, len(draft) + 1, tentative=len(draft), allowed=allowed)
-        context.reject(len(draft) - sequence.advance(logits, draft, allowed))
-
-    def _begin_weighing(self, sequence: Sequence, tokens: list[int], prefill: Prefill) -> None:
-        logits = self.context.evaluate(tokens, logits=1)
-        self.context.follow(prefill)
-        if self.context.room < weighing.ROOM and len(sequence.prompt.turn_starts) > 1:
-            self._roll(sequence)
-        self._commands.begin(sequence, logits)
+    def _decode(self, generation: Generation, tokens: list[int]) -> list[Piece]:
+        live, generated = self.live, generation.generated
+        draft = generation.draft(min(MAX_DRAFT + 1, live.memory.chunk, live.room), len(tokens))
+        allowed = None if draft else generation.constraint.allowed()  # a draft's masks are not yet known
+        logits = live.evaluate(tokens + draft, len(draft) + 1, tentative=len(draft), allowed=allowed)
+        live.reject(len(draft) - generation.advance(logits, draft, allowed))
+        self.generated += generation.generated - generated
+        pieces = generation.parser.take_pieces()
+        return [piece for piece in pieces if piece.channel == "reasoning" or not generation.work.only_reasoning]
 
     def _make_running(self, sequence: Sequence) -> Prefill:
         if sequence is self._running and sequence.prefill:
             return sequence.prefill
         if self._running and not self.suspend(self._running):
             raise RequestError("busy", "another answer cannot be suspended; ask again later")
-        self._running = sequence
-        sequence.stopwatch.switch(sequence.phase)
+        self._running, owner = sequence, sequence.owner
+        owner.stopwatch.switch(sequence.phase)
         if (saved := self.suspended.take(sequence)) and sequence.prefill:
-            self.context.load(saved)
+            self.live.load(saved)
             return sequence.prefill
-        name = sequence.request.conversation
-        prefill = self.context.begin(sequence.prompt, name, is_continued=bool(self.conversations.get(name).messages))
+        prefill = self.live.begin(sequence.prompt, owner.conversation, owner.is_continued)
         if sequence.prefill is None:
             plan, moved = prefill.plan, prefill.moved_tokens
             sequence.drop_turns(len(sequence.prompt.turn_starts) - len(plan.prompt.turn_starts))
-            sequence.usage = Usage(len(sequence.tokens), plan.cached + moved, 0, moved, plan.diverged_at, plan.miss)
+            cached = plan.cached + moved
+            sequence.first_prefill = Usage(len(sequence.tokens), cached, 0, moved, plan.diverged_at, plan.miss)
         sequence.prefill = prefill
         return prefill
 
@@ -200,7 +206,7 @@ class Engine:
         if not count:
             keep, count = len(prompt.tokens), rolling.freed_tokens(len(prompt.tokens), context)
             sequence.drop_tokens(keep, count)
-        self.context.shift(keep, count)
+        self.live.shift(keep, count)
 
     @contextmanager
     def _aborted_on_error(self, sequence: Sequence) -> Iterator[None]:
@@ -208,15 +214,6 @@ class Engine:
             yield
         except BaseException as error:
             if sequence is self._running and (not isinstance(error, RequestError) or error.code == "internal"):
-                self.context.reset()  # a step may be half done
+                self.live.reset()  # a step may be half done
             self.abort(sequence)
             raise
-
-    def _remember(self, name: str, sequence: Sequence, answer: Answer) -> None:
-        """The history loses the turns that the context lost, so that the two go on matching."""
-        conversation, first, kept = sequence.conversation, sequence.first_turn, sequence.prompt.turn_messages[0]
-        reasoning = answer.reasoning if answer.tool_calls else None  # templates keep it only until the turn is over
-        said = Message(role="assistant", content=answer.text, tool_calls=answer.tool_calls, reasoning=reasoning)
-        messages = (*conversation.messages[:first], *conversation.messages[kept:], said)
-        is_rolled = conversation.is_rolled or kept > first
-        self.conversations.put(name, replace(conversation, messages=messages, is_rolled=is_rolled))

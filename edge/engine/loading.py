@@ -25,7 +25,7 @@ COMPILED_FOLDER = "compiled"
 Vet = Callable[[Executor], None]  # raises DeviceError for an executor that must not be used
 
 
-def _trust(executor: Executor) -> None:
+def trust(executor: Executor) -> None:
     pass
 
 
@@ -53,7 +53,7 @@ def prepare_options(settings: Settings, chunk: int = DEFAULT_CHUNK) -> ExecutorO
     )
 
 
-def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK, vet: Vet = _trust) -> Executor:
+def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK, vet: Vet = trust) -> Executor:
     options, board = prepare_options(settings, chunk), find_board(settings.board, settings.sysfs_root)
     executor = _open_or_fall_back(bundle, options, settings.fallback_device, vet)
     context, trained = executor.cache.context, executor.spec.trained_context
@@ -69,7 +69,7 @@ def load_engine(
     settings: Settings,
     budgets: Budgets | None = None,
     is_for_one_answer: bool = False,
-    vet: Vet = _trust,
+    vet: Vet = trust,
 ) -> Engine:
     budgets = budgets or Budgets.wanted(bundle.manifest.spec, settings.context or bundle.manifest.context, settings)
     tokenizer = Tokenizer(bundle.vocabulary())
@@ -79,14 +79,11 @@ def load_engine(
     options = EngineOptions(
         max_tokens=settings.max_tokens,
         sampling=bundle.manifest.sampling.model_copy(update=chosen),
-        system=settings.system,
         prefix_cache_bytes=0 if is_for_one_answer else budgets.prefix_cache,
         suspended_bytes=budgets.suspended,
         least_shifted=settings.shift_min_tokens if settings.reuse == "shift" else None,
         volatile_lines=settings.volatile_lines,
         drafts=settings.draft,
-        home=settings.home == "on",
-        home_examples=settings.home_examples,
     )
     watch = BundleWatch(bundle)
     return Engine(load_executor(bundle, settings, vet=vet), tokenizer, bundle.chat_template(), options, watch)

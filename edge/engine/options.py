@@ -1,7 +1,6 @@
 """The engine's share of the settings."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from edge.api.request import DEFAULT_MAX_TOKENS
 from npu.bundle.sampling import SamplingDefaults
@@ -11,11 +10,8 @@ from npu.bundle.sampling import SamplingDefaults
 class EngineOptions:
     max_tokens: int = DEFAULT_MAX_TOKENS
     sampling: SamplingDefaults = field(default_factory=SamplingDefaults)  # for what a request leaves unset
-    system: str = ""  # for a request that brings none
     prefix_cache_bytes: int = 0
     suspended_bytes: int = 0
     least_shifted: int | None = None  # None: only exact reuse
     volatile_lines: tuple[str, ...] = ()
     drafts: bool = False
-    home: bool = True
-    home_examples: Literal["auto", "on", "off"] = "auto"

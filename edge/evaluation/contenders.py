@@ -10,8 +10,8 @@ from common.errors import UserError
 from edge.api.errors import RequestError
 from edge.api.messages import FunctionCall
 from edge.api.parsing import parse_request
-from edge.engine.engine import Engine
 from edge.evaluation.commands import Setting
+from edge.runner.runner import Runner
 
 MAX_TOKENS = 160
 PATIENCE_SECONDS = 900  # a board may need minutes for a house's first command
@@ -31,13 +31,13 @@ class Contender(Protocol):
 
 
 class LocalModel:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
 
     def ask(self, setting: Setting, text: str) -> Reply:
         try:
             request = parse_request(_question(setting, text) | {"temperature": 0, "max_tokens": MAX_TOKENS})
-            answer = self._engine.answer(request)
+            answer = self._runner.answer(request)
         except RequestError as error:
             return Reply(error=str(error))
         return Reply(tuple(call.function for call in answer.tool_calls), answer.text)

@@ -16,7 +16,7 @@ from edge.api.errors import RequestError, UnfinishedCall
 from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload
 from edge.api.request import Request
 from edge.http.fields import Fields
-from edge.scheduler.errands import ConversationEnd, TokenCount
+from edge.scheduler.engine_calls import ConversationEnd, TokenCount
 from edge.scheduler.job import Job
 from edge.scheduler.queue import JobQueue
 from npu.bundle.manifest import Manifest
@@ -61,13 +61,13 @@ class Service:
             self.jobs.withdraw(job)
 
     async def count_tokens(self, request: Request) -> int:
-        self.jobs.submit_errand(errand := TokenCount(request))
-        return await asyncio.wrap_future(errand.result)
+        self.jobs.submit_engine_call(engine_call := TokenCount(request))
+        return await asyncio.wrap_future(engine_call.result)
 
     async def end_conversation(self, name: str) -> bool:
         """Returns whether there was one. It ends even if the client hangs up."""
-        self.jobs.submit_errand(errand := ConversationEnd(name))
-        return await asyncio.shield(asyncio.wrap_future(errand.result))
+        self.jobs.submit_engine_call(engine_call := ConversationEnd(name))
+        return await asyncio.shield(asyncio.wrap_future(engine_call.result))
 
     async def answer(self, request: Request, may_cut_call: bool = False) -> Answer:
         async with self.ask(request, may_cut_call) as events:

@@ -17,7 +17,7 @@ from edge.mqtt.link import Link
 from edge.mqtt.namesakes import NamesakeDetector
 from edge.mqtt.responder import MqttResponder, RefusalLimit
 from edge.mqtt.topics import OFFLINE, ONLINE, Topics, check_reply_topic
-from edge.scheduler.errands import ConversationEnd
+from edge.scheduler.engine_calls import ConversationEnd
 from edge.scheduler.job import Job
 from edge.scheduler.queue import JobQueue
 from edge.settings import Settings
@@ -136,7 +136,7 @@ class MqttFrontend:
         try:
             if not name:
                 raise RequestError("invalid_request", "send the name of the conversation to end")
-            self._jobs.submit_errand(ConversationEnd(name))
+            self._jobs.submit_engine_call(ConversationEnd(name))
         except RequestError as error:
             self._refuse(MqttResponder(self._link, self._settings.node, topics, None), error)
 

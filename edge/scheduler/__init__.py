@@ -1,1 +1,1 @@
-"""Decides which request runs next, and steps the engine at the governor's pace."""
+"""Decides which request runs next, and steps the runner at the governor's pace."""

@@ -2,8 +2,9 @@
 
 import time
 
-from edge.engine.engine import Engine, StepOutput
-from edge.engine.sequence import Sequence
+from edge.engine.engine import StepOutput
+from edge.runner.run import Run
+from edge.runner.runner import Runner
 from power.control.governor import Governor
 
 PAUSE_SLICE_SECONDS = 0.1
@@ -22,13 +23,13 @@ class Pacer:
             time.sleep(min(pause, PAUSE_SLICE_SECONDS))
         return bool(pause)
 
-    def step(self, engine: Engine, sequence: Sequence) -> StepOutput:
-        governor, batch = self._governor, engine.executor.least_batch
+    def step(self, runner: Runner, run: Run) -> StepOutput:
+        governor, batch = self._governor, runner.engine.executor.least_batch
         seconds = PACED_STEP_SECONDS if governor.is_limited else FREE_STEP_SECONDS
-        governor.begin_step(engine.executor.use_threads(governor.threads_for_step()))
+        governor.begin_step(runner.engine.executor.use_threads(governor.threads_for_step()))
         began = time.perf_counter()
         try:
-            output = engine.step(sequence, batch * max(1, int(self._prefill_rate * seconds / batch)))
+            output = runner.step(run, batch * max(1, int(self._prefill_rate * seconds / batch)))
         finally:
             governor.end_step()
         if output.evaluated >= batch:

@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 from edge.api.answer import Answer, Timing, Usage
 from edge.api.errors import RequestError
-from edge.scheduler.errands import ConversationEnd, Errand
+from edge.scheduler.engine_calls import ConversationEnd, EngineCall
 from edge.scheduler.job import Job
 from edge.scheduler.summary import summarise
 
 log = logging.getLogger(__name__)
-MAX_ERRANDS = 256
+MAX_ENGINE_CALLS = 256
 REMEMBERED_IDS = 256
 NEVER_STARTED = Answer("", "", (), "cancelled", False, Usage(0, 0, 0), Timing(0, 0, None, None))
 
@@ -30,7 +30,7 @@ class JobQueue:
         self._on_result = on_result
         self._progress_due = math.inf
         self._jobs: list[Job] = []  # by arrival
-        self._errands: deque[Errand] = deque()
+        self._engine_calls: deque[EngineCall] = deque()
         self._known_ids: deque[str] = deque(maxlen=REMEMBERED_IDS)
         self._changed = threading.Condition()
 
@@ -57,26 +57,26 @@ class JobQueue:
             self._jobs.append(job)
             self._changed.notify()
 
-    def submit_errand(self, errand: Errand) -> None:
+    def submit_engine_call(self, engine_call: EngineCall) -> None:
         """A conversation's end cancels its earlier requests, and its later ones begin afresh."""
         with self._changed:
             self._check_open()
-            if len(self._errands) >= MAX_ERRANDS:
-                raise RequestError("busy", f"{MAX_ERRANDS} token counts and endings are waiting; ask again later")
-            ended = [job for job in self._jobs if _ends(errand, job)]
+            if len(self._engine_calls) >= MAX_ENGINE_CALLS:
+                raise RequestError("busy", f"{MAX_ENGINE_CALLS} token counts and endings are waiting; ask again later")
+            ended = [job for job in self._jobs if _ends(engine_call, job)]
             for job in ended:
                 job.is_cancelled = True
             removed = self._take(lambda job: job in ended and not job.is_started)
-            self._errands.append(errand)
+            self._engine_calls.append(engine_call)
             self._changed.notify()
         self._respond(removed, NEVER_STARTED)
 
-    def take_errand(self) -> Errand | None:
+    def take_engine_call(self) -> EngineCall | None:
         """The oldest whose client still waits."""
         with self._changed:
-            while self._errands:
-                if (errand := self._errands.popleft()).result.set_running_or_notify_cancel():
-                    return errand
+            while self._engine_calls:
+                if (engine_call := self._engine_calls.popleft()).result.set_running_or_notify_cancel():
+                    return engine_call
         return None
 
     def jobs(self) -> list[Job]:
@@ -86,14 +86,14 @@ class JobQueue:
     def wait(self, timeout: float) -> None:
         """Until there is a job, or `wake` is called."""
         with self._changed:
-            if not (self._jobs or self._errands or self.is_closed):
+            if not (self._jobs or self._engine_calls or self.is_closed):
                 self._changed.wait(timeout)
 
     def mark_running(self, job: Job) -> bool:
         """False if it has just been cancelled, has expired, or must wait for its conversation's namesake to end."""
         self.drop_expired()
         with self._changed:
-            if job.is_started or (job in self._jobs and not any(_ends(each, job) for each in self._errands)):
+            if job.is_started or (job in self._jobs and not any(_ends(each, job) for each in self._engine_calls)):
                 job.is_started, self.running = True, job
             return job.is_started
 
@@ -134,8 +134,8 @@ class JobQueue:
 
     def fail_all(self, error: RequestError) -> None:
         self._respond(self._take(lambda job: True), error)
-        while errand := self.take_errand():
-            errand.result.set_exception(error)
+        while engine_call := self.take_engine_call():
+            engine_call.result.set_exception(error)
 
     def drop_expired(self) -> None:
         if expired := self._take(lambda job: not job.is_started and job.deadline < time.monotonic()):
@@ -162,8 +162,8 @@ class JobQueue:
         return chosen
 
 
-def _ends(errand: Errand, job: Job) -> bool:
-    return isinstance(errand, ConversationEnd) and errand.name == job.request.conversation
+def _ends(engine_call: EngineCall, job: Job) -> bool:
+    return isinstance(engine_call, ConversationEnd) and engine_call.name == job.request.conversation
 
 
 def stalled() -> RequestError:

@@ -1,4 +1,4 @@
-"""The loop that steps the engine. It alone knows of priorities, cancelling, pauses and progress."""
+"""The loop that steps the runner. It alone knows of priorities, cancelling, pauses and progress."""
 
 import logging
 import time
@@ -11,9 +11,9 @@ from typing import Protocol
 from common.errors import UserError
 from edge.api.answer import Answer
 from edge.api.errors import RequestError
-from edge.engine.engine import Engine
-from edge.engine.sequence import Sequence
-from edge.scheduler.errands import Errand, TokenCount
+from edge.runner.run import Run
+from edge.runner.runner import Runner
+from edge.scheduler.engine_calls import EngineCall, TokenCount
 from edge.scheduler.job import Job
 from edge.scheduler.pacing import Pacer
 from edge.scheduler.policy import Policy
@@ -27,13 +27,13 @@ LOAD_SECONDS = 3600.0  # hashing, compiling and checking a model, from an SD car
 
 class ServedModel(Protocol):
     @property
-    def engine(self) -> Engine: ...
+    def runner(self) -> Runner: ...
 
     @property
     def has_pending_change(self) -> bool: ...
 
     def apply_change(self) -> None:
-        """It may replace the engine, so no sequence may be under way."""
+        """It may replace the runner, so no request may be under way."""
 
     def end_conversation(self, name: str) -> bool:
         """Forgets it, on disk too. False if it is unknown."""
@@ -46,8 +46,8 @@ class ServedModel(Protocol):
 
 
 @dataclass
-class _Run:
-    sequence: Sequence
+class _Started:
+    run: Run
     energy: Measurements
 
 
@@ -66,7 +66,7 @@ class Scheduler:
         self._pacer = pacer
         self._stall_timeout = stall_timeout
         self._policy = Policy()
-        self._runs: dict[Job, _Run] = {}  # of the started jobs
+        self._started: dict[Job, _Started] = {}
         self._draining: set[Job] | None = None  # those that a pending change found under way
 
     def run(self) -> None:
@@ -74,12 +74,12 @@ class Scheduler:
         queue = self._queue
         while not queue.is_closed:
             queue.note_progress(self._stall_timeout)
-            errand = queue.take_errand()  # first, since an ending has cancelled jobs that must finish before it
-            for cancelled in [each for each in self._runs if each.is_cancelled]:
+            engine_call = queue.take_engine_call()  # first: an ending has cancelled jobs that must finish before it
+            for cancelled in [each for each in self._started if each.is_cancelled]:
                 self._finish(cancelled)
-            if errand:
-                self._do(errand)
-            if self._model.has_pending_change and not self._runs:
+            if engine_call:
+                self._do(engine_call)
+            if self._model.has_pending_change and not self._started:
                 queue.note_progress(LOAD_SECONDS)
                 self._model.apply_change()
             elif not (job := self._choose()):
@@ -87,17 +87,17 @@ class Scheduler:
                 queue.wait(IDLE_SECONDS)
             elif job is queue.running or self._switch_to(job):
                 self._step(job)
-        for job in list(self._runs):
+        for job in list(self._started):
             self._abandon(job)
 
-    def _do(self, errand: Errand) -> None:
+    def _do(self, engine_call: EngineCall) -> None:
         try:
-            if isinstance(errand, TokenCount):
-                errand.result.set_result(self._model.engine.count_tokens(errand.request))
+            if isinstance(engine_call, TokenCount):
+                engine_call.result.set_result(self._model.runner.count_tokens(engine_call.request))
             else:
-                errand.result.set_result(self._model.end_conversation(errand.name))
+                engine_call.result.set_result(self._model.end_conversation(engine_call.name))
         except Exception as error:
-            errand.result.set_exception(_as_request_error(type(errand).__name__, error))
+            engine_call.result.set_exception(_as_request_error(type(engine_call).__name__, error))
 
     def _choose(self) -> Job | None:
         """While a change waits for the answers under way, others may still pass them, but cannot hold it up further."""
@@ -105,64 +105,64 @@ class Scheduler:
         if not self._model.has_pending_change:
             self._draining = None
         elif self._draining is None:
-            self._draining = set(self._runs)
-        elif self._draining.isdisjoint(self._runs):
+            self._draining = set(self._started)
+        elif self._draining.isdisjoint(self._started):
             jobs = [job for job in jobs if job.is_started]
         job = self._policy.choose(jobs, running, time.monotonic())
         return job if job is running or not running or self._suspend(running) else running
 
     def _suspend(self, job: Job) -> bool:
-        run = self._runs[job]
+        started = self._started[job]
         with self._failing(job):
-            if not self._model.engine.suspend(run.sequence):
+            if not self._model.runner.suspend(started.run):
                 return False
-            run.energy.pause()
+            started.energy.pause()
             self._queue.running = None
         return True
 
     def _switch_to(self, job: Job) -> bool:
         if not self._queue.mark_running(job):
             return False
-        if job in self._runs:
-            self._runs[job].energy.resume()
+        if job in self._started:
+            self._started[job].energy.resume()
             return True
         energy = self._sensors.measure()
         with self._failing(job):
-            self._runs[job] = _Run(self._model.engine.start(job.request), energy)
+            self._started[job] = _Started(self._model.runner.start(job.request), energy)
             return True
         energy.close()
         return False
 
     def _step(self, job: Job) -> None:
         """Or a slice of a pause, which counts as the job's time."""
-        run, began = self._runs[job], time.monotonic()
+        started, began = self._started[job], time.monotonic()
         with self._failing(job):
-            output = None if self._pacer.rest() else self._pacer.step(self._model.engine, run.sequence)
+            output = None if self._pacer.rest() else self._pacer.step(self._model.runner, started.run)
             job.waiting_since = time.monotonic()
             job.run_seconds += 0 if output and output.is_replay else job.waiting_since - began
-            if run.sequence.phase == "decode":
-                run.energy.end_prefill()
+            if started.run.phase == "decode":
+                started.energy.end_prefill()
             if output and job.request.stream and not job.is_cancelled:
                 for piece in output.pieces:
                     job.responder.stream(*piece)
-            if run.sequence.is_finished:
+            if started.run.is_finished:
                 self._finish(job)
 
     def _finish(self, job: Job) -> None:
-        run = self._runs[job]
+        started = self._started[job]
         with self._failing(job):
-            answer = self._model.engine.finish(run.sequence)
-            energy, estimated_joules = run.energy.close()
+            answer = self._model.runner.finish(started.run)
+            energy, estimated_joules = started.energy.close()
             self._deliver(job, replace(answer, energy=energy, estimated_joules=estimated_joules))
 
     def _abandon(self, job: Job) -> None:
         """Leaves its result to the caller."""
-        run = self._runs.pop(job)
-        run.energy.close()
-        self._model.engine.abort(run.sequence)
+        started = self._started.pop(job)
+        started.energy.close()
+        self._model.runner.abort(started.run)
 
     def _deliver(self, job: Job, result: Answer | RequestError) -> None:
-        self._runs.pop(job, None)
+        self._started.pop(job, None)
         self._queue.deliver(job, result)
         self._model.housekeep()
 
@@ -172,7 +172,7 @@ class Scheduler:
         try:
             yield
         except Exception as error:
-            if job in self._runs:
+            if job in self._started:
                 self._abandon(job)
             self._deliver(job, _as_request_error(job.id, error))
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edge.api.errors import RequestError
@@ -39,6 +39,10 @@ class Prompt:
     def stable_length(self) -> int:
         """How many of the tokens the next turn's prompt will repeat."""
         return len(self.tokens) - self.unstable_length
+
+    def continued(self, tokens: list[int]) -> "Prompt":
+        """With the first tokens of the answer."""
+        return replace(self, tokens=self.tokens + tokens, unstable_length=self.unstable_length + len(tokens))
 
 
 class PromptBuilder:

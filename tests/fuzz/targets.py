@@ -20,7 +20,6 @@ from converters.vocabulary import read_chat_template, read_vocabulary
 from edge.api.messages import Function, FunctionCall, Message
 from edge.api.parsing import decode_payload, parse_request
 from edge.api.request import Request
-from edge.engine.loading import load_engine
 from edge.engine.prefix_cache import file_format
 from edge.engine.prefix_cache.files import PrefixFiles
 from edge.home.hold import hold_to_house
@@ -28,6 +27,7 @@ from edge.home.house import read_house
 from edge.home.queries import Weigh
 from edge.http.fields import chat_fields, shared_fields
 from edge.mqtt.events import Reply
+from edge.runner.loading import load_runner
 from edge.settings import load_settings
 from edge.text.answer import AnswerParser
 from edge.text.calls.toolbox import Toolbox
@@ -118,13 +118,15 @@ def manifest(work):
 
 
 def prefixes(work):
-    """The checksum is made right, and the engine must then still answer."""
+    """The checksum is made right, and the runner must then still answer."""
     bundle = open_bundle(tiny_bundle(work, "shared-kv"))
-    engine = load_engine(bundle, load_settings(environment={}, threads=1))
+    runner = load_runner(bundle, load_settings(environment={}, threads=1))
     request = Request(prompt="hi", system="you run a house and keep its secrets", max_tokens=2)
-    saved = PrefixFiles(work / "saved", 10**8, engine.context.cache, engine.executor.cache, bundle.identity, "f16")
+    saved = PrefixFiles(
+        work / "saved", 10**8, runner.engine.live.cache, runner.engine.executor.cache, bundle.identity, "f16"
+    )
     for _ in range(2):
-        engine.answer(request)
+        runner.answer(request)
     saved.save_shared()
     (path,) = (work / "saved").iterdir()
     sound = path.read_bytes()[len(file_format.FIRST_LINE) + file_format.DIGEST_BYTES :]
@@ -143,11 +145,11 @@ def prefixes(work):
                 cut[name] = np.ascontiguousarray(whole[:, :length] if whole.ndim == 3 else whole[: 2 * length])
             body = safetensors.numpy.save(cut)
         path.write_bytes(file_format.FIRST_LINE + hashlib.sha256(body).digest() + body)
-        engine.context.reset()
-        engine.context.cache.clear()
+        runner.engine.live.reset()
+        runner.engine.live.cache.clear()
         saved.load(with_conversations=True)
-        if engine.context.cache.nbytes:
-            engine.answer(request)
+        if runner.engine.live.cache.nbytes:
+            runner.answer(request)
 
     return [b"\0" + sound[:head_bytes], b"\1abc", b"\2" + b"\xff" * len(arrays)], attempt
 

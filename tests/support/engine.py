@@ -9,6 +9,7 @@ from converters.vocabulary import read_vocabulary
 from edge.api.request import Request
 from edge.engine.engine import Engine
 from edge.engine.options import EngineOptions
+from edge.runner.runner import Runner
 from edge.text.tokenizer import Tokenizer
 from edge.text.volatile import HOME_ASSISTANT_LINES
 from tests.support.models import CHATML, END
@@ -98,7 +99,7 @@ class Watched:
         setattr(self.cache, name, followed)
 
 
-def watched_engine(path, real, template, script, tolerance, **options):
+def watched_runner(path, real, template, script, tolerance, home=None, **options):
     vocabulary = read_vocabulary(open_model_file(path).metadata)
     tokenizer = Tokenizer(vocabulary.model_copy(update={"suppressed_ids": ()}) if script else vocabulary)
     executor = Watched(real, Reference(path), tolerance)
@@ -110,28 +111,29 @@ def watched_engine(path, real, template, script, tolerance, **options):
         "drafts": False,
     }
     engine = Engine(executor, tokenizer, template, EngineOptions(**defaults | options))
-    executor.held_tokens = lambda: engine.context.tokens
-    engine.held_text = lambda: spelt(tokenizer, engine.context.tokens)
-    return engine
+    executor.held_tokens = lambda: engine.live.tokens
+    runner = Runner(engine, home)
+    runner.held_text = lambda: spelt(tokenizer, engine.live.tokens)
+    return runner
 
 
-def plain_engine(path, executor, template=CHATML, **options):
+def plain_runner(path, executor, template=CHATML, **options):
     """Unchecked, and so quick."""
     tokenizer = Tokenizer(read_vocabulary(open_model_file(path).metadata))
-    return Engine(executor, tokenizer, template, EngineOptions(**options))
+    return Runner(Engine(executor, tokenizer, template, EngineOptions(**options)))
 
 
 def request_for(prompt, **fields):
     return Request(**{"prompt": prompt, "system": SYSTEM, "max_tokens": 20, "seed": 1} | fields)
 
 
-def ask(engine, prompt, cancel_after=None, **fields):
+def ask(runner, prompt, cancel_after=None, **fields):
     """`cancel_after` counts steps."""
-    sequence, steps = engine.start(request_for(prompt, **fields)), 0
-    while not sequence.is_finished and steps != cancel_after:
-        engine.step(sequence)
+    run, steps = runner.start(request_for(prompt, **fields)), 0
+    while not run.is_finished and steps != cancel_after:
+        runner.step(run)
         steps += 1
-    return engine.finish(sequence)
+    return runner.finish(run)
 
 
 def words(count, seed=0):

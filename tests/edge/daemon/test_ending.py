@@ -1,6 +1,6 @@
 """Ending a named conversation."""
 
-from edge.scheduler.errands import ConversationEnd
+from edge.scheduler.engine_calls import ConversationEnd
 from edge.scheduler.job import Job
 from edge.scheduler.queue import JobQueue
 from tests.support.engine import request_for, words
@@ -37,6 +37,6 @@ def test_over_mqtt_it_takes_the_answer_the_history_and_the_files(tmp_path, bundl
 
 def test_a_later_request_waits_for_the_end():
     jobs, job = JobQueue(2), Job("a", request_for("hi", conversation="hall"), None, float("inf"))
-    jobs.submit_errand(ConversationEnd("hall"))
+    jobs.submit_engine_call(ConversationEnd("hall"))
     jobs.submit(job)
-    assert not jobs.mark_running(job) and jobs.take_errand() and jobs.mark_running(job)
+    assert not jobs.mark_running(job) and jobs.take_engine_call() and jobs.mark_running(job)

@@ -75,15 +75,15 @@ def test_with_room_for_one_model_the_old_one_is_restored(tmp_path, bundle, overf
     sensors, governor = Sensors(tmp_path, None, None), Governor(None, lambda: None)
     models = ModelManager(settings, lambda: settings, PendingChanges(), sensors, governor, Notifier(), lambda: None)
     broken, request = ModelConfig.of(load_settings(bundle=overflowing, state_dir=tmp_path)), Request(**QUESTION)
-    before = models.engine.answer(request).text
+    before = models.runner.answer(request).text
     with pytest.raises(UserError, match="not finite"):
         models.change_to(broken)
-    assert models.engine.answer(request).text == before
+    assert models.runner.answer(request).text == before
 
     shutil.rmtree(tmp_path / "old")
     with pytest.raises(UserError, match="could not be restored"):
         models.change_to(broken)
-    assert models.engine.answer(request).text == before
+    assert models.runner.answer(request).text == before
 
 
 @pytest.fixture

@@ -3,10 +3,11 @@ import json
 import numpy as np
 import pytest
 
+from edge.api.conversation import Conversation
 from edge.api.errors import RequestError
 from edge.api.messages import Message
-from edge.engine.conversations import Conversation, Conversations
-from tests.support.engine import REWRITING, SYSTEM, TOLERANCE, TOOLS, ask, plain_engine, request_for
+from edge.runner.conversations import Conversations
+from tests.support.engine import REWRITING, SYSTEM, TOLERANCE, TOOLS, ask, plain_runner, request_for
 from tests.support.models import CHATML
 
 
@@ -22,114 +23,116 @@ def test_warm_agrees_with_cold(make):
 @pytest.mark.parametrize("first", [{}, {"cancel_after": 9}, {"max_tokens": 300}], ids=["done", "cancelled", "rolled"])
 @pytest.mark.parametrize("second", [None, "b"])
 def test_a_conversation_leaves_no_trace_in_another(make, first, second):
-    engine = make()
-    ask(engine, "the pin is 4711", conversation="a", **first)
-    assert ask(engine, "the pin is", conversation=second).text == ask(make(), "the pin is").text
-    assert engine.executor.cache.start == 0
+    runner = make()
+    ask(runner, "the pin is 4711", conversation="a", **first)
+    assert ask(runner, "the pin is", conversation=second).text == ask(make(), "the pin is").text
+    assert runner.engine.executor.cache.start == 0
 
 
 @pytest.mark.parametrize("shape", ["llama", "shared-kv", "wide-window", "windows-only"])
 @pytest.mark.parametrize("template", [CHATML, REWRITING], ids=["plain", "rewriting"])
 def test_a_conversation_goes_on_without_reading_anything_again(make, shape, template):
-    engine, rolled = make(shape, template, context=400), []
-    ask(engine, "hello", conversation="a", tools=TOOLS)
-    prefix = engine.held_text().partition("hello")[0]
+    runner, rolled = make(shape, template, context=400), []
+    ask(runner, "hello", conversation="a", tools=TOOLS)
+    prefix = runner.held_text().partition("hello")[0]
     for turn in range(24):
-        before = engine.executor.evaluated
-        answer = ask(engine, f"question {turn:02}", conversation="a", system=None, max_tokens=20)
-        assert engine.executor.evaluated - before < 85  # this turn, and at most the last answer
-        held = engine.held_text()
+        before = runner.engine.executor.evaluated
+        answer = ask(runner, f"question {turn:02}", conversation="a", system=None, max_tokens=20)
+        assert runner.engine.executor.evaluated - before < 85  # this turn, and at most the last answer
+        held = runner.held_text()
         assert held.startswith((prefix + "hello", prefix + "question"))
         rolled.append(answer.rolled)
     assert SYSTEM in prefix and "lamp" in prefix
-    assert 3 < sum(rolled) <= engine.executor.rolls and not all(rolled)
+    assert 3 < sum(rolled) <= runner.engine.executor.rolls and not all(rolled)
 
 
 def test_an_answer_longer_than_the_context(make):
-    engine = make(context=100)
-    answer = ask(engine, "tell a story", conversation="a", max_tokens=300)
+    runner = make(context=100)
+    answer = ask(runner, "tell a story", conversation="a", max_tokens=300)
     assert (answer.rolled, answer.finish_reason, answer.usage.completion_tokens) == (True, "length", 300)
-    assert SYSTEM in engine.held_text()
-    assert ask(engine, "another", conversation="a").finish_reason == "length"
+    assert SYSTEM in runner.held_text()
+    assert ask(runner, "another", conversation="a").finish_reason == "length"
 
 
 @pytest.mark.parametrize("shape", ["llama", "shared-kv", "wide-window", "delta"])
 def test_when_one_turn_fills_the_context_its_question_stays(make, shape):
-    engine = make(shape, context=130)
-    ask(engine, "earlier", conversation="a", max_tokens=3)
-    assert ask(engine, "tell of the sea", conversation="a", max_tokens=120).rolled
-    assert f"{SYSTEM}<|im_end|>\n<|im_start|>user\ntell of the sea<|im_end|>" in engine.held_text()
-    assert engine.executor.rolls > 3 and ask(engine, "tell of the sea", conversation="a").finish_reason == "length"
+    runner = make(shape, context=130)
+    ask(runner, "earlier", conversation="a", max_tokens=3)
+    assert ask(runner, "tell of the sea", conversation="a", max_tokens=120).rolled
+    assert f"{SYSTEM}<|im_end|>\n<|im_start|>user\ntell of the sea<|im_end|>" in runner.held_text()
+    assert (
+        runner.engine.executor.rolls > 3 and ask(runner, "tell of the sea", conversation="a").finish_reason == "length"
+    )
 
 
 @pytest.mark.parametrize("shape", ["shared-kv", "delta"])
 def test_a_whole_history_stays_cheap_past_the_context_and_equals_a_cold_run(tiny, executor_of, shape):
     def engine_with(**options):
-        return plain_engine(tiny(shape), executor_of(tiny(shape), context=512), REWRITING, **options)
+        return plain_runner(tiny(shape), executor_of(tiny(shape), context=512), REWRITING, **options)
 
-    engine, messages, evaluated = engine_with(prefix_cache_bytes=10**8), [], 0
+    runner, messages, evaluated = engine_with(prefix_cache_bytes=10**8), [], 0
     for turn in range(40):
         messages.append({"role": "user", "content": f"question {turn}"})
-        answer = ask(engine, None, messages=messages, max_tokens=10)
+        answer = ask(runner, None, messages=messages, max_tokens=10)
         evaluated += answer.usage.prompt_tokens - answer.usage.cached_tokens
         assert turn % 13 or answer.text == ask(engine_with(), None, messages=messages, max_tokens=10).text
         messages.append({"role": "assistant", "content": answer.text})
-    whole = plain_engine(tiny(shape), executor_of(tiny(shape), context=4096)).start(
+    whole = plain_runner(tiny(shape), executor_of(tiny(shape), context=4096)).start(
         request_for(None, messages=messages)
     )
-    assert len(whole.tokens) > 3 * 512 and evaluated < 2.5 * len(whole.tokens)
+    assert len(whole.sequence.tokens) > 3 * 512 and evaluated < 2.5 * len(whole.sequence.tokens)
 
 
 def test_a_forgotten_conversations_rolled_cache_serves_no_namesake(make):
-    engine = make(context=160)
+    runner = make(context=160)
     for _ in range(4):
-        ask(engine, "again", conversation="a")
-    assert engine.executor.cache.start
-    engine.conversations = Conversations()
-    assert ask(engine, "again", conversation="a").text == ask(make(context=160), "again").text
+        ask(runner, "again", conversation="a")
+    assert runner.engine.executor.cache.start
+    runner.conversations = Conversations()
+    assert ask(runner, "again", conversation="a").text == ask(make(context=160), "again").text
 
 
 def test_a_recurrent_model_prefills_only_what_is_new(make):
     """Its template rewrites each answer's start, as Qwen3.5's does."""
-    engine, system = make("delta", REWRITING, context=600), SYSTEM + "\nYou are in area {}"
-    first = ask(engine, "hello", system=system.format("Hall"), conversation="a").usage
-    ask(engine, "unrelated", system="other")
-    assert ask(engine, "more", system=None, conversation="a").usage.cached_tokens >= first.prompt_tokens - 2
-    assert ask(engine, "hello", system=system.format("Attic")).usage.cached_tokens > len(SYSTEM)
+    runner, system = make("delta", REWRITING, context=600), SYSTEM + "\nYou are in area {}"
+    first = ask(runner, "hello", system=system.format("Hall"), conversation="a").usage
+    ask(runner, "unrelated", system="other")
+    assert ask(runner, "more", system=None, conversation="a").usage.cached_tokens >= first.prompt_tokens - 2
+    assert ask(runner, "hello", system=system.format("Attic")).usage.cached_tokens > len(SYSTEM)
 
 
 def test_a_long_history_loses_its_oldest_whole_turns(make):
-    engine = make()
+    runner = make()
     messages = [{"role": ("user", "assistant")[index % 2], "content": f"message {index}"} for index in range(41)]
-    assert ask(engine, None, messages=messages).rolled
-    system, oldest, *_ = engine.held_text().split("<|im_end|>\n")
+    assert ask(runner, None, messages=messages).rolled
+    system, oldest, *_ = runner.held_text().split("<|im_end|>\n")
     assert SYSTEM in system and oldest.startswith("<|im_start|>user\nmessage 3")
 
 
 @pytest.mark.parametrize("shape", ["llama", "shared-kv"])
 @pytest.mark.parametrize("kv", TOLERANCE)
 def test_random_traffic_always_matches_the_reference(make, shape, kv):
-    engine, rng = make(shape, REWRITING, context=140, kv=kv), np.random.default_rng(0)
+    runner, rng = make(shape, REWRITING, context=140, kv=kv), np.random.default_rng(0)
     for _ in range(70):
         system = str(rng.choice([SYSTEM, SYSTEM + " well", "you", ""], p=[0.7, 0.1, 0.1, 0.1]))
         prompt = "".join(rng.choice(list("ab c"), rng.integers(1, 30))) + "?"
         name = rng.choice(["a", "b", None], p=[0.7, 0.2, 0.1])
         answer = ask(
-            engine, prompt, rng.integers(1, 90), system=system, conversation=name, max_tokens=rng.integers(1, 40)
+            runner, prompt, rng.integers(1, 90), system=system, conversation=name, max_tokens=rng.integers(1, 40)
         )
-        assert len(engine.context.tokens) == engine.executor.cache.length
-        assert answer.finish_reason == "cancelled" or system in engine.held_text()
-    assert engine.executor.rolls > 5
+        assert len(runner.engine.live.tokens) == runner.engine.executor.cache.length
+        assert answer.finish_reason == "cancelled" or system in runner.held_text()
+    assert runner.engine.executor.rolls > 5
 
 
 @pytest.mark.parametrize(
     ("fields", "sizes"), [({"system": "x" * 300}, "317 .* 256"), ({"prompt": "x" * 300}, "313.* 256")]
 )
 def test_what_cannot_fit_is_refused_with_its_sizes(make, fields, sizes):
-    engine = make()
+    runner = make()
     with pytest.raises(RequestError, match=sizes):
-        ask(engine, **{"prompt": "hi"} | fields)
-    assert ask(engine, "hi").text
+        ask(runner, **{"prompt": "hi"} | fields)
+    assert ask(runner, "hi").text
 
 
 def test_max_tokens_is_a_ceiling(make):
@@ -138,9 +141,9 @@ def test_max_tokens_is_a_ceiling(make):
 
 
 def test_cancelling_stops_between_chunks(make):
-    engine = make()
-    answer = ask(engine, "x" * 150, cancel_after=2)
-    assert (answer.finish_reason, answer.text, engine.executor.evaluated) == ("cancelled", "", 32)
+    runner = make()
+    answer = ask(runner, "x" * 150, cancel_after=2)
+    assert (answer.finish_reason, answer.text, runner.engine.executor.evaluated) == ("cancelled", "", 32)
 
 
 def test_reasoning_markup_and_stop_strings(make):
@@ -149,23 +152,23 @@ def test_reasoning_markup_and_stop_strings(make):
 
 
 def test_a_tool_call_and_its_result(make):
-    engine = make(context=600, script="<tool_call>")
-    answer = ask(engine, "light", tools=TOOLS, conversation="a", max_tokens=99)
+    runner = make(context=600, script="<tool_call>")
+    answer = ask(runner, "light", tools=TOOLS, conversation="a", max_tokens=99)
     assert (answer.text, answer.finish_reason, answer.tool_calls[0].function.name) == ("", "tool_calls", "lamp")
-    ask(engine, None, messages=[{"role": "tool", "content": "it is on"}], conversation="a")
-    assert "Result: it is on" in engine.held_text()
+    ask(runner, None, messages=[{"role": "tool", "content": "it is on"}], conversation="a")
+    assert "Result: it is on" in runner.held_text()
 
 
 def test_a_conversation_keeps_the_reasoning_behind_a_call(make):
-    engine = make(context=600, script="<think>hm</think><tool_call>")
-    ask(engine, "light", tools=TOOLS, conversation="a", max_tokens=99)
-    assert engine.conversations.get("a").messages[-1].reasoning == "hm"
+    runner = make(context=600, script="<think>hm</think><tool_call>")
+    ask(runner, "light", tools=TOOLS, conversation="a", max_tokens=99)
+    assert runner.conversations.get("a").messages[-1].reasoning == "hm"
 
 
 @pytest.mark.parametrize("context", [256, 200])
 def test_forced_tokens_are_fed_in_one_batch(make, context):
     """In the smaller context, the answer rolls inside a forced run."""
-    engine = make(context=context, drafts=True)
+    runner = make(context=context, drafts=True)
     schema = {
         "enum": [
             f"{first} and a long tail that leaves the model no choice at all" * 2 + last
@@ -173,27 +176,27 @@ def test_forced_tokens_are_fed_in_one_batch(make, context):
             for last in "cd"
         ]
     }
-    answer = ask(engine, "x" * 40, schema=schema, max_tokens=200)
+    answer = ask(runner, "x" * 40, schema=schema, max_tokens=200)
     assert json.loads(answer.text) in schema["enum"] and answer.finish_reason == "stop"
     assert answer.usage.completion_tokens - answer.usage.drafted_tokens < 15 and answer.rolled == (context == 200)
-    assert ask(engine, "hi", schema=schema, max_tokens=9).finish_reason == "length"
+    assert ask(runner, "hi", schema=schema, max_tokens=9).finish_reason == "length"
 
 
 def test_tool_choice_is_honoured_and_a_cut_call_is_an_error(make):
-    engine = make(context=600)
-    assert ask(engine, "hi", tools=TOOLS, tool_choice="required", max_tokens=99).tool_calls[0].function.name == "lamp"
-    assert not ask(engine, "hi", tools=TOOLS, tool_choice="none").tool_calls and "lamp" not in engine.held_text()
+    runner = make(context=600)
+    assert ask(runner, "hi", tools=TOOLS, tool_choice="required", max_tokens=99).tool_calls[0].function.name == "lamp"
+    assert not ask(runner, "hi", tools=TOOLS, tool_choice="none").tool_calls and "lamp" not in runner.held_text()
     with pytest.raises(RequestError, match="cut a tool call short"):
-        ask(engine, "hi", tools=TOOLS, tool_choice="required", max_tokens=9)
+        ask(runner, "hi", tools=TOOLS, tool_choice="required", max_tokens=9)
 
 
 def test_the_engine_recovers_from_a_failed_step(make, monkeypatch):
-    engine = make()
-    expected = ask(engine, "hi").text
+    runner = make()
+    expected = ask(runner, "hi").text
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(engine.executor, "run", lambda *step: (engine.executor.cache.extend(1), 1 / 0))
-        ask(engine, "something else")
-    assert ask(engine, "hi").text == expected
+        patch.setattr(runner.engine.executor, "run", lambda *step: (runner.engine.executor.cache.extend(1), 1 / 0))
+        ask(runner, "something else")
+    assert ask(runner, "hi").text == expected
 
 
 def test_the_oldest_conversation_is_forgotten():

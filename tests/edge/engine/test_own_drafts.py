@@ -4,7 +4,7 @@ import pytest
 from edge.engine.own_drafts import DraftCosts, ModelDrafter, TrackRecord
 from edge.engine.speculation import EarlierAnswers, NgramDrafter
 from tests.support.drafters import WITHOUT_DRAFTER, drafting_executor
-from tests.support.engine import ask, plain_engine, request_for
+from tests.support.engine import ask, plain_runner, request_for
 
 ASSISTANT, PREDICTION = DraftCosts(0.05, 0.35), DraftCosts(0.33, 0.35, checkpoint=0.05)
 
@@ -63,18 +63,20 @@ def test_a_free_draft_spares_the_guesses():
 def test_right_guesses_save_steps_and_change_no_answer(tmp_path, tiny, executor_of, shape, without):
     """The real drafter runs, but nine of its guesses in ten are put right. The answer rolls."""
     request, options = request_for("go", max_tokens=150, temperature=3), {"context": 120, "chunk": 16, "cores": (0,)}
-    plain, answer = plain_engine(tiny(without), executor_of(tiny(without), **options)), []
-    sequence = plain.start(request)
-    sequence.drafter.accept = answer.append
-    while not sequence.is_finished:
-        plain.step(sequence)
-    expected = plain.finish(sequence)
+    plain, answer = plain_runner(tiny(without), executor_of(tiny(without), **options)), []
+    run = plain.start(request)
+    run.sequence.drafter.accept = answer.append
+    while not run.is_finished:
+        plain.step(run)
+    expected = plain.finish(run)
     executor = drafting_executor(tmp_path, shape, tiny, **options)
-    engine, real = plain_engine(tiny(without), executor, drafts=True), executor.drafter.guess
-    assert ask(engine, "go", max_tokens=150, temperature=3).text == expected.text and engine.track_record.odds < 0.5
+    runner, real = plain_runner(tiny(without), executor, drafts=True), executor.drafter.guess
+    assert (
+        ask(runner, "go", max_tokens=150, temperature=3).text == expected.text and runner.engine.track_record.odds < 0.5
+    )
 
     def guess(token, choose):
-        places = iter(range(sequence.generated, 200))
+        places = iter(range(run.sequence.generated, 200))
 
         def put_right(logits):
             if (place := next(places)) % 10:
@@ -84,10 +86,10 @@ def test_right_guesses_save_steps_and_change_no_answer(tmp_path, tiny, executor_
         real(token, put_right)
 
     executor.drafter.guess, executor.drafter.guess_cost = guess, 0.05
-    engine = plain_engine(tiny(without), executor, drafts=True)
+    runner = plain_runner(tiny(without), executor, drafts=True)
     executor.cache.reset()
-    sequence = engine.start(request)
-    while not sequence.is_finished:
-        engine.step(sequence)
-    found = engine.finish(sequence)
+    run = runner.start(request)
+    while not run.is_finished:
+        runner.step(run)
+    found = runner.finish(run)
     assert (found.text, found.rolled) == (expected.text, True) and found.usage.drafted_tokens > 50

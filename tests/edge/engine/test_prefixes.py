@@ -32,81 +32,81 @@ def evaluated(answer):
     return answer.usage.prompt_tokens - answer.usage.cached_tokens
 
 
-def saved_in(folder, engine, bundle="bundle", kv="kv"):
-    return PrefixFiles(folder, 10**8, engine.context.cache, engine.executor.cache, bundle, kv)
+def saved_in(folder, runner, bundle="bundle", kv="kv"):
+    return PrefixFiles(folder, 10**8, runner.engine.live.cache, runner.engine.executor.cache, bundle, kv)
 
 
 @pytest.mark.parametrize(("target", "shape", "kv"), EXECUTORS, ids=lambda value: value)
 def test_several_prefixes_stay_warm_and_outlive_a_restart(tmp_path, make, target, shape, kv):
-    engine = make(shape, kv=kv, target=target)
-    cold = [ask(engine, "what is a", system=system, max_tokens=4) for system in (HOUSE, OFFICE)]
-    warm = [ask(engine, "what is a", system=system, max_tokens=4) for system in (HOUSE, OFFICE)]
+    runner = make(shape, kv=kv, target=target)
+    cold = [ask(runner, "what is a", system=system, max_tokens=4) for system in (HOUSE, OFFICE)]
+    warm = [ask(runner, "what is a", system=system, max_tokens=4) for system in (HOUSE, OFFICE)]
     assert [evaluated(answer) for answer in warm] == [1, 1] and warm[0].usage.cache_miss is None
-    assert saved_in(tmp_path, engine).save_shared()
-    engine.context.reset()
-    engine.context.cache.clear()
-    saved_in(tmp_path, engine).load(with_conversations=False)
-    restarted = [ask(engine, "what is a", system=system, max_tokens=4) for system in (HOUSE, OFFICE)]
+    assert saved_in(tmp_path, runner).save_shared()
+    runner.engine.live.reset()
+    runner.engine.live.cache.clear()
+    saved_in(tmp_path, runner).load(with_conversations=False)
+    restarted = [ask(runner, "what is a", system=system, max_tokens=4) for system in (HOUSE, OFFICE)]
     assert all(10 < evaluated(answer) < 30 for answer in restarted)
     if target == "cpu":  # its results are the same to the bit
         assert [a.text for a in cold] == [a.text for a in warm] == [a.text for a in restarted]
 
 
 def test_a_branch_is_read_once_more_and_explains_itself(make):
-    engine = make(context=600)
-    first, second, third = (ask(engine, "hi", system=f"{HOUSE} {end} {OFFICE}").usage for end in "xyz")
+    runner = make(context=600)
+    first, second, third = (ask(runner, "hi", system=f"{HOUSE} {end} {OFFICE}").usage for end in "xyz")
     assert (first.cache_miss, first.diverged_at) == ("nothing is cached", None)
     assert (second.diverged_at, second.cached_tokens) == (159, 0)
     assert "at token 159, in the system text or tools; the last checkpoint" in second.cache_miss
     assert (third.diverged_at, third.cached_tokens) == (159, 159) and "checkpoint" not in third.cache_miss
-    assert "in turn 1" in ask(engine, "ho", system=f"{HOUSE} x {OFFICE}").usage.cache_miss
+    assert "in turn 1" in ask(runner, "ho", system=f"{HOUSE} x {OFFICE}").usage.cache_miss
     assert "cache is off" in ask(make(prefix_cache_bytes=0), "hi").usage.cache_miss
 
 
 def test_global_kv_is_held_once_and_rings_are_never_full_size(make):
-    engine = make(context=2000)
+    runner = make(context=2000)
     for question in "abc":
-        ask(engine, question, system=words(300), max_tokens=1)
-    nodes = engine.context.cache.nodes()
-    assert sum(len(node.tokens) for node in nodes) < len(engine.context.tokens) + 40
+        ask(runner, question, system=words(300), max_tokens=1)
+    nodes = runner.engine.live.cache.nodes()
+    assert sum(len(node.tokens) for node in nodes) < len(runner.engine.live.tokens) + 40
     assert max(rows.keys.shape[1] for n in nodes if n.checkpoint for rows in n.checkpoint.layers.values()) <= 12 + 16
 
 
 def test_the_least_recently_used_goes_first(make):
-    engine, systems = make(), [words(30, seed) for seed in range(3)]
-    ask(engine, "hi", system=systems[0])
-    store = engine.context.cache
+    runner, systems = make(), [words(30, seed) for seed in range(3)]
+    ask(runner, "hi", system=systems[0])
+    store = runner.engine.live.cache
     store.budget = int(2.4 * store.nbytes)
     for index in (1, 0, 2):
-        ask(engine, "hi", system=systems[index])
+        ask(runner, "hi", system=systems[index])
     assert store.nbytes <= store.budget
-    assert [evaluated(ask(engine, "hi", system=systems[index])) < 30 for index in (0, 1)] == [True, False]
+    assert [evaluated(ask(runner, "hi", system=systems[index])) < 30 for index in (0, 1)] == [True, False]
 
 
 def test_what_is_used_most_outlasts_what_came_later(make):
-    engine = make()
+    runner = make()
     for _ in range(6):
-        ask(engine, "hi", system=HOUSE)
-    engine.context.cache.budget = int(2.4 * engine.context.cache.nbytes)
+        ask(runner, "hi", system=HOUSE)
+    runner.engine.live.cache.budget = int(2.4 * runner.engine.live.cache.nbytes)
     for seed in range(3, 8):
-        ask(engine, "hi", system=words(30, seed))
-    assert evaluated(ask(engine, "hi", system=HOUSE)) < 30
+        ask(runner, "hi", system=words(30, seed))
+    assert evaluated(ask(runner, "hi", system=HOUSE)) < 30
 
 
 def test_a_new_house_displaces_one_that_is_no_longer_used(make):
-    engine = make()
+    runner = make()
     for _ in range(20):
-        ask(engine, "hi", system=HOUSE)
-    engine.context.cache.budget = engine.context.cache.nbytes
+        ask(runner, "hi", system=HOUSE)
+    runner.engine.live.cache.budget = runner.engine.live.cache.nbytes
     for _ in range(10):
-        ask(engine, "hi", system=OFFICE)
-    engine.context.reset()
-    assert evaluated(ask(engine, "hi", system=OFFICE)) < 30
+        ask(runner, "hi", system=OFFICE)
+    runner.engine.live.reset()
+    assert evaluated(ask(runner, "hi", system=OFFICE)) < 30
 
 
 def test_a_prefix_that_cannot_fit_is_reported_once(make, caplog):
-    engine = make(prefix_cache_bytes=20_000)
-    misses = [ask(engine, question, system=HOUSE).usage.cache_miss for question in "ab"]
+    runner = make(prefix_cache_bytes=20_000)
+    misses = [ask(runner, question, system=HOUSE).usage.cache_miss for question in "ab"]
     assert all("more than prefix_cache_mb" in miss for miss in misses)
     assert caplog.text.count("more than prefix_cache_mb") == 1
 
@@ -115,9 +115,9 @@ def test_a_prefix_that_cannot_fit_is_reported_once(make, caplog):
 @pytest.mark.parametrize("prober", [None, "b"])
 def test_others_cannot_probe_a_named_conversation(make, shape, prober):
     def usage_of(guess):
-        engine = make(shape)
-        ask(engine, "the pin is 4711", conversation="a")
-        return ask(engine, guess, conversation=prober).usage
+        runner = make(shape)
+        ask(runner, "the pin is 4711", conversation="a")
+        return ask(runner, guess, conversation=prober).usage
 
     right, wrong = usage_of("the pin is 4711"), usage_of("xyz pin is 0000")
     assert (right.cached_tokens, right.cache_miss) == (wrong.cached_tokens, wrong.cache_miss)
@@ -125,22 +125,22 @@ def test_others_cannot_probe_a_named_conversation(make, shape, prober):
 
 
 def test_rolled_conversations_take_turns_without_being_read_again(make):
-    engine = make(context=200)
+    runner = make(context=200)
     for turn in range(12):
         for name in "ab":
-            answer = ask(engine, f"{name} asks {turn}", conversation=name)
+            answer = ask(runner, f"{name} asks {turn}", conversation=name)
             assert turn == 0 or evaluated(answer) < 50
-    assert engine.executor.rolls > 6
+    assert runner.engine.executor.rolls > 6
 
 
 def test_a_new_room_costs_only_its_line_which_survives_rolling(make):
-    engine, system = make(context=600), HOUSE + "\nYou are in area {} now.\r\n" + OFFICE
-    ask(engine, "hi", system=system.format("Kitchen"), tools=TOOLS, max_tokens=1)
-    ask(engine, "unrelated", system="other")
-    assert evaluated(ask(engine, "hi", system=system.format("Hall"), tools=TOOLS, conversation="a")) < 45
+    runner, system = make(context=600), HOUSE + "\nYou are in area {} now.\r\n" + OFFICE
+    ask(runner, "hi", system=system.format("Kitchen"), tools=TOOLS, max_tokens=1)
+    ask(runner, "unrelated", system="other")
+    assert evaluated(ask(runner, "hi", system=system.format("Hall"), tools=TOOLS, conversation="a")) < 45
     for _ in range(4):
-        assert evaluated(ask(engine, "more", system=None, conversation="a")) < 50
-    assert engine.executor.rolls and "<|im_start|>user\nYou are in area Hall now.\n\nmore" in engine.held_text()
+        assert evaluated(ask(runner, "more", system=None, conversation="a")) < 50
+    assert runner.engine.executor.rolls and "<|im_start|>user\nYou are in area Hall now.\n\nmore" in runner.held_text()
     unmoved = make(context=600, volatile_lines=())
     ask(unmoved, "hi", system=system.format("Hall"))
     assert system.format("Hall") in unmoved.held_text()
@@ -169,37 +169,37 @@ def test_random_traffic_matches_a_cold_run_or_the_rolling_rule(tmp_path, make, s
     systems = [SYSTEM, SYSTEM + " well", SYSTEM + "\nYou are in area a", SYSTEM + "\nYou are in area b", "you", ""]
     for _ in range(3):
         budget = int(rng.choice([10 * ENTRY_BYTES, 60 * ENTRY_BYTES, 10**8]))
-        engine = make(shape, (CHATML, REWRITING)[seed], context=150, prefix_cache_bytes=budget, drafts=True)
-        saved, store = saved_in(tmp_path, engine), engine.context.cache
+        runner = make(shape, (CHATML, REWRITING)[seed], context=150, prefix_cache_bytes=budget, drafts=True)
+        saved, store = saved_in(tmp_path, runner), runner.engine.live.cache
         saved.load(with_conversations=True)
         for _ in range(30):
             prompt = str(rng.choice(["ab ab ab ab ab ab", "ab ab ab c", "c"])) + "?" * rng.integers(1, 3)
             system = systems[rng.choice(6, p=[0.5, 0.1, 0.1, 0.1, 0.1, 0.1])]
             fields = {"conversation": rng.choice(["a", "a", "b", None]), "temperature": rng.choice([0, 0.7])}
-            answer = ask(engine, prompt, rng.integers(1, 80), system=system, max_tokens=rng.integers(1, 45), **fields)
+            answer = ask(runner, prompt, rng.integers(1, 80), system=system, max_tokens=rng.integers(1, 45), **fields)
             reused += answer.usage.cached_tokens
             assert sum(node.nbytes for node in store.nodes()) <= store.nbytes <= budget
         saved.save_shared()
         saved.save_conversations()
-        rolls += engine.executor.rolls
+        rolls += runner.engine.executor.rolls
     assert reused > 2000 and rolls > 3
 
 
 @pytest.fixture
 def saved_file(tmp_path, make):
-    engine = make()
-    ask(engine, "my pin is 4711")
-    assert not saved_in(tmp_path, engine).save_shared()
-    ask(engine, "my pin is 4711")
-    assert saved_in(tmp_path, engine).save_shared() and not saved_in(tmp_path, engine).save_shared()
+    runner = make()
+    ask(runner, "my pin is 4711")
+    assert not saved_in(tmp_path, runner).save_shared()
+    ask(runner, "my pin is 4711")
+    assert saved_in(tmp_path, runner).save_shared() and not saved_in(tmp_path, runner).save_shared()
     (path,) = tmp_path.iterdir()
     return path
 
 
 def test_a_saved_prefix_is_private_and_holds_no_question(make, saved_file):
-    engine = make()
-    tokens = file_format.decode(saved_file.read_bytes(), "bundle", "kv", engine.executor.cache).tokens
-    assert spelt(engine._tokenizer, tokens).endswith(f"{SYSTEM}<|im_end|>\n<|im_start|>user\n")
+    runner = make()
+    tokens = file_format.decode(saved_file.read_bytes(), "bundle", "kv", runner.engine.executor.cache).tokens
+    assert spelt(runner.engine.tokenizer, tokens).endswith(f"{SYSTEM}<|im_end|>\n<|im_start|>user\n")
     assert saved_file.stat().st_mode & 0o077 == 0
 
 
@@ -221,11 +221,11 @@ def with_one_ring_layer_emptied(data):
 )
 def test_a_damaged_file_is_dropped(make, saved_file, caplog, change, shape, cause):
     saved_file.write_bytes(change(saved_file.read_bytes()))
-    engine = make(shape)
+    runner = make(shape)
     with caplog.at_level(logging.WARNING):
-        saved_in(saved_file.parent, engine).load(with_conversations=False)
+        saved_in(saved_file.parent, runner).load(with_conversations=False)
     assert cause in caplog.text and not saved_file.exists()
-    assert ask(engine, "hi").usage.cached_tokens == 0
+    assert ask(runner, "hi").usage.cached_tokens == 0
 
 
 @pytest.mark.parametrize(
@@ -240,20 +240,22 @@ def test_a_foreign_file_is_kept_but_not_used(make, saved_file, caplog, change, i
     saved_file.write_bytes(change(saved_file.read_bytes()))
     conversation = saved_file.with_suffix(".conversation")
     conversation.write_bytes(saved_file.read_bytes())
-    engine = make()
-    files = saved_in(saved_file.parent, engine, **identity)
+    runner = make()
+    files = saved_in(saved_file.parent, runner, **identity)
     with caplog.at_level(logging.INFO):
         files.load(with_conversations=True)
-    assert cause in caplog.text and ask(engine, "hi").usage.cached_tokens == 0
+    assert cause in caplog.text and ask(runner, "hi").usage.cached_tokens == 0
     files.save_conversations()
     assert saved_file.exists() and conversation.exists()
 
 
 def test_the_folders_budget_holds_for_all_bundles_together(make, saved_file):
-    engine, budget = make(), saved_file.stat().st_size * 3 // 2
+    runner, budget = make(), saved_file.stat().st_size * 3 // 2
     for _ in range(2):
-        ask(engine, "hi")
-    PrefixFiles(saved_file.parent, budget, engine.context.cache, engine.executor.cache, "other", "kv").save_shared()
+        ask(runner, "hi")
+    PrefixFiles(
+        saved_file.parent, budget, runner.engine.live.cache, runner.engine.executor.cache, "other", "kv"
+    ).save_shared()
     assert not saved_file.exists() and len(list(saved_file.parent.iterdir())) == 1
 
 
@@ -261,29 +263,29 @@ def test_the_folders_budget_holds_for_all_bundles_together(make, saved_file):
 def test_shifting_moves_what_follows_an_edit(make, shape):
     before, after = (f"{words(70)} {name} {words(150, seed=3)}" for name in ("lamp", "the big light"))
     shifting, exact = make(shape, context=1300, least_shifted=32), make(shape, context=1300)
-    for engine in (shifting, exact):
-        ask(engine, "hi", system=before, max_tokens=1)
+    for runner in (shifting, exact):
+        ask(runner, "hi", system=before, max_tokens=1)
     answer = ask(shifting, "hi", system=after, max_tokens=1)
     assert answer.usage.shifted_tokens > 700 and evaluated(answer) < 150
     assert ask(exact, "hi", system=after, max_tokens=1).usage.shifted_tokens == 0
-    window = exact.executor.spec.kv_owners[0].window or 0
+    window = exact.engine.executor.spec.kv_owners[0].window or 0
     # A first layer's entries depend on the token and its position alone, so moving them must be exact.
     entries = [
         (cache.export(0, cache.end).layers | cache.checkpoint().layers)[0]
-        for cache in (shifting.executor.cache, exact.executor.cache)
+        for cache in (shifting.engine.executor.cache, exact.engine.executor.cache)
     ]
     np.testing.assert_allclose(*(np.stack(rows)[:, :, -window:].view(np.float32) for rows in entries), atol=1e-4)
-    assert mean_kl(*(engine.context.evaluate([20], logits=1)[0] for engine in (exact, shifting))) < 0.05
-    stored = max(node.stop for node in shifting.context.cache.nodes())
-    assert stored < len(shifting.context.tokens) - 5  # nothing approximate was kept
+    assert mean_kl(*(runner.engine.live.evaluate([20], logits=1)[0] for runner in (exact, shifting))) < 0.05
+    stored = max(node.stop for node in shifting.engine.live.cache.nodes())
+    assert stored < len(shifting.engine.live.tokens) - 5  # nothing approximate was kept
 
 
 def test_shifting_takes_nothing_from_another_conversation(make):
     def dropped_turn(first, second):
-        engine, turns = make(context=900, least_shifted=32), [words(4, 5), words(4, 6), words(60, 7), "ok", "and?"]
+        runner, turns = make(context=900, least_shifted=32), [words(4, 5), words(4, 6), words(60, 7), "ok", "and?"]
         messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
-        ask(engine, None, messages=messages, conversation=first, max_tokens=1)
-        return ask(engine, None, messages=messages[2:], conversation=second, max_tokens=1).usage.shifted_tokens
+        ask(runner, None, messages=messages, conversation=first, max_tokens=1)
+        return ask(runner, None, messages=messages[2:], conversation=second, max_tokens=1).usage.shifted_tokens
 
     assert dropped_turn(None, None) > 250
     assert dropped_turn("a", "b") == dropped_turn("a", None) == 0

@@ -15,10 +15,10 @@ def test_drafting_saves_steps_and_changes_no_answer(make, shape, fields):
     """The second answer is drafted from the first, and both roll."""
     plain, drafting = make(shape, context=120), make(shape, context=120, drafts=True)
     for limit in (150, 97):
-        expected, answer = (ask(engine, "go", max_tokens=limit, **fields) for engine in (plain, drafting))
+        expected, answer = (ask(runner, "go", max_tokens=limit, **fields) for runner in (plain, drafting))
         assert (answer.text, answer.usage.completion_tokens, answer.rolled) == (expected.text, limit, True)
-        assert drafting.context.tokens == plain.context.tokens
-    assert answer.usage.drafted_tokens > 60 and drafting.executor.steps < plain.executor.steps - 60
+        assert drafting.engine.live.tokens == plain.engine.live.tokens
+    assert answer.usage.drafted_tokens > 60 and drafting.engine.executor.steps < plain.engine.executor.steps - 60
 
 
 @pytest.mark.parametrize("shape", ["delta", "conv"])
@@ -28,16 +28,16 @@ def test_a_rejected_draft_leaves_no_trace_in_recurrent_state(make, shape):
     for seed, temperature in [(1, 0), (1, 0), (2, 0.3), (3, 0.3)]:
         fields = {"max_tokens": 90, "seed": seed, "temperature": temperature}
         assert ask(drafting, "go", **fields).text == ask(plain, "go", **fields).text
-    assert drafting.executor.steps < plain.executor.steps - 50
-    assert drafting.executor.evaluated > plain.executor.evaluated + 10
+    assert drafting.engine.executor.steps < plain.engine.executor.steps - 50
+    assert drafting.engine.executor.evaluated > plain.engine.executor.evaluated + 10
 
 
 def test_a_stop_inside_a_draft_leaves_no_later_token(make):
     plain, drafting = make(), make(drafts=True)
     text = ask(drafting, "go", max_tokens=60).text
-    for engine in (plain, drafting):
-        assert ask(engine, "go", max_tokens=60, stop=text[30:38]).text == text[: text.index(text[30:38])]
-    assert drafting.context.tokens == plain.context.tokens
+    for runner in (plain, drafting):
+        assert ask(runner, "go", max_tokens=60, stop=text[30:38]).text == text[: text.index(text[30:38])]
+    assert drafting.engine.live.tokens == plain.engine.live.tokens
 
 
 def drafts_along(drafter, tokens):

@@ -6,22 +6,25 @@ import pytest
 from edge.api.errors import RequestError
 from edge.engine.own_drafts import DraftCosts
 from tests.support.drafters import WITHOUT_DRAFTER, drafting_executor
-from tests.support.engine import REWRITING, SYSTEM, ask, plain_engine, request_for, words
+from tests.support.engine import REWRITING, SYSTEM, ask, plain_runner, request_for, words
 
 
 @pytest.fixture
 def plain(tiny, executor_of, tmp_path):
-    def make_engine(shape="shared-kv", kv="f16", **options):
+    def make_runner(shape="shared-kv", kv="f16", **options):
         sizes, path = {"context": 170, "chunk": 16, "kv": kv, "cores": (0,)}, tiny(WITHOUT_DRAFTER.get(shape, shape))
         if shape not in WITHOUT_DRAFTER:
-            return plain_engine(path, executor_of(path, **sizes), REWRITING, **options)
+            return plain_runner(path, executor_of(path, **sizes), REWRITING, **options)
         executor = drafting_executor(tmp_path, shape, tiny, **sizes)
         executor.drafter.guess_cost = 0
-        engine = plain_engine(path, executor, REWRITING, **options)
-        engine.track_record.costs, engine.track_record.score = DraftCosts(0, 0.1), lambda _: None  # it never backs off
-        return engine
+        runner = plain_runner(path, executor, REWRITING, **options)
+        runner.engine.track_record.costs, runner.engine.track_record.score = (
+            DraftCosts(0, 0.1),
+            lambda _: None,
+        )  # it never backs off
+        return runner
 
-    return make_engine
+    return make_runner
 
 
 def random_request(rng, name):
@@ -55,29 +58,29 @@ def random_request(rng, name):
 )
 def test_every_answer_is_the_one_that_it_would_be_alone(plain, shape, kv, suspended, cached):
     """Random starts, steps, suspensions and cancellations."""
-    engine = plain(shape, kv, suspended_bytes=suspended, prefix_cache_bytes=cached, drafts=True)
+    runner = plain(shape, kv, suspended_bytes=suspended, prefix_cache_bytes=cached, drafts=True)
     rng, alone = np.random.default_rng([suspended, len(shape)]), plain(WITHOUT_DRAFTER.get(shape, shape), kv)
     streamed, running, results, switches = {}, None, [], 0
     while len(results) < 14 or switches < 15:
         if len(streamed) < 3:
-            streamed[engine.start(random_request(rng, f"chat {len(results)} {len(streamed)}"))] = ""
-        sequence = list(streamed)[rng.integers(len(streamed))]
-        if running and running is not sequence:
-            switches += (is_suspended := engine.suspend(running))
-            sequence = sequence if is_suspended else running
-        assert engine.suspended.nbytes <= suspended
+            streamed[runner.start(random_request(rng, f"chat {len(results)} {len(streamed)}"))] = ""
+        run = list(streamed)[rng.integers(len(streamed))]
+        if running and running is not run:
+            switches += (is_suspended := runner.suspend(running))
+            run = run if is_suspended else running
+        assert runner.engine.suspended.nbytes <= suspended
         if not (is_cancelled := rng.random() < 0.04):
-            running = sequence
+            running = run
             for _ in range(rng.integers(1, 25)):
-                if not sequence.is_finished:
-                    streamed[sequence] += "".join(text for _, text in engine.step(sequence, rng.integers(1, 30)).pieces)
+                if not run.is_finished:
+                    streamed[run] += "".join(text for _, text in runner.step(run, rng.integers(1, 30)).pieces)
         else:
-            running = running if running is sequence else None
-        if sequence.is_finished or is_cancelled:
-            results.append((sequence.request, engine.finish(sequence), streamed.pop(sequence)))
+            running = running if running is run else None
+        if run.is_finished or is_cancelled:
+            results.append((run.request, runner.finish(run), streamed.pop(run)))
             running = None
     for request, answer, text in results:
-        alone.context.reset()
+        alone.engine.live.reset()
         expected = alone.answer(request.model_copy(update={"conversation": None}))
         assert expected.text.startswith(answer.text) and text == answer.text
         if answer.finish_reason != "cancelled":
@@ -91,52 +94,52 @@ def test_every_answer_is_the_one_that_it_would_be_alone(plain, shape, kv, suspen
 )
 def test_rolled_conversations_pass_each_other_and_match_the_reference(make, target, shape):
     """The engine's executor checks each row of logits."""
-    engine = make(shape, REWRITING, context=150, target=target, kv="f32" if target == "cpu" else "f16")
+    runner = make(shape, REWRITING, context=150, target=target, kv="f32" if target == "cpu" else "f16")
     for turn in range(5):
-        pair = [engine.start(request_for(f"{name} {turn}", conversation=name, max_tokens=24)) for name in "ab"]
-        while unfinished := [sequence for sequence in pair if not sequence.is_finished]:
-            for sequence in unfinished:
+        pair = [runner.start(request_for(f"{name} {turn}", conversation=name, max_tokens=24)) for name in "ab"]
+        while unfinished := [run for run in pair if not run.is_finished]:
+            for run in unfinished:
                 for _ in range(7):
-                    sequence.is_finished or engine.step(sequence)
-                sequence.is_finished and engine.finish(sequence)
-    assert engine.executor.rolls >= 4 and engine.suspended.nbytes == 0
+                    run.is_finished or runner.step(run)
+                run.is_finished and runner.finish(run)
+    assert runner.engine.executor.rolls >= 4 and runner.engine.suspended.nbytes == 0
 
 
 def test_a_copy_spares_the_replay(plain):
     def replays(budget):
-        engine = plain(suspended_bytes=budget)
-        story = engine.start(request_for("go", max_tokens=60))
-        while story.generated < 40:
-            engine.step(story)
-        ask(engine, "hi", system="other")
-        return engine.step(story).is_replay
+        runner = plain(suspended_bytes=budget)
+        story = runner.start(request_for("go", max_tokens=60))
+        while story.sequence.generated < 40:
+            runner.step(story)
+        ask(runner, "hi", system="other")
+        return runner.step(story).is_replay
 
     assert (replays(10**8), replays(0)) == (False, True)
 
 
 def test_a_rolled_sequence_without_room_goes_on(plain):
-    engine = plain()
-    story = engine.start(request_for("go", max_tokens=200))
-    while not story.is_rolled:
-        engine.step(story)
-    assert not engine.suspend(story)
+    runner = plain()
+    story = runner.start(request_for("go", max_tokens=200))
+    while not story.sequence.is_rolled:
+        runner.step(story)
+    assert not runner.suspend(story)
     with pytest.raises(RequestError, match="cannot be suspended"):
-        ask(engine, "hi")
+        ask(runner, "hi")
     while not story.is_finished:
-        engine.step(story)
-    assert engine.finish(story).text == ask(plain(), "go", max_tokens=200).text
+        runner.step(story)
+    assert runner.finish(story).text == ask(plain(), "go", max_tokens=200).text
 
 
 def test_time_is_booked_to_the_request_that_used_it(plain, monkeypatch):
-    engine, clock = plain(suspended_bytes=10**8), [0.0]
-    run = engine.executor.run
+    runner, clock = plain(suspended_bytes=10**8), [0.0]
+    run = runner.engine.executor.run
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr(engine.executor, "run", lambda *step: clock.insert(0, clock[0] + 1) or run(*step))
-    story = engine.start(request_for("go", system="", max_tokens=10))
+    monkeypatch.setattr(runner.engine.executor, "run", lambda *step: clock.insert(0, clock[0] + 1) or run(*step))
+    story = runner.start(request_for("go", system="", max_tokens=10))
     for _ in range(5):
-        engine.step(story)
-    short = ask(engine, "hi", max_tokens=3).timing
+        runner.step(story)
+    short = ask(runner, "hi", max_tokens=3).timing
     while not story.is_finished:
-        engine.step(story)
-    timing = engine.finish(story).timing
+        runner.step(story)
+    timing = runner.finish(story).timing
     assert (timing.prompt_s, timing.decode_s, timing.suspended_s) == (2, 9, short.prompt_s + short.decode_s)

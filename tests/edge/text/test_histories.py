@@ -6,8 +6,8 @@ from datetime import datetime
 
 import pytest
 
+from edge.api.conversation import Conversation
 from edge.api.request import Request
-from edge.engine.conversations import Conversation
 from edge.text import template
 from edge.text.prompt import PromptBuilder
 from edge.text.volatile import HOME_ASSISTANT_LINES, split_volatile

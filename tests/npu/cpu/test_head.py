@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Quant
 
-from tests.support.engine import TOOLS, ask, plain_engine
+from tests.support.engine import TOOLS, ask, plain_runner
 from tests.support.models import TinyModel
 
 TOKENS = [5, 6, 7]
@@ -53,7 +53,7 @@ def test_a_seeded_call_is_the_same_as_with_the_whole_head(tiny, executor_of, dra
 
         executor.run = watched
         schema = {"type": "array", "items": {"enum": ["ab", "ac", "b"]}, "minItems": 6, "maxItems": 6}
-        engine = plain_engine(tiny("llama"), executor, drafts=drafts)
+        engine = plain_runner(tiny("llama"), executor, drafts=drafts)
         call = ask(engine, "hi", tools=TOOLS, tool_choice="required", max_tokens=99).tool_calls[0].function
         return (call, ask(engine, "hi", schema=schema, max_tokens=99).text), max(skipped)
 

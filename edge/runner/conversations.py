@@ -1,58 +1,16 @@
 """The histories of named conversations."""
 
-import functools
 import logging
-from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
 
 from common.files import write_private
-from edge.api.messages import Message, Tool
-from edge.api.request import Request
+from edge.api.conversation import Conversation
 
 log = logging.getLogger(__name__)
 MAX_CONVERSATIONS, MAX_BYTES = 256, 32 << 20
-
-
-@dataclass(frozen=True)
-class Conversation:
-    messages: tuple[Message, ...] = ()
-    tools: tuple[Tool, ...] = ()
-    is_rolled: bool = False  # it has lost its first turns
-
-    @functools.cached_property
-    def nbytes(self) -> int:
-        """As JSON."""
-        return len(to_json((self.messages, self.tools)))
-
-    def without_turns(self) -> "Conversation":
-        return Conversation(tuple(message for message in self.messages if message.role == "system"), self.tools)
-
-    def continued(self, request: Request, default_system: str = "") -> "Conversation":
-        """With the request's messages added. Its opening system text and tools, if any, replace the earlier ones.
-
-        A later system message stays in its place, so that all before it is reused.
-        """
-        texts, new_turns = _split(request.messages or (Message(role="user", content=request.prompt or ""),))
-        old_texts, old_turns = _split(self.messages)
-        if request.system is not None:
-            texts.insert(0, request.system)
-        if not (texts or self.messages):
-            texts = [default_system]
-        text = "\n\n".join(filter(None, texts or old_texts))
-        system = [Message(role="system", content=text)] if text else []
-        tools = self.tools if request.tools is None else request.tools
-        return Conversation((*system, *old_turns, *new_turns), tools, self.is_rolled)
-
-
-def _split(messages: tuple[Message, ...]) -> tuple[list[str], tuple[Message, ...]]:
-    """The opening system texts, and the rest."""
-    texts = [message.content for message in takewhile(lambda message: message.role == "system", messages)]
-    return texts, messages[len(texts) :]
 
 
 class _Saved(BaseModel):

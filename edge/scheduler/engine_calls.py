@@ -18,4 +18,4 @@ class ConversationEnd:
     result: Future[bool] = field(default_factory=Future)  # whether there was one
 
 
-Errand = TokenCount | ConversationEnd
+EngineCall = TokenCount | ConversationEnd

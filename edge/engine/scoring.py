@@ -1,0 +1,163 @@
+"""A sequence that scores continuations of its prompt, by evaluating them and rolling them back."""
+
+import math
+from collections import defaultdict
+from collections.abc import Generator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from edge.api.answer import Usage
+from edge.api.errors import RequestError
+from edge.api.work import Complete, Logprobs, Preamble, Score
+from edge.engine.live_context import LiveContext
+from edge.engine.prefix_cache.tree import common_length
+from edge.engine.sequence import Owner, Phase, Sequence
+from edge.text.prompt import Prompt
+from edge.text.tokenizer import Tokenizer
+from npu.arrays import Floats
+from npu.cache.blocks import Checkpoint
+
+ROOM = 256  # tokens that must be free behind the prompt; a continuation that does not fit gets no score
+LINE_END = -1  # in place of a token: any that ends a line
+
+
+class _Need(NamedTuple):
+    tokens: list[int]  # after the prompt
+    rows: int  # of log-probabilities, for what follows each of the last tokens
+
+
+Evaluating = Generator[_Need, list[Floats], Logprobs]
+
+
+class Scorer(Sequence):
+    """It holds no state of the executor's but a checkpoint, so it can be suspended between any two steps."""
+
+    def __init__(self, preamble: Preamble, prompt: Prompt, owner: Owner, tokenizer: Tokenizer, context: int) -> None:
+        super().__init__(prompt, owner)
+        self.preamble = preamble
+        self.result: Logprobs | None = None  # of the last query
+        self._tokenizer = tokenizer
+        self._context = context
+        self._scored = 0  # tokens
+        self._line_ends = list({*self._encode("\n"), *self._encode("\n\n"), *tokenizer.vocabulary.stop_ids})
+        self._work: Evaluating | None = None
+        self._need = _Need([], 0)
+        self._rows: list[Floats] = []
+        self._after_prompt: Floats | None = None
+        self._checkpoint: Checkpoint | None = None
+
+    @property
+    def phase(self) -> Phase:
+        return "prefill" if self._after_prompt is None else "decode"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.result is not None
+
+    @property
+    def usage(self) -> Usage:
+        return replace(self._prompt_usage(), weighed_tokens=self._scored)
+
+    def ask(self, query: Score | Complete) -> None:
+        self.result, self._work = None, self._score(query) if isinstance(query, Score) else self._complete(query)
+        if self._after_prompt is not None:
+            self._go_on(None)
+
+    def begin(self, live: LiveContext, prompt_logits: Floats) -> None:
+        """When the memory holds just the prompt; again, if a suspended sequence has replayed it."""
+        is_first = self._after_prompt is None
+        self._after_prompt, self._checkpoint = _log_softmax(prompt_logits), live.memory.checkpoint()
+        self.owner.stopwatch.switch("decode")
+        if is_first:
+            self._go_on(None)
+
+    def step(self, live: LiveContext, max_chunk: int) -> int:
+        """Evaluates one chunk, and returns its size."""
+        assert self._checkpoint
+        length, tokens = len(self.tokens), self.tokens + self._need.tokens
+        first_row = len(tokens) - self._need.rows + len(self._rows)
+        held = common_length(np.array(live.tokens[length:]), np.array(tokens[length:first_row]))
+        live.rewind(length + held, self._checkpoint)
+        start = len(live.tokens)
+        chunk = tokens[start : start + min(max_chunk, live.memory.chunk)]
+        self._rows += map(_log_softmax, live.evaluate(chunk, logits=max(0, start + len(chunk) - first_row)))
+        self._scored += len(chunk)
+        if len(self._rows) == self._need.rows:
+            self._go_on(self._rows)
+        return len(chunk)
+
+    def roll_back(self, live: LiveContext) -> None:
+        if self._checkpoint and len(live.tokens) > len(self.tokens):
+            live.rewind(len(self.tokens), self._checkpoint)
+
+    def _go_on(self, rows: list[Floats] | None) -> None:
+        assert self._work and self._after_prompt is not None
+        try:
+            need = next(self._work) if rows is None else self._work.send(rows)
+            while not need.tokens:
+                need = self._work.send([self._after_prompt])
+        except StopIteration as end:
+            self.result = end.value
+        else:
+            self._need, self._rows = need, [self._after_prompt] if need.rows > len(need.tokens) else []
+
+    def _score(self, query: Score) -> Evaluating:
+        """Walks the tree of the continuations' tokens, likeliest first. A stretch without a fork is one batch."""
+        found: Logprobs = {}
+        text, best = self._encode(query.text), -math.inf
+        room = self._context - len(self.tokens) - len(text)
+        paths = {each: path for each in query.continuations if 0 < len(path := self._path(each)) <= room}
+        margin = math.log(query.least_share) if query.least_share else -math.inf
+        branches = [(0.0, 0, list(paths))] if paths else []
+        while branches:
+            logprob, depth, group = branches.pop()
+            if logprob < best + margin:
+                continue
+            path, fork = paths[group[0]], depth
+            while all(len(paths[each]) > fork + 1 and paths[each][fork] == path[fork] for each in group):
+                fork += 1
+            rows = yield _Need(text + path[:fork], fork - depth + 1)
+            logprob += sum(float(row[token]) for row, token in zip(rows, path[depth:fork], strict=False))
+            following: dict[int, list[str]] = defaultdict(list)
+            for each in group:
+                following[paths[each][fork]].append(each)
+            grown = []
+            for token, members in following.items():
+                step = np.logaddexp.reduce(rows[-1][self._line_ends]) if token == LINE_END else rows[-1][token]
+                total = logprob + float(step)
+                if ended := {each: total for each in members if len(paths[each]) == fork + 1}:
+                    found, best = found | ended, max(best, total)
+                if longer := [each for each in members if each not in ended]:
+                    grown.append((total, fork + 1, longer))
+            branches += sorted(grown)
+        return {each: logprob for each, logprob in found.items() if logprob >= best + margin}
+
+    def _complete(self, query: Complete) -> Evaluating:
+        tokenizer, tokens, written, logprob = self._tokenizer, self._encode(query.text), b"", 0.0
+        for _ in range(min(query.max_tokens, self._context - len(self.tokens) - len(tokens))):
+            (row,) = yield _Need(tokens, 1)
+            token = int(row[: len(tokenizer.vocabulary.tokens)].argmax())
+            logprob += float(row[token])
+            is_markup = token in tokenizer.control_ids or token in tokenizer.vocabulary.stop_ids
+            written += query.stops[0].encode() if is_markup else tokenizer.piece(token)
+            text = written.decode(errors="ignore")
+            if stops := [text.index(stop) for stop in query.stops if stop in text]:
+                return {text[: min(stops) + 1]: logprob}
+            tokens = [*tokens, token]
+        return {}
+
+    def _path(self, continuation: str) -> list[int]:
+        return self._encode(continuation.removesuffix("\n")) + [LINE_END] * continuation.endswith("\n")
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode_plain(text, is_continuation=True)
+
+
+def _log_softmax(logits: Floats) -> Floats:
+    if not np.isfinite(peak := logits.max()):
+        raise RequestError("internal", "the model's output is not finite; try --kv f32, or convert the model again")
+    shifted = logits - peak
+    logprobs: Floats = shifted - np.log(np.exp(shifted).sum())
+    return logprobs
