@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import home_assistant_intents
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -81,6 +82,10 @@ class Settings(BaseModel):
     draft: bool = True
     home: Literal["on", "off"] = "on"
     home_examples: Literal["auto", "on", "off"] = "auto"
+    language: tuple[str, ...] = Field(("en",), min_length=1, max_length=16)
+    home_confirm: Literal["unmatched", "always"] = "unmatched"
+    home_guarded: tuple[str, ...] = ()
+    home_blinds: tuple[str, ...] = ()
     record_house: bool = False
 
     node: str = Field(default_factory=_default_node)
@@ -145,7 +150,7 @@ class Settings(BaseModel):
             raise ValueError('write a list such as [4, 5] or "4-7"') from None
         return cores
 
-    @field_validator("mode", "kv", "reuse", "board", mode="before")
+    @field_validator("mode", "kv", "reuse", "board", "home_confirm", mode="before")
     @classmethod
     def _in_any_case(cls, word: Any) -> Any:
         return word.strip().lower() if isinstance(word, str) else word
@@ -168,10 +173,23 @@ class Settings(BaseModel):
     def _unquoted_number(cls, value: Any) -> Any:
         return str(value) if isinstance(value, int) else value
 
-    @field_validator("reply_prefixes", "warm", "http_origins", mode="before")
+    @field_validator("reply_prefixes", "warm", "http_origins", "language", "home_guarded", "home_blinds", mode="before")
     @classmethod
     def _comma_separated(cls, value: Any) -> Any:
         return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+    @field_validator("language")
+    @classmethod
+    def _as_home_assistant_spells_them(cls, languages: tuple[str, ...]) -> tuple[str, ...]:
+        """A region that has no sentences of its own gets its language's, as in Home Assistant."""
+        known = {code.lower(): code for code in reversed(home_assistant_intents.get_languages())}
+        known = {code.partition("-")[0]: spelt for code, spelt in known.items()} | known | {"no": "nb"}
+        codes = []
+        for language in (each.strip().lower().replace("_", "-") for each in languages):
+            if not re.fullmatch(r"[a-z]{2,3}(-[a-z0-9]{2,8})*", language):
+                raise ValueError(f'{language!r} is no language code; write one such as "de" or "pt-BR"')
+            codes.append(known.get(language) or known.get(language.partition("-")[0], language))
+        return tuple(dict.fromkeys(codes))
 
     @field_validator("http_origins")
     @classmethod

@@ -3,7 +3,7 @@
 A strategy is a generator: it yields work, is sent each result, and returns a `Reply`.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,7 +22,6 @@ class Generate:
     avoids_calls: bool = False  # the token that opens a call is never sampled
     only_reasoning: bool = False  # it ends with its reasoning
     is_unchecked: bool = False  # if it is cut short, the calls that it has finished may leave without the strategy
-    examples: tuple[Message, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,13 @@ class Preamble:
 class Score(NamedTuple):
     """The result is the log-probability of each continuation of `text`. All is rolled back.
 
-    A final newline stands for any end of a line. Continuations that are far less likely than the best are left out.
+    A final newline stands for any end of a line. Continuations that are unlikely, and with their bonus far less
+    likely than the best, are left out.
     """
 
     preamble: Preamble
     text: str
-    continuations: tuple[str, ...]
+    continuations: Mapping[str, float]  # each with a bonus on its log-probability, which only steers the search
     least_share: float = 0  # of the best one's probability
 
 

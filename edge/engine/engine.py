@@ -1,5 +1,6 @@
 """Starts sequences and steps them. It holds what outlives a request, and runs one sequence at a time."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +26,8 @@ from edge.text.prompt import Prompt, PromptBuilder
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.watch import BundleWatch
 from npu.executor import MAX_CHUNK, Executor
+
+CACHED_CONTINUATIONS = 16_384  # strategies offer the same ones again and again
 
 
 class StepOutput(NamedTuple):
@@ -52,6 +55,7 @@ class Engine:
         self.prompts = PromptBuilder(tokenizer, template, options.volatile_lines)
         self.grammars = GrammarCompiler(tokenizer, self.prompts.dialect)
         self.options = options
+        self._path = functools.lru_cache(CACHED_CONTINUATIONS)(functools.partial(scoring.path_of, tokenizer))
         self._earlier_answers = EarlierAnswers()
         self.track_record = TrackRecord.of(executor) if options.drafts else None  # of the model's own drafter
         self._running: Sequence | None = None  # the one whose tokens the executor holds
@@ -62,7 +66,7 @@ class Engine:
             return self.prompts.build_raw(request.prompt or "")
         build = self.prompts.build_rolled if conversation.is_rolled else self.prompts.build
         tools = () if request.tool_choice == "none" else conversation.tools
-        return build(conversation.messages, tools, request.think and request.is_free, work.examples)
+        return build(conversation.messages, tools, request.think and request.is_free)
 
     def start_generation(self, work: Generate, owner: Owner) -> Generation:
         """Renders, tokenises and compiles grammars. It leaves the executor alone, and raises RequestError."""
@@ -92,7 +96,7 @@ class Engine:
         prompt = prompt.continued(self.tokenizer.encode_plain(preamble.opening, is_continuation=True))
         if (needed := len(prompt.tokens) + scoring.ROOM) > context:
             raise ContextExceeded(f"the prompt for scoring takes {needed} tokens", needed, context)
-        return Scorer(preamble, prompt, owner, self.tokenizer, context)
+        return Scorer(preamble, prompt, owner, self.tokenizer, context, self._path)
 
     def step(self, sequence: Sequence, max_chunk: int = MAX_CHUNK) -> StepOutput:
         """One prefill chunk, one decode step or one chunk of scoring. A suspended sequence is resumed first.

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from npu.arrays import Floats
 from npu.cache.blocks import Checkpoint
 
 ROOM = 256  # tokens that must be free behind the prompt; a continuation that does not fit gets no score
+LIKELY = math.log(0.3)  # such a branch is followed, whatever the bonuses
 LINE_END = -1  # in place of a token: any that ends a line
 
 
@@ -34,12 +35,22 @@ Evaluating = Generator[_Need, list[Floats], Logprobs]
 class Scorer(Sequence):
     """It holds no state of the executor's but a checkpoint, so it can be suspended between any two steps."""
 
-    def __init__(self, preamble: Preamble, prompt: Prompt, owner: Owner, tokenizer: Tokenizer, context: int) -> None:
+    def __init__(
+        self,
+        preamble: Preamble,
+        prompt: Prompt,
+        owner: Owner,
+        tokenizer: Tokenizer,
+        context: int,
+        path: Callable[[str], list[int]],
+    ) -> None:
+        """`path` is `path_of`, with a cache."""
         super().__init__(prompt, owner)
         self.preamble = preamble
         self.result: Logprobs | None = None  # of the last query
         self._tokenizer = tokenizer
         self._context = context
+        self._path = path
         self._scored = 0  # tokens
         self._line_ends = list({*self._encode("\n"), *self._encode("\n\n"), *tokenizer.vocabulary.stop_ids})
         self._work: Evaluating | None = None
@@ -106,14 +117,14 @@ class Scorer(Sequence):
     def _score(self, query: Score) -> Evaluating:
         """Walks the tree of the continuations' tokens, likeliest first. A stretch without a fork is one batch."""
         found: Logprobs = {}
-        text, best = self._encode(query.text), -math.inf
+        text, best, bonus = self._encode(query.text), -math.inf, query.continuations.__getitem__
         room = self._context - len(self.tokens) - len(text)
         paths = {each: path for each in query.continuations if 0 < len(path := self._path(each)) <= room}
         margin = math.log(query.least_share) if query.least_share else -math.inf
-        branches = [(0.0, 0, list(paths))] if paths else []
+        branches = [(0.0, 0.0, 0, list(paths))] if paths else []
         while branches:
-            logprob, depth, group = branches.pop()
-            if logprob < best + margin:
+            promise, logprob, depth, group = branches.pop()
+            if promise < best + margin and logprob < LIKELY:
                 continue
             path, fork = paths[group[0]], depth
             while all(len(paths[each]) > fork + 1 and paths[each][fork] == path[fork] for each in group):
@@ -128,11 +139,15 @@ class Scorer(Sequence):
                 step = np.logaddexp.reduce(rows[-1][self._line_ends]) if token == LINE_END else rows[-1][token]
                 total = logprob + float(step)
                 if ended := {each: total for each in members if len(paths[each]) == fork + 1}:
-                    found, best = found | ended, max(best, total)
+                    found, best = found | ended, max(best, total + max(map(bonus, ended)))
                 if longer := [each for each in members if each not in ended]:
-                    grown.append((total, fork + 1, longer))
+                    grown.append((total + max(map(bonus, longer)), total, fork + 1, longer))
             branches += sorted(grown)
-        return {each: logprob for each, logprob in found.items() if logprob >= best + margin}
+        return {
+            each: logprob
+            for each, logprob in found.items()
+            if logprob + bonus(each) >= best + margin or logprob >= LIKELY
+        }
 
     def _complete(self, query: Complete) -> Evaluating:
         tokenizer, tokens, written, logprob = self._tokenizer, self._encode(query.text), b"", 0.0
@@ -148,11 +163,13 @@ class Scorer(Sequence):
             tokens = [*tokens, token]
         return {}
 
-    def _path(self, continuation: str) -> list[int]:
-        return self._encode(continuation.removesuffix("\n")) + [LINE_END] * continuation.endswith("\n")
-
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode_plain(text, is_continuation=True)
+
+
+def path_of(tokenizer: Tokenizer, continuation: str) -> list[int]:
+    tokens = tokenizer.encode_plain(continuation.removesuffix("\n"), is_continuation=True)
+    return tokens + [LINE_END] * continuation.endswith("\n")
 
 
 def _log_softmax(logits: Floats) -> Floats:

@@ -1,50 +1,38 @@
-"""Judges calls by their effect on the house, as Home Assistant would match them."""
+"""Judges what was done to a house against what a turn accepts."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+import json
+import re
+from collections.abc import Collection
+from typing import Literal
 
-from edge.api.messages import FunctionCall
-from edge.evaluation.commands import Command, Effect, effect
-from edge.home.actions import INTENTS, READING_INTENTS, is_intent
-from edge.home.house import Entity, House, intent_of
-from edge.home.schemas import SELECTORS
+from edge.evaluation.commands import RANGE, Effect, Turn
 
-# Idle: nothing was done, where something should have been. Refused: Home Assistant would find no such target.
+# Idle: nothing was done where something should be, or a question got no true answer.
+# Refused: Home Assistant would find no such target.
 Verdict = Literal["right", "wrong", "refused", "idle"]
-IGNORED_SLOTS = (*SELECTORS, "is_volume_muted")
-ONE_DOMAIN = {intent: domains for _, intent, domains, _ in INTENTS if domains.isidentifier()}
-ANY_DOMAIN = ("HassTurnOn", "HassTurnOff", "HassStopMoving")
 
 
-def judge(command: Command, house: House, calls: Sequence[FunctionCall]) -> Verdict:
-    done: set[Effect] = set()
-    for call in (call for call in calls if not is_intent(call.name, READING_INTENTS)):
-        if not (entities := _matched(call, house, command.device_classes)):
-            return "refused"
-        values = {k: v for k, v in call.arguments.items() if k not in IGNORED_SLOTS and v not in (None, "")}
-        done |= {effect(intent_of(call.name), entity_id(entity), values) for entity in entities}
-    return "right" if sorted(done) in command.accepted else "wrong" if done else "idle"
+def judge(turn: Turn, done: Collection[Effect], is_refused: bool = False, reply: str = "") -> Verdict:
+    if is_refused:
+        return "refused"
+    if any(_are_alike(wanted, done) for wanted in turn.accepted) and re.search(turn.say, reply, re.IGNORECASE):
+        return "right"
+    return "wrong" if done else "idle"
 
 
-def entity_id(entity: Entity) -> str:
-    return f"{entity.domain}.{entity.name}".lower()
+def _are_alike(wanted: Collection[Effect], done: Collection[Effect]) -> bool:
+    has_all = all(any(_is_like(one, other) for other in done) for one in wanted)
+    return has_all and all(any(_is_like(one, other) for one in wanted) for other in done)
 
 
-def _matched(call: FunctionCall, house: House, classes: list[str] | None) -> list[Entity]:
-    """The list of entities has no floors, so a call that names one matches nothing."""
-    given = {slot: _lowered(call.arguments.get(slot)) for slot in SELECTORS}
-    if given["floor"] or (given["device_class"] and classes is not None and given["device_class"].isdisjoint(classes)):
-        return []
-    intent = intent_of(call.name)
-    return [
-        entity
-        for entity in house.entities
-        if given["name"] <= _lowered(entity.names)
-        and given["area"] <= _lowered(entity.areas)
-        and entity.domain in (given["domain"] or [entity.domain])
-        and (intent in ANY_DOMAIN or entity.domain == ONE_DOMAIN.get(intent, entity.domain))
-    ]
+def _is_like(wanted: Effect, done: Effect) -> bool:
+    values, given = json.loads(wanted[2]), json.loads(done[2])
+    return wanted[:2] == done[:2] and values.keys() == given.keys() and all(_fits(values[k], given[k]) for k in values)
 
 
-def _lowered(value: Any) -> set[str]:
-    return {str(item).lower() for item in (value if isinstance(value, list | tuple) else [value]) if item}
+def _fits(wanted: str, value: str) -> bool:
+    if wanted.startswith("~"):
+        return bool(re.search(wanted[1:], value, re.IGNORECASE))
+    if (limits := RANGE.fullmatch(wanted)) and re.fullmatch(r"-?\d+(\.\d+)?", value):
+        return float(limits[1]) <= float(value) <= float(limits[2])
+    return wanted == value

@@ -1,1 +1,1 @@
-"""Holds a model's tool calls to the house that Home Assistant describes. Pure functions."""
+"""The strategy for a request that comes with a house, and the guard on every call that leaves for one."""

@@ -2,22 +2,19 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import yaml
-
-from edge.api.messages import Message, Tool
-from edge.home.words import Words, words_of
 
 MAX_ENTITIES = 5000
 MAX_FIELD_CHARACTERS = 2000
 ENTRY = re.compile(r"^- (names:.*(?:\n  .*)*)", re.MULTILINE)
-FIELD = re.compile(r"^(?:  )?(names|domain|areas): (.*(?:\n    .*)*)", re.MULTILINE)  # YAML folds a long value
+FIELD = re.compile(r"^(?:  )?(names|domain|areas|state): (.*(?:\n    .*)*)", re.MULTILINE)  # YAML folds a long value
+ATTRIBUTE = re.compile(r"^    (\w+): (.*(?:\n      .*)*)", re.MULTILINE)
 DOMAIN = re.compile(r"[a-z0-9_]+")
 SPEAKER = re.compile(r"^You are in area (.{1,255}?)(?: \(floor (.{1,255}?)\))? and all generic", re.MULTILINE)
-# The list does not say which cover is a blind and which a gate.
-GUARDED_DOMAINS = frozenset(("lock", "cover", "valve"))
 
 
 @dataclass(frozen=True)
@@ -25,6 +22,7 @@ class Entity:
     names: tuple[str, ...]  # its own, then its aliases
     domain: str
     areas: tuple[str, ...] = ()  # one area's name, then its aliases
+    tool: str | None = None  # of a script, which is a tool of its own
 
     @property
     def name(self) -> str:
@@ -34,62 +32,103 @@ class Entity:
     def area(self) -> str | None:
         return self.areas[0] if self.areas else None
 
-    @property
-    def is_guarded(self) -> bool:
-        return self.domain in GUARDED_DOMAINS
 
-    @functools.cached_property
-    def name_words(self) -> tuple[Words, ...]:
-        return tuple(map(words_of, self.names))
-
-    @functools.cached_property
-    def area_words(self) -> tuple[Words, ...]:
-        return tuple(map(words_of, self.areas))
-
-    @functools.cached_property
-    def vocabulary(self) -> frozenset[str]:
-        """Every word that may be said of it."""
-        return frozenset(
-            word for words in (*self.name_words, *self.area_words, words_of(self.domain)) for word in words
-        )
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class House:
-    entities: tuple[Entity, ...]
-    speaker_area: str | None = None  # where the voice satellite stands
-    speaker_floor: str | None = None
+    entities: tuple[Entity, ...] = ()
+    is_complete: bool = False  # there was a list, and every entry of it could be read
+
+    def named(self, name: str) -> list[Entity]:
+        """As Home Assistant matches a name."""
+        return self._by_name.get(name.strip().casefold(), [])
+
+    def in_area(self, area: str) -> list[Entity]:
+        return self._by_area.get(area.strip().casefold(), [])
+
+    def of_domain(self, domain: str) -> list[Entity]:
+        return self._by_domain.get(domain, [])
+
+    def label(self, entity: Entity) -> str:
+        """Its name, with its area if that is needed to tell it from another of its kind."""
+        has_twin = sum(each.domain == entity.domain for each in self.named(entity.name)) > 1
+        return " ".join((f"{entity.name} ({entity.area})" if has_twin and entity.area else entity.name).split())
 
     @functools.cached_property
-    def vocabulary(self) -> frozenset[str]:
-        return frozenset().union(*(entity.vocabulary for entity in self.entities))
+    def _by_name(self) -> dict[str, list[Entity]]:
+        """The list joins aliases with commas, so a name that has one was read as several."""
+        found = defaultdict(list)
+        for entity in self.entities:
+            names = entity.names
+            for name in {*names, *(", ".join(names[a : a + n]) for n in (2, 3, 4) for a in range(len(names)))}:
+                found[name.casefold()].append(entity)
+        return {name: list(dict.fromkeys(entities)) for name, entities in found.items()}
+
+    @functools.cached_property
+    def _by_area(self) -> dict[str, list[Entity]]:
+        found = defaultdict(list)
+        for entity in self.entities:
+            for area in {area.casefold() for area in entity.areas}:
+                found[area].append(entity)
+        return dict(found)
+
+    @functools.cached_property
+    def _by_domain(self) -> dict[str, list[Entity]]:
+        found = defaultdict(list)
+        for entity in self.entities:
+            found[entity.domain].append(entity)
+        return dict(found)
 
 
-def intent_of(tool_name: str) -> str:
-    """Newer releases put the integration's name before the intent's."""
-    return tool_name.rpartition("__")[2]
+class Speaker(NamedTuple):
+    """Where the voice satellite stands."""
+
+    area: str | None = None
+    floor: str | None = None
 
 
-def find_house(messages: Sequence[Message], tools: Sequence[Tool]) -> House | None:
-    """None unless the request has both a list of entities and one of Home Assistant's intents as a tool."""
-    if not any(intent_of(tool.function.name).startswith("Hass") for tool in tools):
-        return None
-    return read_house("\n".join(message.content for message in messages if message.role == "system"))
+class State(NamedTuple):
+    """An entity's entry in a live context."""
+
+    entity: Entity
+    state: str
+    attributes: dict[str, str]
+
+
+def read_house(system: str) -> House:
+    """Requests that list the same entities get the same object, whatever else their text says."""
+    return _house_of(tuple(ENTRY.findall(system.replace("\r\n", "\n"))))
+
+
+def read_speaker(system: str) -> Speaker:
+    found = SPEAKER.search(system)
+    return Speaker(*found.groups()) if found else Speaker()
+
+
+def read_states(live_context: str) -> list[State]:
+    states = []
+    for entry in ENTRY.findall(live_context.replace("\r\n", "\n"))[:MAX_ENTITIES]:
+        head, _, rest = entry.partition("\n  attributes:")
+        fields = _fields(head)
+        if entity := _entity(fields):
+            attributes = {key: _scalar(value) for key, value in ATTRIBUTE.findall(rest)}
+            states.append(State(entity, fields.get("state", ""), attributes))
+    return states
 
 
 @functools.lru_cache(maxsize=4)
-def read_house(system: str) -> House | None:
-    text = system.replace("\r\n", "\n")
-    entries = ENTRY.findall(text)
-    entities = tuple(filter(None, map(_entity, entries))) if len(entries) <= MAX_ENTITIES else ()
-    speaker = SPEAKER.search(text)
-    return House(entities, *(speaker.groups() if speaker else ())) if entities else None
+def _house_of(entries: tuple[str, ...]) -> House:
+    read = [_entity(_fields(entry)) for entry in entries] if len(entries) <= MAX_ENTITIES else []
+    return House(tuple(dict.fromkeys(filter(None, read))), is_complete=bool(read) and all(read))
 
 
-def _entity(entry: str) -> Entity | None:
-    fields = {key: _scalar(value) for key, value in FIELD.findall(entry)}
+def _fields(entry: str) -> dict[str, str]:
+    return {key: _scalar(value) for key, value in FIELD.findall(entry)}
+
+
+def _entity(fields: dict[str, str]) -> Entity | None:
     names, areas = (tuple(filter(None, map(str.strip, fields.get(key, "").split(", ")))) for key in ("names", "areas"))
-    return Entity(names, fields["domain"], areas) if names and DOMAIN.fullmatch(fields.get("domain", "")) else None
+    is_whole = names and DOMAIN.fullmatch(fields.get("domain", "")) and bool(areas) == ("areas" in fields)
+    return Entity(names, fields["domain"], areas) if is_whole else None
 
 
 def _scalar(value: str) -> str:

@@ -4,23 +4,30 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from edge.api.messages import Function
-from edge.home.actions import LIVE_CONTEXT, NUMERIC_SLOTS, Toolbox, slots_of
-from edge.home.house import Entity, House, intent_of
-from edge.home.words import Words, has_all, words_of
+from edge.api.messages import Function, Tool
+from edge.home.house import Entity, House
+from edge.home.intents import LIVE_CONTEXT, SELECTORS, actions_of, intent_of, slots_of
+from edge.home.language import fold
+from edge.home.situation import Situation
 
 Schema = dict[str, Any]
-SELECTORS = ("name", "area", "floor", "domain", "device_class")
 
 
-def narrowed_schema(function: Function, house: House, toolbox: Toolbox, said: str, may_open: bool) -> Schema | None:
-    """None if the tool can reach nothing. Without `may_open`, it reaches no guarded entity."""
-    intent, slots = intent_of(function.name), slots_of(function)
+def narrowed(functions: Sequence[Function], situation: Situation) -> tuple[Tool, ...]:
+    """For a model that writes its own calls. Tools that can reach nothing are left out."""
+    schemas = ((each, _schema(each, situation) if situation.house.entities else each.parameters) for each in functions)
+    return tuple(Tool(function=each.narrowed(schema)) for each, schema in schemas if schema is not None)
+
+
+def _schema(function: Function, situation: Situation) -> Schema | None:
+    intent, slots, house = intent_of(function.name), slots_of(function), situation.house
     if intent == LIVE_CONTEXT:
         return _filters(slots, house)
-    if not (domains := toolbox.domains_of(function)):
+    actions = [each for each in actions_of(intent) if each.slot != "area" and each.domains.islower()]
+    if not actions or "name" not in slots:
         return function.parameters
-    entities = [each for each in house.entities if each.domain in domains and (may_open or not each.is_guarded)]
+    domains = {domain for action in actions for domain in action.domains.split()}
+    entities = [each for each in house.entities if each.domain in domains]
     settings = {slot: _typed(intent, slot, schema) for slot, schema in slots.items() if slot not in SELECTORS}
     required = function.parameters.get("required")
     needed = [slot for slot in settings if isinstance(required, list) and slot in required]
@@ -28,16 +35,15 @@ def narrowed_schema(function: Function, house: House, toolbox: Toolbox, said: st
         _object(
             {slot: schema for slot, schema in (fixed | free).items() if slot in slots} | settings, [*fixed, *needed]
         )
-        for fixed, free in _selections(entities, house, slots, words_of(said))
+        for fixed, free in _selections(entities, slots, situation)
         if fixed.keys() - {"domain"} <= slots.keys()
     ]
     return {"anyOf": choices} if choices else None
 
 
-def _selections(
-    entities: Sequence[Entity], house: House, slots: Schema, said: Words
-) -> Iterator[tuple[Schema, Schema]]:
+def _selections(entities: Sequence[Entity], slots: Schema, situation: Situation) -> Iterator[tuple[Schema, Schema]]:
     """Each way to select entities: the slots that it needs, and those that it allows."""
+    house, floor, said = situation.house, situation.speaker.floor, fold(situation.said)
     uses = Counter(name.casefold() for entity in house.entities for name in entity.names)
     names: dict[tuple[str, tuple[str, ...], bool], list[str]] = defaultdict(list)
     areas: dict[str, list[str]] = defaultdict(list)
@@ -58,15 +64,15 @@ def _selections(
         kind = {"domain": _list_of([domain])}
         if places:
             yield {"area": _one_of(places), **kind}, {"device_class": _list_of(classes)} if classes else {}
-        if house.speaker_floor and has_all(said, words_of(house.speaker_floor)):
-            yield {"floor": _one_of([house.speaker_floor]), **kind}, {}
+        if floor and fold(floor) in said:
+            yield {"floor": _one_of([floor]), **kind}, {}
 
 
-def _spoken_classes(slots: Schema, said: Words) -> list[str]:
+def _spoken_classes(slots: Schema, said: str) -> list[str]:
     choices = slots.get("device_class")
     for key in ("items", "enum"):
         choices = choices.get(key) if isinstance(choices, dict) else None
-    return [each for each in choices if has_all(said, words_of(str(each)))] if isinstance(choices, list) else []
+    return [each for each in choices if fold(str(each)) in said] if isinstance(choices, list) else []
 
 
 def _filters(slots: Schema, house: House) -> Schema:
@@ -81,10 +87,12 @@ def _filters(slots: Schema, house: House) -> Schema:
 
 
 def _typed(intent: str, slot: str, schema: Any) -> Any:
-    if not (limits := NUMERIC_SLOTS.get((intent, slot))):
+    """Home Assistant's Ollama client strips the limits from its schemas, and with them some of the types."""
+    unit = next((each.unit for each in actions_of(intent) if each.slot == slot and each.verb == "set"), None)
+    if not unit:
         return schema
     kind = "number" if isinstance(schema, dict) and schema.get("type") == "number" else "integer"
-    return {"type": kind, "minimum": limits[0], "maximum": limits[1]}
+    return {"type": kind, "minimum": unit.low, "maximum": unit.high}
 
 
 def _object(properties: Schema, required: Sequence[str]) -> Schema:

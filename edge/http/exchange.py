@@ -155,7 +155,12 @@ async def read_fields(http: web.Request) -> Fields:
 
 def cost_fields(answer: Answer) -> Fields:
     """Ours, beside each interface's own. Their clients pass over them."""
-    return {"energy": answer.energy and asdict(answer.energy), "estimated_joules": answer.estimated_joules}
+    energy = answer.energy and asdict(answer.energy)
+    return {
+        "energy": energy,
+        "estimated_joules": answer.estimated_joules,
+        "weighed_tokens": answer.usage.weighed_tokens,
+    }
 
 
 def events_of(answer: Answer) -> list[Event]:

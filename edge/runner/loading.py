@@ -15,5 +15,5 @@ def load_runner(
     is_for_one_answer: bool = False,
     vet: Vet = trust,
 ) -> Runner:
-    home = HomeStrategy(settings) if settings.home == "on" and not is_for_one_answer else None
+    home = HomeStrategy(settings) if settings.home == "on" else None
     return Runner(load_engine(bundle, settings, budgets, is_for_one_answer, vet), home, settings.system)

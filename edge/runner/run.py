@@ -75,7 +75,7 @@ class Run:
         """The history loses the turns that the context lost, so that the two go on matching."""
         conversation = self.conversation
         for sequence in reversed(self.sequences):
-            if isinstance(sequence, Generation) and sequence.work.conversation is conversation:
+            if isinstance(sequence, Generation) and sequence.work.conversation.messages is conversation.messages:
                 first, kept = sequence.first_turn, sequence.prompt.turn_messages[0]
                 messages = (*conversation.messages[:first], *conversation.messages[kept:])
                 return replace(conversation, messages=messages, is_rolled=conversation.is_rolled or kept > first)

@@ -30,7 +30,7 @@ def template_messages(messages: Sequence[Message]) -> list[TemplateMessage]:
             entry["tool_calls"] = [call.model_dump(exclude_none=True) for call in message.tool_calls]
             if message.reasoning and index > last_user:  # models are trained with it only within the running turn
                 entry |= dict.fromkeys(REASONING_KEYS, message.reasoning)
-            results = _results_of(message.tool_calls, messages, index + 1)
+            results = results_of(message.tool_calls, messages, index + 1)
             placed |= set(results.values())
             for place, call in enumerate(message.tool_calls[: max(results, default=-1) + 1]):
                 content = messages[results[place]].content if place in results else NO_RESULT
@@ -40,7 +40,7 @@ def template_messages(messages: Sequence[Message]) -> list[TemplateMessage]:
     return shaped
 
 
-def _results_of(calls: Sequence[ToolCall], messages: Sequence[Message], start: int) -> dict[int, int]:
+def results_of(calls: Sequence[ToolCall], messages: Sequence[Message], start: int) -> dict[int, int]:
     """From a call's place to its result's index: matched by id, else by the function's name, else in order."""
     waiting: list[int] = []
     for index in range(start, len(messages)):

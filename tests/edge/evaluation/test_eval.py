@@ -8,8 +8,8 @@ import pytest
 from common.errors import UserError
 from edge.api.messages import FunctionCall
 from edge.evaluation.commands import read_commands, write_commands
-from edge.evaluation.contenders import Server
-from edge.evaluation.making import make_commands
+from edge.evaluation.backends import Server
+from edge.evaluation.generation import make_commands
 from edge.evaluation.report import evaluate, summarise
 from edge.evaluation.scoring import judge
 from tests.support.command import output, refusal

@@ -1,16 +1,16 @@
-"""Puts one command to a model: a bundle in this process, or a server."""
+"""Puts one request to a model: a bundle in this process, or a server."""
 
 import http.client
 import json
 import urllib.error
 import urllib.request
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from common.errors import UserError
 from edge.api.errors import RequestError
-from edge.api.messages import FunctionCall
+from edge.api.messages import FunctionCall, Message
 from edge.api.parsing import parse_request
-from edge.evaluation.commands import Setting
 from edge.runner.runner import Runner
 
 MAX_TOKENS = 160
@@ -24,23 +24,26 @@ class Reply(NamedTuple):
     text: str = ""
     joules: float | None = None  # by the server's own meter
     error: str | None = None
+    used_model: bool = True
 
 
-class Contender(Protocol):
-    def ask(self, setting: Setting, text: str) -> Reply: ...
+class Backend(Protocol):
+    def ask(self, messages: Sequence[Message], tools: list[dict[str, Any]]) -> Reply: ...
 
 
 class LocalModel:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
 
-    def ask(self, setting: Setting, text: str) -> Reply:
+    def ask(self, messages: Sequence[Message], tools: list[dict[str, Any]]) -> Reply:
         try:
-            request = parse_request(_question(setting, text) | {"temperature": 0, "max_tokens": MAX_TOKENS})
+            request = parse_request(_question(messages, tools) | {"temperature": 0, "max_tokens": MAX_TOKENS})
             answer = self._runner.answer(request)
         except RequestError as error:
             return Reply(error=str(error))
-        return Reply(tuple(call.function for call in answer.tool_calls), answer.text)
+        return Reply(
+            tuple(call.function for call in answer.tool_calls), answer.text, used_model=answer.usage.prompt_tokens > 0
+        )
 
 
 class Server:
@@ -54,9 +57,9 @@ class Server:
         self._fields = {"model": model, "stream": False, **(sampling if self._is_openai else options)}
         self._token = token
 
-    def ask(self, setting: Setting, text: str) -> Reply:
+    def ask(self, messages: Sequence[Message], tools: list[dict[str, Any]]) -> Reply:
         try:
-            return self._read(json.loads(self._post(self._fields | _question(setting, text))))
+            return self._read(json.loads(self._post(self._fields | _question(messages, tools, self._is_openai))))
         except urllib.error.HTTPError as error:
             cause = f"{error.code} {error.read(300).decode(errors='replace')}"
             if error.code in FAULTS_OF_THE_SETUP:
@@ -79,9 +82,16 @@ class Server:
         message = body["choices"][0]["message"] if self._is_openai else body["message"]
         energy = (body.get("usage") or body).get("energy")
         calls = tuple(FunctionCall.model_validate(call["function"]) for call in message.get("tool_calls") or ())
-        return Reply(calls, str(message.get("content") or ""), float(energy["joules"]) if energy else None)
+        tokens = (body.get("usage") or {}).get("prompt_tokens") if self._is_openai else body.get("prompt_eval_count")
+        joules = float(energy["joules"]) if energy else None
+        return Reply(calls, str(message.get("content") or ""), joules, used_model=tokens != 0)
 
 
-def _question(setting: Setting, text: str) -> dict[str, Any]:
-    messages = [{"role": "system", "content": setting.system}, {"role": "user", "content": text}]
-    return {"messages": messages, "tools": setting.tools}
+def _question(messages: Sequence[Message], tools: list[dict[str, Any]], is_openai: bool = False) -> dict[str, Any]:
+    written: list[dict[str, Any]] = [
+        message.model_dump(mode="json", exclude_defaults=True) | {"content": message.content} for message in messages
+    ]
+    for call in (call for message in written for call in message.get("tool_calls", ())):
+        arguments = call["function"].get("arguments", {})
+        call["type"], call["function"]["arguments"] = "function", json.dumps(arguments) if is_openai else arguments
+    return {"messages": written, "tools": tools}

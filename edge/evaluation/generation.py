@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from common.errors import UserError
-from edge.api.errors import RequestError
-from edge.api.parsing import decode_payload, parse_request
-from edge.evaluation.commands import Command, CommandSet, Setting, effect, read_text
-from edge.evaluation.scoring import entity_id
-from edge.home.actions import Toolbox
-from edge.home.house import House, find_house
+from pydantic import TypeAdapter
+
+from edge.api.messages import Tool
+from edge.evaluation.commands import CommandSet, Dialogue, Turn, effect, read_request
+from edge.evaluation.simulation import entity_id
+from edge.home.house import House
+from edge.home.intents import IntentTable, intent_table
 
 HOUSE_NAME = "home"
 PER_WORDING = 3
@@ -52,30 +52,24 @@ WORDINGS = (
 
 
 def make_commands(recorded: Path) -> CommandSet:
-    try:
-        fields = decode_payload(read_text(recorded).encode())
-        request = parse_request({name: fields.get(name) for name in ("messages", "tools")})
-    except RequestError as error:
-        raise UserError(f"{recorded} is not the body of a chat request: {error}") from None
-    tools = request.tools or ()
-    if not (house := find_house(request.messages, tools)):
-        raise UserError(f"{recorded} has no entities or no intents; record a request with `record_house`")
-    system = "\n".join(message.content for message in request.messages if message.role == "system")
-    setting = Setting(system=system, tools=[tool.model_dump() for tool in tools])
-    return CommandSet({HOUSE_NAME: setting}, list(_commands(house, Toolbox(tools))))
+    prompt = read_request(recorded)
+    table = intent_table(prompt.house, TypeAdapter(list[Tool]).validate_python(prompt.tools))
+    return CommandSet({HOUSE_NAME: prompt}, list(_commands(prompt.house, table)))
 
 
-def _commands(house: House, toolbox: Toolbox) -> Iterator[Command]:
+def _commands(house: House, table: IntentTable) -> Iterator[Dialogue]:
     uses = Counter((entity.domain, entity.name.lower()) for entity in house.entities)
     unique = [entity for entity in house.entities if uses[entity.domain, entity.name.lower()] == 1]
     for offset, (domains, text, intent, values) in enumerate(WORDINGS):
-        fitting = [each for each in unique if each.domain in domains.split() and (not intent or toolbox.named(intent))]
+        fitting = [each for each in unique if each.domain in domains.split() and (not intent or table.function(intent))]
         spread = itertools.islice(itertools.cycle(fitting), offset, None, max(1, len(fitting) // PER_WORDING))
         for entity in itertools.islice(spread, min(PER_WORDING, len(fitting))):
             done = [effect(intent, entity_id(entity), dict(values))] if intent else []
             kind = "commands" if intent else "restraint"
-            yield Command(text=text.format(entity.name.lower()), house=HOUSE_NAME, accepted=[done], set=kind)
+            yield Dialogue(
+                turns=[Turn(text=text.format(entity.name.lower()), accepted=[done])], house=HOUSE_NAME, set=kind
+            )
     for thing in ABSENT:
-        if not any(thing.split()[0] in entity.vocabulary for entity in house.entities):
+        if not any(thing.split()[0] in " ".join((*entity.names, *entity.areas)).lower() for entity in house.entities):
             verb = "Open" if thing.endswith("door") else "Turn on"
-            yield Command(text=f"{verb} the {thing}", house=HOUSE_NAME, accepted=[[]], set="restraint")
+            yield Dialogue(turns=[Turn(text=f"{verb} the {thing}", accepted=[[]])], house=HOUSE_NAME, set="restraint")
