@@ -68,6 +68,7 @@ class _NarrowedFunction(Function):
 class Tool(Payload):
     type: Literal["function"] = "function"
     function: Function
+    is_listed: bool = Field(True, exclude=True)  # in the prompt; any other is defined somewhere in the messages
 
 
 class Message(Payload):
@@ -77,6 +78,7 @@ class Message(Payload):
     tool_call_id: str | None = None
     name: str | None = Field(None, validation_alias=AliasChoices("name", "tool_name"))
     reasoning: str | None = Field(None, validation_alias=AliasChoices("reasoning", "reasoning_content", "thinking"))
+    afterword: str = Field("", exclude=True)  # a client's text that the model reads with a result, but is no part of it
 
     @field_validator("role", mode="before")
     @classmethod
@@ -87,16 +89,22 @@ class Message(Payload):
     @classmethod
     def _as_text(cls, content: Any, info: ValidationInfo) -> Any:
         """Joins text parts. A tool's result may be any JSON."""
-        is_result = info.data.get("role") == "tool"
-        if isinstance(content, list) and (content or not is_result) and all(map(_is_text_part, content)):
+        if info.data.get("role") == "tool":
+            return result_text(content)
+        if isinstance(content, list) and all(map(_is_text_part, content)):
             return "\n".join(part["text"] for part in content)
-        if is_result and not isinstance(content, str):
-            return json.dumps(content, ensure_ascii=False)
         if _is_text_part(content):
             return content["text"]
         if isinstance(content, list):
             raise ValueError("only text parts are supported")
         return content
+
+
+def result_text(content: Any) -> str:
+    """Text, text parts, or any other JSON."""
+    if isinstance(content, list) and content and all(map(_is_text_part, content)):
+        return "\n".join(part["text"] for part in content)
+    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
 
 
 def _is_text_part(part: Any) -> bool:

@@ -66,6 +66,12 @@ class Request(Payload):
     def chosen_tool(self) -> str | None:
         return self.tool_choice.function.name if isinstance(self.tool_choice, ToolChoice) else None
 
+    @property
+    def answer_start(self) -> str | None:
+        """The text of a final message of the assistant's, which the answer continues."""
+        last = self.messages[-1] if self.messages else None
+        return last.content if last and last.role == "assistant" and not last.tool_calls else None
+
     @field_validator("stop", mode="before")
     @classmethod
     def _one_or_many(cls, stop: Any) -> Any:
@@ -84,4 +90,9 @@ class Request(Payload):
             raise ValueError("the prompt is empty")
         if self.raw and (self.messages or self.system or self.tools or self.conversation):
             raise ValueError("`raw` takes only a `prompt`, with no `messages`, `system`, `tools` or `conversation`")
+        if self.answer_start and (self.conversation or not self.is_free):
+            raise ValueError(
+                "the assistant's last message cannot be continued with a schema, a forced call or a `conversation`; "
+                "end `messages` with the user's"
+            )
         return self

@@ -20,9 +20,13 @@ from edge.engine.sequence import Owner, Sequence
 from edge.engine.speculation import MAX_DRAFT, Drafter, EarlierAnswers, NgramDrafter
 from edge.engine.suspension import Suspended
 from edge.text.answer import AnswerParser
+from edge.text.calls.withheld import withheld_tools
 from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.grammar.constraint import Constraint
+from edge.text.grammar.healing import Healing
+from edge.text.history import with_instruction
 from edge.text.prompt import Prompt, PromptBuilder
+from edge.text.schemas.descriptions import described
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.watch import BundleWatch
 from npu.executor import MAX_CHUNK, Executor
@@ -66,7 +70,11 @@ class Engine:
             return self.prompts.build_raw(request.prompt or "")
         build = self.prompts.build_rolled if conversation.is_rolled else self.prompts.build
         tools = () if request.tool_choice == "none" else conversation.tools
-        return build(conversation.messages, tools, request.think and request.is_free)
+        messages = conversation.messages if request.answer_start is None else conversation.messages[:-1]
+        if request.answer_start and request.is_free:
+            return self.prompts.with_answer_start(build(messages, tools), request.answer_start)
+        instruction = described(request.output_schema) if request.output_schema and not request.forces_call else ""
+        return build(with_instruction(messages, instruction), tools, request.think and request.is_free)
 
     def start_generation(self, work: Generate, owner: Owner) -> Generation:
         """Renders, tokenises and compiles grammars. It leaves the executor alone, and raises RequestError."""
@@ -78,12 +86,20 @@ class Engine:
         tools, dialect = () if request.tool_choice == "none" else tools, self.prompts.dialect
         constraint = Constraint(request, tools, self.tokenizer, self.grammars)
         parser = AnswerParser(dialect, request.stop, bool(tools), prompt.in_reasoning, request.raw)
-        constraint.begin(parser)
+        max_tokens, healing = request.max_tokens or self.options.max_tokens, None
+        if request.answer_start and request.is_free:
+            parser.continue_from(request.answer_start)
+            healing = Healing(self.tokenizer, request.answer_start, max_tokens)
+            prompt = prompt.shortened(len(healing.owed))
+        withheld = None if tools or request.raw or work.only_reasoning else withheld_tools(work.conversation)
+        if withheld:
+            parser.withhold(withheld)
+        constraint.begin(parser, healing)
         vocabulary = self.tokenizer.vocabulary
         sampler = Sampler(request, vocabulary.suppressed_ids, len(vocabulary.tokens))
-        if work.avoids_calls:
-            sampler.suppress(self.tokenizer.encode(dialect.call.opening)[:1])
-        max_tokens = request.max_tokens or self.options.max_tokens
+        opening = self.tokenizer.encode(dialect.call.opening)
+        if work.avoids_calls or (withheld and len(opening) == 1):
+            sampler.suppress(opening[:1])
         generation = Generation(work, prompt, owner, sampler, constraint, parser, self._drafter(prompt), max_tokens)
         if request.conversation is None and request.truncate:
             generation.drop_turns(rolling.turns_to_cut(prompt, context))

@@ -9,16 +9,15 @@ from typing import Literal
 from edge.api.answer import Channel, Piece
 from edge.api.errors import RequestError
 from edge.api.messages import FunctionCall, ToolCall
-from edge.text.calls.scanner import VERBATIM_QUOTES
+from edge.text.calls.markup import skip_remains
+from edge.text.calls.scanner import VERBATIM_QUOTES, Incomplete, Scanner
 from edge.text.calls.toolbox import Toolbox
-from edge.text.calls.written import CALL_TAGS, POSSIBLE_START, Place, WrittenCall, read_written_call
+from edge.text.calls.written import MARKUP_START, POSSIBLE_START, Place, WrittenCall, read_written_call
 from edge.text.dialects.dialect import Dialect
 
 Section = Literal["text", "reasoning", "call"]
 
 RESULT_TAG = "<tool_response>"  # a model that writes it has begun to make up a result
-CLOSING_TAGS = (*(f"</{tag}>" for tag in CALL_TAGS), "</function>", "<end_function_call>")
-AFTER_CALL = re.compile(r"(?:[\s,;.)\]}]|```\w*|`)*")  # what is left of a list or fence around a call
 OPEN_FENCE = re.compile(r"```\w*\s*\Z")
 MAX_UNDECIDED = 4096  # characters
 
@@ -35,7 +34,7 @@ class AnswerParser:
         self.stopped = False
         self.stop_string: str | None = None  # the one of `stops` that ended the answer
         self._stops = stops
-        self._is_raw = is_raw
+        self._keeps_first_space = is_raw
         self.section: Section = "reasoning" if in_reasoning else "text"
         self.held = ""
         self.written: WrittenCall | None = None  # the call that is being written as text
@@ -46,6 +45,8 @@ class AnswerParser:
         self._name_suffices = True  # not after a call or a result, which the model may be naming
         self._follows_result = False
         self._follows_call = False
+        self._are_tools_on = True
+        self._calls_before_text = 0
         self._written_place: Place = "answer"
         call: dict[str, Section | None] = {dialect.call.opening: "call"} if has_tools and dialect.call.opening else {}
         # What ends each section, and which follows; None ends the answer.
@@ -69,6 +70,16 @@ class AnswerParser:
     def offer(self, toolbox: Toolbox, follows_result: bool = False) -> None:
         """From here on, calls are checked against these tools, and recognised when they are written as text."""
         self._toolbox, self._follows_result, self._name_suffices = toolbox, follows_result, not follows_result
+
+    def withhold(self, toolbox: Toolbox) -> None:
+        """No tool may be called, though the model may know of these. A call ends the answer, and is not spoken."""
+        self._toolbox, self._are_tools_on, self._name_suffices = toolbox, False, False
+        if opening := self._dialect.call.opening:
+            self._exits["text"][opening] = "call"
+
+    def continue_from(self, start: str) -> None:
+        """The answer is the rest of that text, so a space at its start counts unless the text ends with one."""
+        self._keeps_first_space = not start.endswith(" ")
 
     def take_pieces(self) -> list[Piece]:
         """The text that has been released since the last call."""
@@ -106,6 +117,8 @@ class AnswerParser:
     def end(self) -> None:
         """The model has ended its answer, which settles all that was held back."""
         self._sort(is_final=True)
+        if self._are_tools_on and self.output["reasoning"] and not (self.output["text"] or self.calls or self.stopped):
+            self._read_calls_in_reasoning()
 
     def finish(self) -> None:
         """Half a character is dropped, and so is half a call. The section stays `call` if that is an error."""
@@ -115,10 +128,29 @@ class AnswerParser:
             self._release(0 if self.held in self._exits[self.section] else len(self.held))
 
     def _sort(self, is_final: bool) -> None:
-        while not self.stopped and (
-            self._read_written(is_final) if self.section == "call" else self._read_text(is_final)
-        ):
-            pass
+        has_more = True
+        while has_more and not self.stopped:
+            has_more = self._read_written(is_final) if self.section == "call" else self._read_text(is_final)
+            if self.section == "call" and not self._are_tools_on:
+                self._end_before_call()
+
+    def _end_before_call(self) -> None:
+        self.section, self.held, self.written, self.stopped = "text", "", None, True
+        if not self.output["text"].strip():
+            raise RequestError("tool_call", "the model called a tool, though none may be called; offer `tools`")
+
+    def _read_calls_in_reasoning(self) -> None:
+        """For an answer that is nothing but reasoning. Calls at its very end lack only the closing marker."""
+        if not self._toolbox:
+            return
+        inner = AnswerParser(self._dialect, (), has_tools=True, in_reasoning=False)
+        inner.offer(self._toolbox, follows_result=True)
+        inner.feed(self.output["reasoning"].encode())
+        inner.end()
+        last = inner.calls[inner._calls_before_text :] if self.section == "reasoning" else []
+        if inner.calls and not last:
+            raise RequestError("tool_call", "the model wrote a call only in its reasoning; ask again")
+        self.calls += (ToolCall(id=f"call_{at}", function=call.function) for at, call in enumerate(last))
 
     def _read_text(self, is_final: bool) -> bool:
         """Releases what is surely text. Returns whether there is more to sort."""
@@ -145,12 +177,17 @@ class AnswerParser:
 
     def _find_written(self, text: str, is_final: bool) -> tuple[int, WrittenCall] | None:
         """The first place at which a call begins, or may yet. Where calls have markers, reasoning only muses."""
-        if not self._toolbox or (self.section == "reasoning" and self._dialect.call.opening):
+        if not self._toolbox or (
+            self.section == "reasoning" and (self._dialect.call.opening or not self._are_tools_on)
+        ):
             return None
         before = "" if self._follows_call else self._said()[-1:]
-        for start in POSSIBLE_START.finditer(before + text, len(before)):
+        starts = POSSIBLE_START if self._toolbox.tools else MARKUP_START
+        for start in starts.finditer(before + text, len(before)):
             at = start.start() - len(before)
-            call = read_written_call(text[at:], self._toolbox, self._place(at), is_final, self._name_suffices)
+            call = read_written_call(
+                text[at:], self._toolbox, self._place(at), is_final, self._name_suffices, self._are_tools_on
+            )
             if call.status != "text" and (call.status != "undecided" or len(text) - at < MAX_UNDECIDED):
                 return at, call
         return None
@@ -189,22 +226,22 @@ class AnswerParser:
 
     def _drop_remains_of_call(self, is_final: bool) -> bool:
         """Returns whether other text follows them."""
-        tags = tuple(filter(None, (*CLOSING_TAGS, self._dialect.call.closing)))
-        rest = AFTER_CALL.sub("", self.held, count=1)
-        while tag := next((tag for tag in tags if rest.startswith(tag)), None):
-            rest = AFTER_CALL.sub("", rest.removeprefix(tag), count=1)
-        if any(tag.startswith(rest) for tag in tags):
-            self.held = "" if is_final else self.held
+        scanner = Scanner(self.held, is_final)
+        try:
+            skip_remains(scanner, self._toolbox.spellings if self._toolbox else ())
+        except Incomplete:
             return False
-        self.held = rest
-        return True
+        self.held = self.held[scanner.at :]
+        return bool(self.held)
 
     def _release(self, count: int) -> None:
         text, self.held = self.held[:count], self.held[count:]
-        if self.section != "call" and (text := text if self.output[self.section] or self._is_raw else text.lstrip()):
+        if self.section != "call" and (
+            text := text if self.output[self.section] or self._keeps_first_space else text.lstrip()
+        ):
             if self._follows_call and self.output[self.section][-1:].strip():
                 text = " " + text
-            self._follows_call = False
+            self._follows_call, self._calls_before_text = False, len(self.calls)
             self.output[self.section] += text
             self._pieces.append(Piece(self.section, text))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from edge.api.errors import RequestError
 from edge.api.messages import Message, ToolCall
+from edge.text.escapes import unescaped
 
 TemplateMessage = dict[str, Any]  # a message in the shape that a template reads
 REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")  # each template reads one of them
@@ -24,7 +25,7 @@ def template_messages(messages: Sequence[Message]) -> list[TemplateMessage]:
             continue
         entry: TemplateMessage = {"role": message.role, "content": message.content, "index": index}
         if message.role == "tool":
-            entry |= {"role": "user", "content": f"Result of an earlier function call: {message.content}"}
+            entry |= {"role": "user", "content": f"Result of an earlier function call: {_result_text(message)}"}
         shaped.append(entry)
         if message.role == "assistant" and message.tool_calls:
             entry["tool_calls"] = [call.model_dump(exclude_none=True) for call in message.tool_calls]
@@ -33,11 +34,32 @@ def template_messages(messages: Sequence[Message]) -> list[TemplateMessage]:
             results = results_of(message.tool_calls, messages, index + 1)
             placed |= set(results.values())
             for place, call in enumerate(message.tool_calls[: max(results, default=-1) + 1]):
-                content = messages[results[place]].content if place in results else NO_RESULT
+                content = _result_text(messages[results[place]]) if place in results else NO_RESULT
                 shaped.append({"role": "tool", "content": content, "name": call.function.name, "index": index})
-    if all(message["role"] != "user" for message in shaped) and (count := leading_system_count(shaped)):
+    if not any(map(_opens_turn, shaped)) and (count := leading_system_count(shaped)):
+        if shaped[count:] and shaped[count]["role"] == "user":
+            del shaped[count]  # it is empty
         shaped[count - 1]["role"] = "user"  # the system text is all that there is to answer
     return shaped
+
+
+def _result_text(message: Message) -> str:
+    return unescaped(message.content) + message.afterword
+
+
+def _opens_turn(message: TemplateMessage) -> bool:
+    return message["role"] == "user" and bool(message["content"].strip())
+
+
+def with_instruction(messages: Sequence[Message], instruction: str) -> Sequence[Message]:
+    """Adds it to the last question, so that all before that is reused."""
+    askers = [at for role in ("system", "user") for at, each in enumerate(messages) if each.role == role]
+    askers = [at for at in askers if messages[at].content.strip()]
+    if not (instruction and askers):
+        return messages
+    at = askers[-1]
+    asked = messages[at].model_copy(update={"content": f"{messages[at].content}\n\n{instruction}"})
+    return [*messages[:at], asked, *messages[at + 1 :]]
 
 
 def results_of(calls: Sequence[ToolCall], messages: Sequence[Message], start: int) -> dict[int, int]:
@@ -69,7 +91,7 @@ def leading_system_count(messages: Sequence[TemplateMessage]) -> int:
 
 
 def turn_openers(messages: list[TemplateMessage]) -> list[TemplateMessage]:
-    openers = [message for message in messages if message["role"] == "user" and message["content"].strip()]
+    openers = list(filter(_opens_turn, messages))
     if not openers:
         raise RequestError("invalid_request", "there is nothing to answer; send a user message with some text")
     return openers

@@ -14,7 +14,7 @@ from edge.text.dialects.selection import dialect_of
 from edge.text.history import TemplateMessage
 from edge.text.template import ChatTemplate, strftime_now
 from edge.text.tokenizer import Tokenizer
-from edge.text.volatile import split_volatile
+from edge.text.volatile import VolatileLines
 
 PRIVATE_CHARACTERS = range(0x10FFFD, 0xF0000, -1)
 DATE_POINTER, DATE_LINE = "given below", "Today's date: {}"
@@ -44,10 +44,16 @@ class Prompt:
         """With the first tokens of the answer."""
         return replace(self, tokens=self.tokens + tokens, unstable_length=self.unstable_length + len(tokens))
 
+    def shortened(self, count: int) -> "Prompt":
+        """Without the last of the tokens with which it was continued."""
+        return replace(
+            self, tokens=self.tokens[: len(self.tokens) - count], unstable_length=self.unstable_length - count
+        )
+
 
 class PromptBuilder:
     def __init__(self, tokenizer: Tokenizer, template: str, volatile_lines: Sequence[str] = ()) -> None:
-        self._volatile_lines = volatile_lines
+        self._volatile_lines = VolatileLines(volatile_lines)
         self.dialect = dialect_of(template)
         self._tokenizer = tokenizer
         self._template = ChatTemplate(template)
@@ -63,10 +69,10 @@ class PromptBuilder:
         examples: Sequence[Message] = (),
     ) -> Prompt:
         """`examples` are turns that follow the system text, and are shared and pinned with it."""
-        shaped, offered = history.template_messages(messages), [tool.model_dump() for tool in tools]
+        shaped, offered = history.template_messages(messages), [tool.model_dump() for tool in tools if tool.is_listed]
         shown = [message | {"index": -1} for message in history.template_messages(examples)]
         guard, turn_mark = _unused_characters(json.dumps([shaped, offered, shown], ensure_ascii=False))
-        shaped, volatile = self._without_volatile_lines(shaped)
+        shaped, volatile = self._without_volatile_lines(shaped, is_followed=bool(offered or shown))
         shaped, offered, volatile, shown = self._shielded([shaped, offered, volatile, shown], guard)
         openers = history.turn_openers(shaped)
         for opener in openers:  # after any white space, which the template may trim
@@ -116,6 +122,13 @@ class PromptBuilder:
             whole.unstable_length,
         )
 
+    def with_answer_start(self, prompt: Prompt, text: str) -> Prompt:
+        """For an answer that continues `text`. A last space is left to the model, whose tokens begin with theirs."""
+        opening, closing = self.dialect.reasoning
+        tokens = self._tokenizer.encode(closing) if prompt.in_reasoning else []
+        tokens += self._tokenizer.encode_plain(text.rstrip(" "), is_continuation=True)
+        return replace(prompt.continued(tokens), in_reasoning=text.rfind(opening) > text.rfind(closing))
+
     def build_raw(self, text: str) -> Prompt:
         """The client has applied a template itself, so its markup is markup. All but the first token is one turn."""
         tokens, vocabulary = self._tokenizer.encode(text), self._tokenizer.vocabulary
@@ -144,13 +157,15 @@ class PromptBuilder:
             byte_count -= len(self._tokenizer.piece(tokens[index]))
         return index
 
-    def _without_volatile_lines(self, shaped: list[TemplateMessage]) -> tuple[list[TemplateMessage], list[str]]:
+    def _without_volatile_lines(
+        self, shaped: list[TemplateMessage], is_followed: bool
+    ) -> tuple[list[TemplateMessage], list[str]]:
         """Takes them out of the opening system text. A later system message comes after the shared prefix anyway."""
         count = history.leading_system_count(shaped)
         if not count:
             return shaped, []
         (system,) = history.merge_neighbours(shaped[:count])
-        text, lines = split_volatile(system["content"], self._volatile_lines)
+        text, lines = self._volatile_lines.split(system["content"], is_followed)
         return [system | {"content": text}] * bool(text or not lines) + shaped[count:], lines
 
     def _render_without_date(

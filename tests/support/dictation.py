@@ -4,8 +4,10 @@ import functools
 from typing import NamedTuple
 
 from converters.vocabulary import read_vocabulary
+from edge.api.conversation import Conversation
 from edge.api.request import Request
 from edge.text.answer import AnswerParser
+from edge.text.calls.withheld import withheld_tools
 from edge.text.dialects.selection import dialect_of
 from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.grammar.constraint import Constraint
@@ -75,8 +77,11 @@ def tool(name, properties=None, **more):
 def dictate(family, text, tools=(), **fields):
     tokenizer, compiler = tokenizer_of(family), compiler_of(family)
     request = Request(tools=tools, **fields if "messages" in fields else {"prompt": "hi", **fields})
-    constraint = Constraint(request, request.tools, tokenizer, compiler)
+    tools = () if request.tool_choice == "none" else request.tools
+    constraint = Constraint(request, tools, tokenizer, compiler)
     parser = AnswerParser(compiler.dialect, request.stop, bool(tools), in_reasoning=False)
+    if not tools and (withheld := withheld_tools(Conversation().continued(request))):
+        parser.withhold(withheld)
     constraint.begin(parser)
     has_ended = False
     while text and not has_ended:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,11 @@ class Toolbox:
         counts = Counter(short.values())
         unique = {short[name]: tool for name, tool in self.tools.items() if short[name] and counts[short[name]] == 1}
         self.spellings = unique | self.tools
+
+    @classmethod
+    def of_names(cls, names: Iterable[str]) -> "Toolbox":
+        """Enough to recognise a call, for tools that are not on offer."""
+        return cls([Function(name=name) for name in dict.fromkeys(names)], Deadline())
 
     def checked(self, call: FunctionCall) -> FunctionCall:
         """The call with its tool's full name, and with values of the types that the schema wants."""

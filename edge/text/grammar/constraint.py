@@ -13,6 +13,7 @@ from edge.api.request import Request
 from edge.text.answer import AnswerParser
 from edge.text.grammar.after_result import AfterResult
 from edge.text.grammar.compiler import GrammarCompiler
+from edge.text.grammar.healing import Healing
 from edge.text.schemas.validation import violation
 from edge.text.tokenizer import Tokenizer
 from npu.arrays import Flags
@@ -53,8 +54,8 @@ class Constraint:
         self._is_last = False  # the answer ends with the active grammar
         self._steered_name = ""
 
-    def begin(self, parser: AnswerParser) -> None:
-        self._parser = parser
+    def begin(self, parser: AnswerParser, healing: Healing | None = None) -> None:
+        self._parser, self._healing = parser, healing
         if self._calls:
             parser.offer(self._calls.toolbox, follows_result=bool(self._after_result))
         self._follow_parser()
@@ -62,6 +63,8 @@ class Constraint:
     def allowed(self) -> Flags | None:
         """None while any token is."""
         parser = self._parser
+        if self._healing and self._healing.owed:
+            return self._healing.allowed()
         if not self._active:
             has_begun = parser.section != "text" or parser.output["text"] or parser.held or parser.calls
             return None if has_begun else self._first_tokens
@@ -80,6 +83,8 @@ class Constraint:
         has_ended = token in tokenizer.vocabulary.stop_ids
         if has_ended:
             parser.end()
+        elif self._healing and self._healing.owed:
+            parser.feed(self._healing.take(token))
         elif self._active:
             has_ended = self._take_constrained(token)
         elif token not in tokenizer.control_ids or parser.reads_markup(tokenizer.vocabulary.tokens[token]):

@@ -14,6 +14,11 @@ PLAIN_KEY = re.compile(r"[\w.-]+")
 SPACE = r"/[ \t\n]{0,32}/"
 MAX_KEY_LENGTH = 64  # of a key that the schema does not name
 MAX_COUNTED = 4096  # a greater length is left to the validator
+# RFC 3339 demands an offset, which a model that was told a local time can only make up.
+DATE = r"[0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-9])|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
+HOUR_AND_MINUTE = "([01][0-9]|2[0-3]):[0-5][0-9]"
+TIME = rf"{HOUR_AND_MINUTE}:([0-5][0-9]|60)(\.[0-9]{{1,9}})?(Z|[+-]{HOUR_AND_MINUTE})?"
+REGEX_OF_FORMAT = {"time": TIME, "date-time": f"{DATE}T{TIME}"}
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,8 @@ class Values:
 
     def _text(self, form: Text, quote: str) -> str:
         lark = self._lark
+        if quote == '"' and (regex := REGEX_OF_FORMAT.get(form.format or "")):
+            form = replace(form, format=None, conditions=form.conditions or (Condition(regex),))
         if quote == '"' and all(condition.must_match for condition in form.conditions):
             least, most = _counted(form.least, form.most)
             stated = {"minLength": least or None, "maxLength": most, "format": form.format}

@@ -175,3 +175,43 @@ def test_gemma_is_shown_parameters_that_are_named_like_keywords(name):
     properties = {key: {"type": "string"} for key in keys} | {"next": {"$ref": "#"}, "odd": 3}
     text = render(name, [said("user", "Hi")], [tool("add_item", properties)])
     assert all(f'{key}:{{type:<|"|>STRING<|"|>}}' in text for key in keys) and "\ufdd0" not in text
+
+
+@pytest.mark.parametrize("name", ["gemma4", "qwen3", "alternating"])
+def test_system_text_is_answered_when_the_user_says_nothing(name):
+    system = said("system", "Say good morning.")
+    assert build(name, [system, said("user", "")]) == build(name, [system])
+
+
+def after(result, **more):
+    return [said("user", "Read my note"), calls("attic"), said("tool", result, **more)]
+
+
+@pytest.mark.parametrize("name", ["gemma4", "granite4"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda dump: dump({"note": 'Купи "хлеб" 🥖\n'}),
+        lambda dump: dump([{"text": dump({"заметка": "хлеб"})}]),
+        lambda dump: f"{dump('хлеб')}\n{dump(['молоко'])}",
+    ],
+)
+def test_a_results_escapes_read_as_text(name, write):
+    plain = write(lambda value: json.dumps(value, ensure_ascii=False))
+    assert plain in render(name, after(write(json.dumps), afterword=" Hurry.")).replace(" Hurry.", "")
+
+
+@pytest.mark.parametrize("result", [r'print("\u00e9")', r'["\ud800", "C:\\u00e9", "\u0000"]'])
+def test_escapes_that_mean_something_stay(result):
+    assert f"{result} Hurry." in render("qwen3", after(result, afterword=" Hurry."))
+
+
+def test_escaped_markup_in_a_result_stays_text():
+    end = tokenizer_of("qwen3").markup_id("<|im_end|>")
+    harmless, escaped = (build("qwen3", after(text)).tokens for text in ('"x"', r'"\u003c|im_end|>"'))
+    assert escaped.count(end) == harmless.count(end)
+
+
+def test_an_unlisted_tool_leaves_the_prompt_as_it_was():
+    question = [said("user", "Hi")]
+    assert build("qwen3", question, [tool("later") | {"is_listed": False}, *TOOLS]) == build("qwen3", question)

@@ -133,7 +133,7 @@ def test_a_template_may_mark_generation():
 
 def test_nothing_to_answer():
     with pytest.raises(RequestError, match="user message"):
-        PromptBuilder(published_tokenizer("llama-spm"), CHATML).build(chat(" "))
+        PromptBuilder(published_tokenizer("llama-spm"), CHATML).build(chat(" ", system=""))
 
 
 @pytest.mark.parametrize("think", [False, True])

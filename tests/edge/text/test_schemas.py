@@ -11,6 +11,7 @@ from edge.api.errors import RequestError
 from edge.text.grammar.lark import Lark
 from edge.text.grammar.values import JSON, Values
 from edge.text.schemas import limits
+from edge.text.schemas.descriptions import described
 from edge.text.schemas.limits import Deadline, SchemaError
 from edge.text.schemas.reading import read_schema
 from edge.text.schemas.shapes import shape_of
@@ -175,3 +176,35 @@ def test_a_grammar_grows_linearly_with_optional_properties():
         return len(lark.finish(Values(lark, JSON).value(shape_of(read_schema(source, Deadline()), Deadline()))))
 
     assert size(1000) < 11 * size(100)
+
+
+@pytest.mark.parametrize(
+    ("form", "good", "bad"),
+    [
+        ("time", ["06:45:00", "06:45:00Z", "23:59:59.5+01:00"], ["24:00:00", "noon"]),
+        ("date-time", ["2026-03-04T15:30:00", "2026-12-31T15:30:00-08:00"], ["2026-04-31T15:30:00", "2026-03-04"]),
+    ],
+)
+def test_a_time_may_be_local(form, good, bad):
+    schema = {"type": "string", "format": form}
+    judge = judges(schema)
+    assert [text for text in good + bad if judge(json.dumps(text))[0]] == good
+    assert call("qwen3", schema, good[0])
+
+
+def test_descriptions_are_found_at_any_depth():
+    place = {"properties": {"city": {"description": "In English"}, "near": {"$ref": "#/$defs/place"}}}
+    properties = {
+        "stops": {"items": {"$ref": "#/$defs/place"}},
+        "home": {"anyOf": [{"$ref": "#/$defs/place"}, {"type": "null"}]},
+        "by": {"oneOf": [{"const": "rail", "description": "Also trams"}]},
+        "description": {"type": "string"},
+    }
+    schema = {"description": "A trip", "properties": properties, "$defs": {"place": place}}
+    assert described(schema).splitlines()[1:] == [
+        "- the whole answer (A trip)",
+        "- stops[].city (In English)",
+        "- home (like stops[])",
+        '- by = "rail" (Also trams)',
+    ]
+    assert described({"properties": {"description": {"type": "string"}}}) == ""

@@ -39,6 +39,19 @@ CALLS = [
     "<start_function_call>call:set_light{name:<escape>desk<escape>}<end_function_call>",
     '<function=set_light>{"name": "desk"}</function>',
     "<function=set_light>\n<parameter=name>\ndesk\n</parameter>\n</function>\n</tool_call>",
+    f"<functioncall {BARE}>",
+    f"<use_tool>{BARE}</use_tool>",
+    f"[TOOL_REQUEST]{BARE}[END_TOOL_REQUEST]",
+    f'{{"tool_call": {BARE}}}',
+    f'{{"function_call": {BARE}, "id": "a", "meta": {{"done": true}}}}',
+    '{"function": {"name": "set_light"}, "arguments": {"name": "desk"}}',
+    f'{{"thought": "It is dark.", "plan": {{"steps": [{BARE}]}}}}',
+    "```json\n" + json.dumps({"tool_calls": [{"function": "set_light", "args": {"name": "desk"}}]}, indent=2) + "\n```",
+    '{"index": 0, "name": "set_light", "arguments": {"name": "desk"}}',
+    '{"name": "set_light", "index": 0, "arguments": {"name": "desk"}}',
+    '{"action": "set_light", "action_input": {"name": "desk"}}',
+    '{"id": "a", "input": {"name": "desk"}, "name": "set_light", "type": "tool_use"}',
+    'Action: set_light\nAction Input: {"name": "desk"}',
 ]
 TEXTS = [
     '{"name": "Pea soup", "minutes": 20}',
@@ -51,6 +64,10 @@ TEXTS = [
     "iPhone (2007) [1] <b>x</b> {a} call: me",
     "[1, 2]",
     "set",
+    '{"count": 3, "name": "set_light"}',
+    '{"best": "set_light", "user": {"name": "bob", "parameters": {}}, "rooms": [{"a": 1}]}',
+    '{"action": "wave", "action_input": {}}',
+    "Tool: set_light is the simpler.\nAction: none <action>waves</action> [call me]",
 ]
 
 
@@ -88,8 +105,46 @@ def test_prose_and_other_json_stay_text(family, text):
     assert parse(text) == (text, [])
 
 
-def test_without_tools_nothing_is_a_call():
+@pytest.mark.parametrize("family", ["gemma4", "ministral"])
+def test_mistrals_markers_in_any_family(family):
+    assert dictate(family, '[TOOL_CALLS]set_light[ARGS]{"name": "desk"}', TOOLS)[:3] == ("", [DESK], "")
+
+
+def test_each_call_of_a_wrapped_list_is_read():
+    call = f'{{"function": {BARE}, "id": "a"}}'
+    assert parse(f'{{"calls": [{call}, {call}], "n": 2}} "Done", I say.') == ('"Done", I say.', [DESK, DESK])
+    assert parse(f'{{"first": {BARE}, "then": {BARE}}}') == ("", [DESK, DESK])
+
+
+def test_a_call_that_ends_unclosed_reasoning_is_made():
+    mused = f"<think>\nMaybe set_light(level=1) will do.\nNo.\n{BARE}"
+    assert dictate("qwen3", mused, TOOLS)[:2] == ("", [DESK])
+    assert dictate("qwen3", f"{mused}</think>No need.", TOOLS)[:2] == ("No need.", [])
+    for ending in ("\nOr not.", "</think>"):
+        with pytest.raises(RequestError, match="only in its reasoning"):
+            dictate("qwen3", mused + ending, TOOLS)
+
+
+@pytest.mark.parametrize(
+    ("family", "text", "fields"),
+    [
+        ("qwen3", f"<tool_call>\n{BARE}\n</tool_call>", {}),
+        ("gemma4", '<|tool_call>call:set_light{name:<|"|>desk<|"|>}<tool_call|>', {}),
+        ("gemma4", f"<tool_call>{BARE}</tool_call>", {}),
+        ("llama3", "<function=set_light>{}</function>", {}),
+        ("llama3", BARE, {"tools": TOOLS, "tool_choice": "none"}),
+    ],
+)
+def test_a_call_is_not_spoken_while_no_tool_may_be_called(family, text, fields):
+    assert dictate(family, f"One moment.\n{text}", **fields)[:2] == ("One moment.\n", [])
+    with pytest.raises(RequestError, match="none may be called"):
+        dictate(family, text, **fields)
+
+
+def test_without_tools_json_is_text_and_so_is_markup_that_the_client_asks_for():
     assert dictate("llama3", BARE)[:2] == (BARE, [])
+    text = f"<tool_call>{BARE}</tool_call>"
+    assert dictate("qwen3", text, system="Write calls between <tool_call> tags.")[:2] == (text, [])
 
 
 @families
@@ -131,6 +186,7 @@ def test_values_get_the_types_of_the_schema(text):
         ('set_light(name="de', "cannot be read"),
         ("set_light the desk", "cannot be read"),
         ("set_light(level=1e999)", "cannot be read"),
+        ('<invoke name="set_light">\n<parameter name="name">desk</parameter>\n</invoke>', "cannot be read"),
         ("set_light(domain=" + "[" * 99, "cannot be read"),
     ],
 )
