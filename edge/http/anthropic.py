@@ -1,8 +1,11 @@
 """Anthropic's Messages interface."""
 
+import base64
+import contextlib
 import json
 import re
 import uuid
+from typing import Any
 
 from aiohttp import web
 
@@ -12,7 +15,6 @@ from edge.api.parsing import check_counts, parse_request
 from edge.api.request import Request
 from edge.http.exchange import KEEP_ALIVE, Event, Service, cost_fields, events_of, named_event, read_fields
 from edge.http.fields import (
-    UNREADABLE,
     Fields,
     as_object,
     as_parts,
@@ -21,15 +23,22 @@ from edge.http.fields import (
     refuse,
     shared_fields,
     text_of,
+    text_of_result,
     without,
 )
 
-TRANSLATED = ("stop_sequences", "thinking", "output_config", "output_format", "cache_control")
-REMEDY_OF_REFUSED = {"mcp_servers": "offer their tools in `tools`", "container": "leave it out"}
+TRANSLATED = ("stop_sequences", "thinking", "output_config", "output_format", "cache_control", "thread")
+REMEDY_OF_REFUSED = {
+    "mcp_servers": "offer their tools in `tools`",
+    "container": "leave it out",
+    "compaction": "ask for a summary in a message",
+}
 # Claude Code begins the system text with such a line, and a hash in it changes with each request.
 PSEUDO_HEADER = re.compile(r"\A(x-anthropic-[\w-]+:.*\n?)+")
 REMINDER = "<system-reminder>"
 SIGNATURE = "edgellm"  # clients drop a thinking block that has none
+SEALED = f"{SIGNATURE}:"  # begins a signature that carries the thinking, for a client that wants it omitted
+QUICK_EFFORTS = ("low", "medium")  # at which adaptive thinking is off
 BLOCK_OF_CHANNEL = {"text": "text", "reasoning": "thinking"}
 STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "cancelled": "max_tokens"}
 TYPE_OF_STATUS = {
@@ -38,11 +47,19 @@ TYPE_OF_STATUS = {
 }
 
 
+class UnsupportedThread(RequestError):
+    def __init__(self) -> None:
+        super().__init__("unsupported", "threads are not stored; leave `thread` out, and send the whole history")
+
+
 def error_body(error: RequestError, status: int = 500) -> Fields:
     message = str(error)
     if isinstance(error, ContextExceeded):  # on these words an agent compacts its history
         message = f"prompt is too long: {error.tokens} tokens > {error.context - 1} maximum; {message}"
-    return {"type": "error", "error": {"type": TYPE_OF_STATUS.get(status, "api_error"), "message": message}}
+    body: Fields = {"type": TYPE_OF_STATUS.get(status, "api_error"), "message": message}
+    if isinstance(error, UnsupportedThread):  # on this code the SDK sends the whole history instead
+        body["details"] = {"error_code": "thread_unsupported_request", "unsupported": []}
+    return {"type": "error", "error": body}
 
 
 class Anthropic:
@@ -53,9 +70,11 @@ class Anthropic:
         return [web.post("/v1/messages", self._create), web.post("/v1/messages/count_tokens", self._count)]
 
     async def _create(self, http: web.Request) -> web.StreamResponse:
-        request, reply = translate(await read_fields(http)), _Reply(self._service.model)
-        if request.messages[-1].role == "assistant":
-            raise RequestError("unsupported", "an answer always begins a new turn; end `messages` with the user's")
+        body = await read_fields(http)
+        request = translate(body)
+        reply = _Reply(self._service.model, omits_thinking=as_object(body, "thinking").get("display") == "omitted")
+        if (request.max_tokens or 0) > (context := self._service.context()):  # an agent asks for all that Claude has
+            request = request.model_copy(update={"max_tokens": context})
         if request.stream:
             return await self._service.stream(http, request, "text/event-stream", reply.encode, may_cut_call=True)
         answer = await self._service.answer(request, may_cut_call=True)
@@ -68,17 +87,19 @@ class Anthropic:
 
 
 def translate(body: Fields) -> Request:
+    if as_object(body, "thread").get("type", "create") != "create":  # only a thread's first request is whole
+        raise UnsupportedThread
     refuse(body, REMEDY_OF_REFUSED)
     check_counts(body)
     form = as_object(as_object(body, "output_config"), "format") or as_object(body, "output_format")
-    choice = body.get("tool_choice")
+    choice, tools = body.get("tool_choice"), _Tools(body.get("tools"))
     fields = without(body, TRANSLATED) | {
-        "messages": _messages(body.get("messages")),
+        "messages": _messages(body.get("messages"), tools),
         "system": _system(body.get("system")),
-        "tools": list(filter(_has_schema, tools)) if isinstance(tools := body.get("tools"), list) else tools,
+        "tools": tools.offered(choice),
         "parallel_tool_calls": not (isinstance(choice, dict) and choice.get("disable_parallel_tool_use")),
         "stop": body.get("stop_sequences"),
-        "think": as_object(body, "thinking").get("type", "disabled") != "disabled",
+        "think": _thinks(body),
         "response_format": form,
     }
     return parse_request(
@@ -86,9 +107,48 @@ def translate(body: Fields) -> Request:
     )
 
 
+def _thinks(body: Fields) -> bool:
+    kind, effort = as_object(body, "thinking").get("type", "disabled"), as_object(body, "output_config").get("effort")
+    return kind != "disabled" and not (kind == "adaptive" and effort in QUICK_EFFORTS)
+
+
 def _system(system: object) -> str | None:
     texts = [PSEUDO_HEADER.sub("", text_of([part])) for part in as_parts(system, "system")]
     return "\n\n".join(filter(None, texts)) if texts else None
+
+
+class _Tools:
+    """A deferred tool is defined in the result that loads it, so that all before that result is reused."""
+
+    def __init__(self, tools: Any) -> None:
+        self._sent = tools
+        self._loaded: set[str] = set()
+        own = [tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
+        deferred = {str(tool.get("name")): tool for tool in own if tool.get("defer_loading")}
+        searches_here = any(str(tool.get("type")).startswith("tool_search") for tool in own)  # which we cannot
+        self._deferred = deferred if len(deferred) < len(own) and not searches_here else {}
+
+    def load(self, name: str) -> str:
+        """Returns what the model reads for a reference to the tool."""
+        if name not in self._deferred or name in self._loaded:
+            return name
+        self._loaded.add(name)
+        tool = self._deferred[name]
+        definition = {"name": name, "description": tool.get("description"), "parameters": tool.get("input_schema")}
+        return f"You can now call this function: {json.dumps(definition, ensure_ascii=False)}"
+
+    def offered(self, choice: Any) -> Any:
+        """Once the messages have been read."""
+        if not isinstance(self._sent, list):
+            return self._sent
+        chosen, offered = choice.get("name") if isinstance(choice, dict) else None, []
+        for tool in filter(_has_schema, self._sent):
+            name = str(tool.get("name")) if isinstance(tool, dict) else ""
+            if name in self._loaded:
+                offered.append(tool | {"is_listed": False})
+            elif name not in self._deferred or name == chosen:
+                offered.append(tool)
+        return offered
 
 
 def _has_schema(tool: object) -> bool:
@@ -98,46 +158,73 @@ def _has_schema(tool: object) -> bool:
     return not is_built_in
 
 
-def _messages(messages: object) -> list[Fields]:
+def _messages(messages: object, tools: _Tools) -> list[Fields]:
     if not (isinstance(messages, list) and all(isinstance(each, dict) for each in messages)):
         raise RequestError("invalid_request", "`messages` must be a list of objects")
     shaped: list[Fields] = []
     for message in messages:
         role, parts = message.get("role"), as_parts(message.get("content"), "content")
-        shaped += map(_result, _of_type(parts, "tool_result"))
+        results = _of_type(parts, "tool_result")
+        shaped += (_result(block, tools) for block in results)
         calls = [
             {"id": part.get("id"), "function": {"name": part.get("name"), "arguments": part.get("input")}}
             for part in _of_type(parts, "tool_use")
         ]
-        thoughts = "\n".join(str(part.get("thinking") or "") for part in _of_type(parts, "thinking"))
+        thoughts = "\n".join(map(_thought, _of_type(parts, "thinking")))
         said = [part for part in parts if part["type"] not in ("tool_result", "tool_use")]
         texts = [text for part in said if (text := text_of([_plain_document(part)]))]
         if role != "assistant" and shaped and shaped[-1]["role"] == "tool":
             # As a message, a reminder would begin a turn, and templates then rewrite the turn before it.
-            while texts and (role == "system" or texts[0].lstrip().startswith(REMINDER)):
-                shaped[-1]["content"] += "\n\n" + texts.pop(0)
+            is_notice = any(map(_loads_tools, results))  # the client adds a line of its own to such a result
+            while texts and ((is_reminder := texts[0].lstrip().startswith(REMINDER)) or role == "system" or is_notice):
+                shaped[-1]["afterword"] = shaped[-1].get("afterword", "") + "\n\n" + texts.pop(0)
+                is_notice &= is_reminder
             if not texts:
                 continue
         shaped.append({"role": role, "content": "\n".join(texts), "tool_calls": calls, "reasoning": thoughts or None})
     return shaped
 
 
-def _result(block: Fields) -> Fields:
-    parts = [
-        {"type": "text", "text": str(part.get("tool_name"))} if part["type"] == "tool_reference" else part
-        for part in as_parts(block.get("content"), "content")
-    ]
-    text = text_of(list(map(_plain_document, parts)), for_media=UNREADABLE)
-    return {
-        "role": "tool",
-        "tool_call_id": block.get("tool_use_id"),
-        "content": "Error: " * bool(block.get("is_error")) + text,
-    }
+def _thought(block: Fields) -> str:
+    if (signature := str(block.get("signature"))).startswith(SEALED):
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(signature.removeprefix(SEALED)).decode()
+    return str(block.get("thinking") or "")
+
+
+def _result(block: Fields, tools: _Tools) -> Fields:
+    def readable(part: Any) -> Any:
+        if _is_reference(part):
+            return {"text": tools.load(str(part.get("tool_name")))}
+        return _plain_document(part) if isinstance(part, dict) else part
+
+    content = block.get("content")
+    text = text_of_result((list(map(readable, content)) or None) if isinstance(content, list) else content)
+    text = _as_error(text) if block.get("is_error") else text
+    return {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": text}
+
+
+def _as_error(text: str) -> str:
+    """JSON stays JSON."""
+    try:
+        result = json.loads(text)
+    except (ValueError, RecursionError):
+        return f"Error: {text}"
+    return text if isinstance(result, dict) and result.get("error") else f'{{"error": true, "result": {text}}}'
+
+
+def _loads_tools(block: Fields) -> bool:
+    return isinstance(content := block.get("content"), list) and any(map(_is_reference, content))
+
+
+def _is_reference(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "tool_reference"
 
 
 def _plain_document(part: Fields) -> Fields:
-    source = as_object(part, "source") if part["type"] == "document" else {}
-    return {"type": "text", "text": source.get("data")} if source.get("type") == "text" else part
+    source = part.get("source") if part.get("type") == "document" else None
+    is_text = isinstance(source, dict) and source.get("type") == "text"
+    return {"type": "text", "text": part["source"].get("data")} if is_text else part
 
 
 def _of_type(parts: list[Fields], kind: str) -> list[Fields]:
@@ -147,7 +234,9 @@ def _of_type(parts: list[Fields], kind: str) -> list[Fields]:
 class _Reply:
     """Builds the message, and the events that stream it."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, omits_thinking: bool) -> None:
+        self._omits_thinking = omits_thinking
+        self._omitted = ""  # of the open block
         self._blocks: list[Fields] = []
         self.message: Fields = {
             **{"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "model": model},
@@ -172,6 +261,9 @@ class _Reply:
             unsigned = {"signature": ""} if kind == "thinking" else {}
             events = self._close() + self._open({"type": kind, kind: "", **unsigned})
             self._channel = piece.channel
+        if kind == "thinking" and self._omits_thinking:
+            self._omitted += piece.text
+            return events + named_event("ping")
         self._blocks[-1][kind] += piece.text
         return events + self._delta({"type": f"{kind}_delta", kind: piece.text})
 
@@ -203,8 +295,10 @@ class _Reply:
     def _close(self) -> str:
         channel, self._channel = self._channel, None
         if channel == "reasoning":
-            self._blocks[-1]["signature"] = SIGNATURE
-            return self._delta({"type": "signature_delta", "signature": SIGNATURE}) + self._block_event("stop")
+            omitted, self._omitted = self._omitted, ""
+            signature = SEALED + base64.b64encode(omitted.encode()).decode() if omitted else SIGNATURE
+            self._blocks[-1]["signature"] = signature
+            return self._delta({"type": "signature_delta", "signature": signature}) + self._block_event("stop")
         return self._block_event("stop") if channel else ""
 
     def _delta(self, delta: Fields) -> str:

@@ -6,10 +6,12 @@ A field is honoured, or refused if ignoring it would change what the answer mean
 import contextlib
 import json
 import logging
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from edge.api.errors import RequestError
+from edge.api.messages import result_text
 from edge.api.parsing import check_counts
 from edge.api.request import MAX_ANSWER_TOKENS
 
@@ -27,24 +29,26 @@ SAMPLING = (
     "presence_penalty",
     "frequency_penalty",
 )
-LIMITS = ("max_completion_tokens", "max_tokens", "num_predict", "n_predict")
-SCHEMAS = ("format", "json_schema", "guided_json")
+LIMITS = ("max_completion_tokens", "max_tokens", "num_predict", "n_predict", "max_output_tokens", "max_new_tokens")
+SCHEMAS = ("format", "schema", "json_schema", "guided_json")
 THINKING = ("think", "reasoning_effort", "reasoning", "enable_thinking", "chat_template_kwargs")
 CHAT = ("messages", "tools", "tool_choice", "parallel_tool_calls")
 HONOURED = {
     *(*SAMPLING, *LIMITS, *SCHEMAS, *THINKING, *CHAT),
     *("prompt", "system", "response_format", "repetition_penalty", "priority", "options", "stream", "stream_options"),
+    *("stop_sequences", "truncate", "add_generation_prompt", "continue_final_message"),
 }
-WITHOUT_EFFECT = {"model", "user", "metadata", "store", "keep_alive", "num_ctx", "n", "add_generation_prompt"}
+WITHOUT_EFFECT = {"model", "user", "metadata", "store", "keep_alive", "num_ctx", "n"}
 REMEDY_OF_REFUSED = {
     **dict.fromkeys(("functions", "function_call"), "use `tools` and `tool_choice`"),
     **dict.fromkeys(("raw", "suffix", "template", "context", "chat_template"), "send plain `messages` to a chat route"),
     **dict.fromkeys(("grammar", "guided_grammar", "guided_regex", "guided_choice"), "give a JSON schema"),
     "structured_outputs": "use `response_format`",
-    **dict.fromkeys(("logprobs", "top_logprobs", "logit_bias", "continue_final_message", "audio"), "leave it out"),
+    **dict.fromkeys(("logprobs", "top_logprobs", "logit_bias", "audio"), "leave it out"),
+    **dict.fromkeys(("conversation", "previous_response_id"), "send the whole history, or use /v1/responses"),
     **dict.fromkeys(("documents", "web_search_options"), "put the text into a message"),
 }
-MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name")
+MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name", "afterword")
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 SILENT_PARTS = ("thinking", "reasoning", "redacted_thinking", "refusal")
 MEDIA_PARTS = (
@@ -58,6 +62,8 @@ MEDIA_PARTS = (
     "video_url",
     "document",
 )
+MEDIA_FIELDS = {"image_url", "input_audio", "video_url", "file_data", "file_id", "file_url", "mimeType"}
+TOOL_CHOICES = ("auto", "none", "required")
 # In a tool's result. A refusal would end an agent's session, since it sends that result with every later request.
 UNREADABLE = "[An image or file is left out here: this model reads only text.]"
 MAX_LOGGED_NAMES = 256
@@ -72,16 +78,21 @@ def shared_fields(body: Fields) -> Fields:
     for name in fields.keys() - HONOURED - WITHOUT_EFFECT:
         if fields[name]:
             log_once(f"the field {name!r:.80} of an HTTP request is ignored")
-    return _sampling(fields) | {"schema": _schema(fields), "think": _think(fields), "priority": _priority(fields)}
+    others = {"schema": _schema(fields), "think": _think(fields), "priority": _priority(fields)}
+    return _sampling(fields) | others | _picked(fields, ["truncate"])
 
 
 def chat_fields(body: Fields) -> Fields:
     check_counts(body)
     messages, tools = body.get("messages"), body.get("tools")
+    tools = list(filter(None, map(_tool, tools))) if isinstance(tools, list) else tools or None
+    choice = body.get("tool_choice") or "auto"
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        tools, choice = _allowed(tools, as_object(choice, "allowed_tools") or choice)
     return _picked(body, ["system", "parallel_tool_calls"]) | {
         "messages": list(map(_message, messages)) if isinstance(messages, list) else messages,
-        "tools": list(filter(None, map(_tool, tools))) if isinstance(tools, list) else tools or None,
-        "tool_choice": _tool_choice(body.get("tool_choice") or "auto"),
+        "tools": tools,
+        "tool_choice": _tool_choice(choice),
     }
 
 
@@ -100,18 +111,30 @@ def as_parts(value: object, name: str, default_type: str = "text") -> list[Field
     return [part | {"type": str(part.get("type") or default_type)} for part in parts]
 
 
-def text_of(parts: list[Fields], for_media: str | None = None) -> str:
-    """Images and files are refused, unless there is text to stand for them."""
+def text_of(parts: list[Fields]) -> str:
+    """Images and files are refused."""
     texts = []
     for part in parts:
-        if part["type"] in MEDIA_PARTS:
-            _refuse_media(for_media is None)
-            texts.append(for_media or "")
-        elif isinstance(part.get("text"), str):
+        _refuse_media(part["type"] in MEDIA_PARTS)
+        if isinstance(part.get("text"), str):
             texts.append(part["text"])
         elif part["type"] not in SILENT_PARTS:
             raise RequestError("unsupported", f"a part of the type {part['type']!r:.40} has no `text`; send text")
     return "\n".join(texts)
+
+
+def text_of_result(content: Any) -> str:
+    """A tool's result may be any JSON. A note stands for each image or file in it."""
+    if isinstance(content, list):
+        content = [{"text": UNREADABLE} if _holds_media(part) else part for part in content]
+    return "" if content is None else result_text(content)
+
+
+def _holds_media(part: Any) -> bool:
+    """A record that only says that something is an image or a file does not."""
+    if not (isinstance(part, dict) and part.get("type") in MEDIA_PARTS):
+        return False
+    return bool(part.keys() & MEDIA_FIELDS) or any(isinstance(part.get(name), dict) for name in ("source", "file"))
 
 
 def without(fields: Fields, names: Collection[str]) -> Fields:
@@ -126,10 +149,15 @@ def refuse(fields: Fields, remedy_of_name: Mapping[str, str]) -> None:
 
 def _refuse_unsupported(fields: Fields) -> None:
     refuse(fields, REMEDY_OF_REFUSED)
-    if fields.get("n", 1) != 1:
+    if _as_number(fields.get("n", 1)) != 1:
         raise RequestError("unsupported", "only one answer is made for each request; leave `n` out")
-    if fields.get("add_generation_prompt") is False:
-        raise RequestError("unsupported", "an answer always begins a new turn; leave `add_generation_prompt` out")
+    messages = fields.get("messages")
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    continues = isinstance(last, dict) and last.get("role") == "assistant" and not last.get("tool_calls")
+    for name, implied in (("add_generation_prompt", not continues), ("continue_final_message", continues)):
+        if fields.get(name) is (not implied):
+            cause = "the assistant's last message is continued, and after any other the answer begins a new turn"
+            raise RequestError("unsupported", f"{cause}; leave `{name}` out")
     _refuse_media(fields.get("images"))
 
 
@@ -140,8 +168,10 @@ def _refuse_media(are_present: object) -> None:
 
 def _sampling(fields: Fields) -> Fields:
     """Other servers take a negative number, or zero, to mean that a setting is off."""
-    sampling = {"repeat_penalty": fields.get("repetition_penalty")} | _picked(fields, SAMPLING)
+    sampling = {"repeat_penalty": fields.get("repetition_penalty"), "stop": fields.get("stop_sequences")}
+    sampling |= _picked(fields, SAMPLING)
     sampling["max_tokens"] = next((fields[name] for name in LIMITS if name in fields), None)
+    sampling |= {name: _as_number(value) for name, value in sampling.items() if name != "stop"}
     numbers = {name: value for name, value in sampling.items() if isinstance(value, int | float)}
     sampling |= {name: max(numbers[name], 0) for name in numbers.keys() & {"top_k", "temperature"}}
     sampling |= {name: None for name in numbers.keys() & {"max_tokens", "repeat_penalty"} if numbers[name] <= 0}
@@ -150,6 +180,14 @@ def _sampling(fields: Fields) -> Fields:
     stop = sampling.get("stop")
     sampling["stop"] = [each for each in stop if each not in ("", None)] if isinstance(stop, list) else stop or None
     return sampling | ({"seed": None} if numbers.get("seed") == -1 else {})
+
+
+def _as_number(value: Any) -> Any:
+    """Forms and templates send numbers as text."""
+    for kind in (int, float) if isinstance(value, str) else ():
+        with contextlib.suppress(ValueError, OverflowError):
+            return kind(value) if math.isfinite(kind(value)) else value
+    return value
 
 
 def _schema(fields: Fields) -> Any:
@@ -174,7 +212,7 @@ def _think(fields: Fields) -> bool:
 
 
 def _priority(fields: Fields) -> Any:
-    priority = fields.get("priority")
+    priority = _as_number(fields.get("priority"))
     if isinstance(priority, int | float):  # as vLLM counts
         return "interactive" if priority < 0 else "background" if priority > 0 else "normal"
     return priority
@@ -186,7 +224,9 @@ def _message(message: Any) -> Any:
         return message
     _refuse_media(message.get("images"))
     shaped = _picked(message, MESSAGE_FIELDS)
-    if isinstance(content := message.get("content"), list):
+    if message.get("role") in ("tool", "function"):
+        shaped["content"] = text_of_result(message.get("content"))
+    elif isinstance(content := message.get("content"), list):
         kinds = [part.get("type") if isinstance(part, dict) else None for part in content]
         _refuse_media(any(kind in MEDIA_PARTS for kind in kinds))
         shaped["content"] = [part for part, kind in zip(content, kinds, strict=True) if kind not in SILENT_PARTS]
@@ -207,7 +247,17 @@ def _tool(tool: Any) -> Fields | None:
         log_once(f"the parameters of the tool {function['name']!r:.80} are no schema; any are accepted")
         parameters = {"additionalProperties": True}
     description = str(function.get("description") or "")
-    return {"function": {"name": function["name"], "description": description, "parameters": parameters}}
+    shaped = {"name": function["name"], "description": description, "parameters": parameters}
+    return {"function": shaped} | _picked(tool, ["is_listed"])
+
+
+def _allowed(tools: Any, choice: Fields) -> tuple[list[Fields] | None, Any]:
+    """Those of the tools that an `allowed_tools` choice names, and the choice among them."""
+    names = [tool["function"]["name"] for tool in map(_tool, as_parts(choice.get("tools"), "allowed_tools")) if tool]
+    offered = {tool["function"]["name"]: tool for tool in tools} if isinstance(tools, list) else {}
+    if unknown := [name for name in names if name not in offered]:
+        raise RequestError("invalid_request", f"`tool_choice` allows {unknown[0]!r:.80}, which `tools` does not offer")
+    return [tool for name, tool in offered.items() if name in names], choice.get("mode") or "auto"
 
 
 def _tool_choice(choice: Any) -> Any:
@@ -216,6 +266,9 @@ def _tool_choice(choice: Any) -> Any:
         if isinstance(function, dict) and "name" in function:
             return {"function": {"name": function["name"]}}
         choice = choice.get("type") or choice
+    if choice not in (*TOOL_CHOICES, "any"):
+        known = f"{', '.join(TOOL_CHOICES)}, a function's name or `allowed_tools`"
+        raise RequestError("invalid_request", f"`tool_choice` cannot be {choice!r:.60}; give {known}")
     return "required" if choice == "any" else choice
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import time
 import uuid
 from typing import Any, NamedTuple
@@ -10,12 +11,11 @@ from aiohttp import web
 
 from edge.api.answer import Answer, Channel, Piece
 from edge.api.errors import ContextExceeded, RequestError
-from edge.api.messages import FunctionCall
+from edge.api.messages import ToolCall
 from edge.api.parsing import check_counts, parse_request
 from edge.api.request import Request
 from edge.http.exchange import KEEP_ALIVE, Event, Service, cost_fields, events_of, named_event, read_fields
 from edge.http.fields import (
-    UNREADABLE,
     Fields,
     as_object,
     as_parts,
@@ -24,6 +24,7 @@ from edge.http.fields import (
     refuse,
     shared_fields,
     text_of,
+    text_of_result,
     without,
 )
 from edge.http.openai import error_body
@@ -36,6 +37,8 @@ REMEDY_OF_REFUSED = {
     "prompt": "send `instructions` and `input`",
 }
 FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+# A conversation stores a call under its id within the answer. The client's is that, made unique by a suffix.
+ISSUED_CALL_ID = re.compile(r"(call_\d+)_[0-9a-f]{32}")
 
 
 class _Origin(NamedTuple):
@@ -93,10 +96,14 @@ def translate(body: Fields) -> Request:
     refuse(body, REMEDY_OF_REFUSED)
     if "logprobs" in str(body.get("include")):
         raise RequestError("unsupported", "logprobs are not supported; leave them out of `include`")
+    if not (body.get("input") or body.get("instructions")):
+        raise RequestError("invalid_request", "there is nothing to answer; send `input`")
+    tools = _all_tools(body)
     fields = without(body, TRANSLATED) | {
-        "messages": _messages(body.get("input")),
+        "messages": _messages(body.get("input")) or [{"role": "user", "content": ""}],
         "system": body.get("instructions"),
-        "tools": [function for _, function in _tools(body.get("tools"))] if "tools" in body else None,
+        "tools": [function for _, function in tools] if tools or "tools" in body else None,
+        "tool_choice": _tool_choice(body.get("tool_choice"), [origin for origin, _ in tools]),
         "max_tokens": body.get("max_output_tokens"),
         "response_format": as_object(as_object(body, "text"), "format"),
     }
@@ -107,6 +114,33 @@ def translate(body: Fields) -> Request:
         "truncate": body.get("truncation") == "auto" or conversation is not None,
     }
     return parse_request(chat_fields(fields) | shared_fields(fields) | ours)
+
+
+def _all_tools(body: Fields) -> list[tuple[_Origin, Fields]]:
+    """Those of `tools`, and of the input's items. A later one replaces its namesake."""
+    items = as_parts(body.get("input"), "input", default_type="message")
+    lists = [body.get("tools"), *(item.get("tools") for item in items if item["type"] == "additional_tools")]
+    return list({str(pair[0].function_name): pair for tools in lists for pair in _tools(tools)}.values())
+
+
+def _tool_choice(choice: Any, origins: list[_Origin]) -> Any:
+    """With the names that the model sees."""
+
+    def functions(named: Fields) -> list[Fields]:
+        name, namespace = named.get("name"), named.get("namespace")
+        if named.get("type") == "namespace":
+            meant = [each for each in origins if each.namespace == name]
+        else:
+            meant = [each for each in origins if (each.name, each.namespace) == (name, namespace)]
+            meant = meant or [each for each in origins if each.name == name and namespace is None]
+        return [{"name": each.function_name} for each in meant] or [named]
+
+    if not isinstance(choice, dict):
+        return choice
+    if choice.get("type") != "allowed_tools" or "tools" not in choice:
+        return functions(choice)[0]
+    check_counts(choice)
+    return choice | {"tools": [each for named in as_parts(choice["tools"], "tools") for each in functions(named)]}
 
 
 def _tools(tools: object, namespace: object = None) -> list[tuple[_Origin, Fields]]:
@@ -130,9 +164,8 @@ def _tools(tools: object, namespace: object = None) -> list[tuple[_Origin, Field
 def _messages(items: object) -> list[Fields]:
     if isinstance(items, str):
         return [{"role": "user", "content": items}]
-    if not items:
-        raise RequestError("invalid_request", "there is nothing to answer; send `input`")
     shaped: list[Fields] = []
+    sent_calls: set[str] = set()
 
     def own_turn() -> Fields:
         """The reasoning, text and calls of one answer come as separate items."""
@@ -151,13 +184,16 @@ def _messages(items: object) -> list[Fields]:
         elif kind in ("function_call", "custom_tool_call"):
             name = _Origin(item.get("name"), item.get("namespace")).function_name
             arguments = item.get("arguments") if kind == "function_call" else {"input": item.get("input")}
+            sent_calls.add(str(item.get("call_id")))
             own_turn()["tool_calls"].append(
                 {"id": item.get("call_id"), "function": {"name": name, "arguments": arguments}}
             )
         elif kind in ("function_call_output", "custom_tool_call_output"):
-            text = text_of(as_parts(item.get("output"), "output"), for_media=UNREADABLE)
-            shaped.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": text})
-        else:
+            call_id = item.get("call_id")
+            if str(call_id) not in sent_calls and (issued := ISSUED_CALL_ID.fullmatch(str(call_id))):
+                call_id = issued[1]
+            shaped.append({"role": "tool", "tool_call_id": call_id, "content": text_of_result(item.get("output"))})
+        elif kind != "additional_tools":
             raise RequestError("unsupported", f"an item of the type {kind!r:.40} is not supported; send its text")
     return shaped
 
@@ -187,7 +223,7 @@ class _Reply:
             **{"parallel_tool_calls": True, "tool_choice": "auto", "tools": []},
         }
         self.response = self._head | {name: body[name] for name in ECHOED if name in body} | {"output": self._items}
-        self._origins = {str(origin.function_name): origin for origin, _ in _tools(body.get("tools"))}
+        self._origins = {str(origin.function_name): origin for origin, _ in _all_tools(body)}
         self._numbers = itertools.count()
         self._channel: Channel | None = None  # of the open item
         self._has_begun = False
@@ -221,7 +257,7 @@ class _Reply:
 
     def _end(self, answer: Answer) -> str:
         status = "completed" if answer.finish_reason in ("stop", "tool_calls") else "incomplete"
-        events = self._close(status) + "".join(self._call(each.function) for each in answer.tool_calls)
+        events = self._close(status) + "".join(map(self._call, answer.tool_calls))
         usage = answer.usage
         self.response |= {
             "status": status,
@@ -237,13 +273,14 @@ class _Reply:
         }
         return events + self._event(status, response=self.response)
 
-    def _call(self, call: FunctionCall) -> str:
+    def _call(self, made: ToolCall) -> str:
+        call = made.function
         origin = self._origins.get(call.name, _Origin(call.name))
         kind, field, value = "function_call", "arguments", json.dumps(call.arguments)
         if origin.takes_free_text:
             kind, field, value = "custom_tool_call", "input", str(call.arguments.get("input", ""))
         extras = {field: ""} | ({"namespace": origin.namespace} if origin.namespace else {})
-        events = self._open("fc", type=kind, call_id=_new_id("call"), name=origin.name, **extras)
+        events = self._open("fc", type=kind, call_id=_new_id(made.id or "call"), name=origin.name, **extras)
         self._items[-1][field] = value
         events += self._item_event(f"{kind}_{field}.delta", delta=value)
         events += self._item_event(f"{kind}_{field}.done", name=origin.name, **{field: value})

@@ -15,6 +15,7 @@ FILES = {
     "/page.js": ("page.js", "text/javascript"),
     "/charts.js": ("charts.js", "text/javascript"),
 }
+OLLAMAS_ROOT = "Ollama is running"  # some of its clients compare this before they connect
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -45,6 +46,8 @@ class StatusPage:
 
 
 async def _file(http: web.Request) -> web.Response:
+    if http.path == "/" and "text/html" not in http.headers.get("Accept", "").lower():
+        return web.Response(text=OLLAMAS_ROOT, headers=HEADERS)
     name, content_type = FILES[http.path]
     text = (resources.files("edge.http") / "page" / name).read_text("utf-8")
     return web.Response(text=text, content_type=content_type, headers=HEADERS)

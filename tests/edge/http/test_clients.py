@@ -211,3 +211,30 @@ def test_each_request_has_one_line_without_its_text(served):
     line = r"request 'http-\w+': length; prompt \d+ tokens \(\d+ cached\) in [\d.]+ s; answer 7 tokens in"
     log = served.daemon.log
     assert re.search(line, log) and log.count("request 'http-") == before + 1 and "swordfish" not in log
+
+
+def test_the_assistants_last_message_is_continued(served):
+    text = f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\nhello<|im_end|>\n<|im_start|>assistant\nit is ("
+    raw = served.ollama.generate("any", text, raw=True, options={"num_predict": 6})
+    begun = [*HELLO, {"role": "assistant", "content": "it is ("}]
+    chat = served.ollama.chat("any", begun, options={"num_predict": 6})
+    assert (chat.prompt_eval_count, chat.message.content) == (raw.prompt_eval_count, raw.response)
+    assert streamed(served, messages=begun, max_tokens=6).content[0].text == raw.response
+    cut = served.ollama.chat(
+        "any", [*HELLO, {"role": "assistant", "content": "it is cab"}], options={"num_predict": 16}
+    )
+    assert cut.prompt_eval_count < raw.prompt_eval_count and "cab" not in cut.message.content
+
+
+def test_a_schemas_descriptions_join_the_prompt(served):
+    def count(**more):
+        form = {"type": "json_schema", "name": "a", "schema": {"properties": {"on": {"type": "boolean", **more}}}}
+        return served.openai.responses.input_tokens.count(
+            model="any", input="hello", text={"format": form}
+        ).input_tokens
+
+    assert count(description=words(20)) - count(description="a") > 50 and count(description="a") > count()
+
+
+def test_instructions_alone_are_answered(served):
+    assert served.openai.responses.create(model="any", instructions="greet", input=[], max_output_tokens=3).output_text

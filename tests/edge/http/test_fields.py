@@ -9,8 +9,14 @@ from edge.http.fields import chat_fields, shared_fields
 from tests.support.lamp import SCHEMA, TOOLS
 
 HI = [{"role": "user", "content": "Hi."}]
+BEGUN = [*HI, {"role": "assistant", "content": "Hel"}]
 CALL = {"name": "lamp", "arguments": "{}"}
 CALLED = [*HI, {"role": "assistant", "tool_calls": [{"id": "a", "function": CALL}]}]
+
+
+def allowed(name):
+    tools = [{"type": "function", "function": {"name": name}}]
+    return {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": tools}}
 
 
 def request(**body):
@@ -25,6 +31,14 @@ def request(**body):
         ({"options": {"top_k": -1, "num_predict": -1, "seed": -1, "num_ctx": 8192}}, {"top_k": 0}),
         ({"max_tokens": 0, "stop": "", "n": 1, "logprobs": False, "logit_bias": {}, "function_call": "auto"}, {}),
         ({"max_tokens": 2**31, "stop": ["", "x"]}, {"max_tokens": 1 << 20, "stop": ["x"]}),
+        ({"max_tokens": "-1", "top_k": "-1", "seed": "-1", "n": "1", "stop": "5"}, {"top_k": 0, "stop": "5"}),
+        ({"schema": SCHEMA}, {"schema": SCHEMA}),
+        ({"stop_sequences": ["x"], "truncate": False}, {"stop": ["x"], "truncate": False}),
+        ({"messages": BEGUN, "continue_final_message": True, "add_generation_prompt": False}, {"messages": BEGUN}),
+        (
+            {"tools": [{"name": "ping"}, *TOOLS], "tool_choice": allowed("lamp")},
+            {"tools": TOOLS, "tool_choice": "required"},
+        ),
         ({"repetition_penalty": 1.1}, {"repeat_penalty": 1.1}),
         ({"priority": "Background"}, {"priority": "background"}),
         ({"options": {"priority": "interactive"}}, {"priority": "interactive"}),
@@ -54,6 +68,9 @@ def test_other_servers_spellings(sent, meant):
         ({"ok": True}, '{"ok": true}'),
         ([{"id": 1, "text": "milk"}], '[{"id": 1, "text": "milk"}]'),
         ([], "[]"),
+        ([{"type": "image", "camera": "drive"}], '[{"type": "image", "camera": "drive"}]'),
+        ([{"id": 1, "type": "file"}, {"type": "refusal"}], '[{"id": 1, "type": "file"}, {"type": "refusal"}]'),
+        ([{"type": "image_url", "image_url": {"url": "data:,"}}], fields.UNREADABLE),
         (False, "false"),
         ([{"type": "text", "text": "on", "cache_control": {}}], "on"),
     ],
@@ -76,7 +93,12 @@ def test_a_history_in_openais_older_form():
         ({"logprobs": True}, "logprobs"),
         ({"options": {"logit_bias": {"1": 5}}}, "logit_bias"),
         ({"add_generation_prompt": False}, "new turn"),
-        ({"tool_choice": {"type": "allowed_tools"}}, "tool_choice"),
+        ({"messages": BEGUN, "continue_final_message": False}, "is continued"),
+        ({"messages": BEGUN, "schema": SCHEMA}, "cannot be continued"),
+        ({"conversation": "hall"}, "/v1/responses"),
+        ({"tools": TOOLS, "tool_choice": allowed("ping")}, "allows 'ping'"),
+        ({"tool_choice": {"type": "web_search"}}, "cannot be 'web_search'; give auto"),
+        ({"max_tokens": "nan"}, "max_tokens"),
         ({"priority": "urgent"}, "interactive"),
         ({"messages": [3] * 400_000}, "400000 messages; send at most 4096"),
     ],
