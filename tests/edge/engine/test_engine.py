@@ -147,8 +147,14 @@ def test_cancelling_stops_between_chunks(make):
 
 
 def test_reasoning_markup_and_stop_strings(make):
-    answer = ask(make(script="<think>hm</think>21 °C<|im_start|><tool_call> 💡. More"), "hi", stop=".", max_tokens=99)
+    answer = ask(make(script="<think>hm</think>21 °C<|im_start|> 💡. More"), "hi", stop=".", max_tokens=99)
     assert (answer.reasoning, answer.text, answer.finish_reason) == ("hm", "21 °C 💡", "stop")
+
+
+def test_no_call_is_opened_while_tools_are_off(make):
+    runner = make(script="a<tool_call>b")
+    answer = ask(runner, "light", tools=TOOLS, tool_choice="none")
+    assert answer.text.endswith("b") and "<tool_call>" not in runner.held_text()
 
 
 def test_a_tool_call_and_its_result(make):
