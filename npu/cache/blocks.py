@@ -25,8 +25,14 @@ class KvBlock:
 
         return KvBlock(min(stop, self.stop), {layer: cut(rows) for layer, rows in self.layers.items()})
 
-    def copy(self) -> "KvBlock":
-        return KvBlock(self.stop, {layer: Rows(*(a.copy() for a in rows)) for layer, rows in self.layers.items()})
+    def split_off(self, stop: int) -> "KvBlock":
+        """Moves the positions before `stop` to a new block. Only one layer at a time is held twice."""
+        head = {}
+        for layer, rows in self.layers.items():
+            cut = rows.keys.shape[1] - (self.stop - stop)
+            head[layer] = Rows(*(array[:, :cut].copy() for array in rows))
+            self.layers[layer] = Rows(*(array[:, cut:].copy() for array in rows))
+        return KvBlock(stop, head)
 
 
 @dataclass(frozen=True)

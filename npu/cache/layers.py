@@ -44,9 +44,9 @@ class LayerMemory(Protocol):
 
 
 def named_arrays(layers: Mapping[int, tuple[NDArray[Any], ...]]) -> dict[str, NDArray[Any]]:
-    """As files hold them."""
+    """Under the names that they have in files."""
     return {
-        f"{layer}.{Rows._fields[index] if isinstance(arrays, Rows) else index}": np.ascontiguousarray(array)
+        f"{layer}.{Rows._fields[index] if isinstance(arrays, Rows) else index}": array
         for layer, arrays in layers.items()
         for index, array in enumerate(arrays)
     }

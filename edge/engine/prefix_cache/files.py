@@ -3,18 +3,17 @@
 import contextlib
 import hashlib
 import logging
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from common.files import PARTIAL, write_private
+from common.files import PARTIAL, remove_for_good, write_private
 from edge.engine.prefix_cache import file_format
 from edge.engine.prefix_cache.file_format import ForeignPrefix, Header, SavedPrefix
 from edge.engine.prefix_cache.tree import Node, PrefixCache, cache_keys
 from npu.arrays import Indices
-from npu.cache.blocks import KvBlock
 from npu.cache.memory import Memory
-from npu.cache.storage import Rows
 
 log = logging.getLogger(__name__)
 LEAST_USES = 2
@@ -45,7 +44,8 @@ class PrefixFiles:
                 if path.stat().st_size > self._cache.budget:
                     log.warning("passed over the saved prefix %s: it is larger than prefix_cache_mb", path.name)
                     continue
-                self._insert(file_format.decode(path.read_bytes(), self._bundle, self._kv, self._memory))
+                with path.open("rb") as file:
+                    self._insert(SavedPrefix(file, self._bundle, self._kv, self._memory))
             except ForeignPrefix as error:
                 log.info("passed over the saved prefix %s: %s", path.name, error)
             except (OSError, ValueError) as error:
@@ -73,12 +73,11 @@ class PrefixFiles:
             self._save(node, CONVERSATION)
 
     def remove_conversation(self, name: str) -> None:
-        """Also the files that were saved for other bundles."""
+        """Also the files that were saved for other bundles. Raises OSError if one stays."""
         for path in self._folder.glob("*" + CONVERSATION):
-            with contextlib.suppress(OSError, ValueError), path.open("rb") as file:  # `load` drops a damaged one
-                if file_format.read_header(file).conversation == name:
-                    self._own.discard(path)
-                    _remove(path)
+            if _conversation_in(path) == name:
+                remove_for_good(path)
+                self._own.discard(path)
 
     def _is_restorable(self, node: Node) -> bool:
         return node.stop >= LEAST_TOKENS and (node.checkpoint is not None or not self._cache.needs_checkpoints)
@@ -105,14 +104,9 @@ class PrefixFiles:
             conversation=node.conversation if suffix == CONVERSATION else None,
             snapshots=tuple(checkpoint.stop for checkpoint in checkpoints),
         )
-        layers = {
-            layer: Rows(*(np.concatenate([each.block.layers[layer][part] for each in nodes], 1) for part in (0, 1)))
-            for layer in node.block.layers
-        }
-        prefix = SavedPrefix(header, _tokens(nodes), KvBlock(node.stop, layers), checkpoints)
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            write_private(path, file_format.encode(prefix))
+            write_private(path, file_format.encode(header, _tokens(nodes), [each.block for each in nodes], checkpoints))
             self._own.add(path)
             self._make_room()
         except OSError as error:
@@ -120,14 +114,10 @@ class PrefixFiles:
         return True
 
     def _insert(self, prefix: SavedPrefix) -> None:
-        header, checkpoints = prefix.header, {checkpoint.stop: checkpoint for checkpoint in prefix.checkpoints}
+        header = prefix.header
         keys = cache_keys(prefix.tokens, header.shared_length, header.conversation)
-
-        def export(start: int, stop: int) -> KvBlock:
-            return prefix.kv.between(start, stop).copy()
-
-        for stop in sorted(checkpoints if self._cache.needs_checkpoints else {header.shared_length, len(keys)}):
-            self._cache.add(keys[:stop], export, lambda: checkpoints[stop], header.conversation)  # noqa: B023
+        for stop in sorted(header.snapshots if self._cache.needs_checkpoints else {header.shared_length, len(keys)}):
+            self._cache.add(keys[:stop], prefix.block, partial(prefix.checkpoint, stop), header.conversation)
         self._cache.count_use(keys[: header.shared_length], 1 if header.conversation else LEAST_USES)
 
     def _files(self) -> list[Path]:
@@ -138,6 +128,12 @@ class PrefixFiles:
         files = self._files()
         while len(files) > MAX_FILES or sum(path.stat().st_size for path in files) > self._budget:
             files.pop(0).unlink()
+
+
+def _conversation_in(path: Path) -> str | None:
+    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:  # `load` drops a damaged one
+        return file_format.read_header(file).conversation
+    return None
 
 
 def _tokens(nodes: list[Node]) -> Indices:

@@ -129,21 +129,33 @@ class PrefixCache:
         checkpoint: Callable[[], Checkpoint],
         conversation: str | None,
     ) -> None:
-        """Makes the end of `keys` restorable, unless that alone would pass the budget."""
+        """Makes the end of `keys` restorable, unless that alone would pass the budget.
+
+        Its entries are booked empty, and filled once others have made room, so that no moment passes the budget.
+        """
         if not len(keys) or self.bytes_for(len(keys)) > self.budget:
             return
         match = self.match(keys)
         node = self._node_at_end(match)
-        if match.length < len(keys):
+        if lacks_block := match.length < len(keys):
             parent = node
-            node = Node(keys[match.length :].copy(), export(match.length, len(keys)), parent, conversation)
+            node = Node(keys[match.length :].copy(), KvBlock(len(keys), {}), parent, conversation)
             parent.children[int(node.keys[0])] = node
-            self._set_size(node, node.nbytes)
-        if self.needs_checkpoints and not node.checkpoint:
-            node.checkpoint = checkpoint()
-            self._set_size(_CheckpointOf(node), node.checkpoint.nbytes)
+            self._set_size(node, len(node.keys) * self._token_bytes)
+        if lacks_checkpoint := self.needs_checkpoints and not node.checkpoint:
+            node.checkpoint = Checkpoint(node.stop, node.stop, {})
+            self._set_size(_CheckpointOf(node), self._checkpoint_bytes)
             self._ranking.touch(_CheckpointOf(node))
         self._touch(node)
+        try:
+            if lacks_block and node in self._sizes:
+                node.block = export(match.length, len(keys))
+            if lacks_checkpoint and _CheckpointOf(node) in self._sizes:
+                node.checkpoint = checkpoint()
+                self._set_size(_CheckpointOf(node), node.checkpoint.nbytes)
+        except BaseException:
+            self._drop(node if lacks_block else _CheckpointOf(node))
+            raise
 
     def count_use(self, keys: Indices, times: int = 1) -> None:
         """Of system text and tools."""
@@ -158,7 +170,7 @@ class PrefixCache:
             self._rolled[conversation] = saved
             self._set_size(conversation, saved.nbytes)
             self._ranking.touch(conversation)
-            self._evict()
+            self.make_room()
 
     def take_rolled(self, conversation: str) -> SavedContext | None:
         self._forget(conversation)
@@ -178,7 +190,12 @@ class PrefixCache:
     def lend(self, nbytes: int) -> None:
         """Leaves that much of the budget unused, until the next call."""
         self._lent = min(nbytes, self.budget)
-        self._evict()
+        self.make_room()
+
+    def make_room(self, nbytes: int = 0) -> None:
+        """Evicts until that much more would fit."""
+        while self.nbytes > max(0, self.budget - self._lent - nbytes):
+            self._drop(self._ranking.evict())
 
     def _touch(self, leaf: Node) -> None:
         for node in reversed(leaf.path()):
@@ -187,7 +204,7 @@ class PrefixCache:
                 self._ranking.touch(_CheckpointOf(node), node.uses)
             self._ranking.touch(node, node.uses)
             node.parent.children[int(node.keys[0])] = node.parent.children.pop(int(node.keys[0]))
-        self._evict()
+        self.make_room()
 
     def _node_at_end(self, match: Match) -> Node:
         """Splits the last node, if the match ends inside it."""
@@ -195,10 +212,10 @@ class PrefixCache:
         if tail.stop == match.length or not tail.parent:
             return tail
         cut = match.length - tail.start
-        block = tail.block.between(0, match.length).copy()
+        block = tail.block.split_off(match.length)
         head = Node(tail.keys[:cut].copy(), block, tail.parent, tail.conversation, uses=tail.uses)
         tail.parent.children[int(head.keys[0])] = head
-        tail.keys, tail.block = tail.keys[cut:].copy(), tail.block.between(match.length, tail.stop).copy()
+        tail.keys = tail.keys[cut:].copy()
         tail.parent, head.children[int(tail.keys[0])] = head, tail
         for node in (tail, head):
             self._set_size(node, node.nbytes)
@@ -212,16 +229,15 @@ class PrefixCache:
         self.nbytes -= self._sizes.pop(entry, 0)
         self._ranking.discard(entry)
 
-    def _evict(self) -> None:
-        while self.nbytes > max(0, self.budget - self._lent):
-            self._forget(entry := self._ranking.evict())
-            if isinstance(entry, str):
-                del self._rolled[entry]
-            elif isinstance(entry, _CheckpointOf):
-                entry.node.checkpoint = None
-            elif entry.parent:
-                del entry.parent.children[int(entry.keys[0])]
-                self._forget(_CheckpointOf(entry))
+    def _drop(self, entry: _Entry) -> None:
+        self._forget(entry)
+        if isinstance(entry, str):
+            del self._rolled[entry]
+        elif isinstance(entry, _CheckpointOf):
+            entry.node.checkpoint = None
+        elif entry.parent:
+            del entry.parent.children[int(entry.keys[0])]
+            self._forget(_CheckpointOf(entry))
 
 
 def common_length(first: Indices, second: Indices) -> int:

@@ -7,7 +7,6 @@ import pytest
 import safetensors.numpy
 
 from edge.api.messages import Message, Tool
-from edge.engine.prefix_cache import file_format
 from edge.engine.prefix_cache.file_format import FIRST_LINE
 from edge.engine.prefix_cache.files import PrefixFiles
 from edge.engine.prefix_cache.tree import ENTRY_BYTES
@@ -198,7 +197,7 @@ def saved_file(tmp_path, make):
 
 def test_a_saved_prefix_is_private_and_holds_no_question(make, saved_file):
     runner = make()
-    tokens = file_format.decode(saved_file.read_bytes(), "bundle", "kv", runner.engine.executor.cache).tokens
+    tokens = safetensors.numpy.load(saved_file.read_bytes()[len(FIRST_LINE) + 32 :])["tokens"]
     assert spelt(runner.engine.tokenizer, tokens).endswith(f"{SYSTEM}<|im_end|>\n<|im_start|>user\n")
     assert saved_file.stat().st_mode & 0o077 == 0
 
