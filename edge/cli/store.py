@@ -16,11 +16,11 @@ from edge.store.store import Listing, Store
 from npu.bundle.reader import Bundle
 
 
-def bundle_for(model: str, board: Board, target: str | None = None) -> Bundle:
+def bundle_for(model: str, board: Board, target: str | None = None, hashes_all: bool = False) -> Bundle:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stop cleans up too
     try:
         with progress_bars() as progress:
-            return Store().bundle_for(model, board, progress, target)
+            return Store().bundle_for(model, board, progress, target, hashes_all)
     finally:
         signal.signal(signal.SIGTERM, before)
 
@@ -34,8 +34,8 @@ def pull(
     board: Annotated[str | None, Option(help="Default: this machine.")] = None,
     target: Annotated[str | None, Option(help="Default: the board's fastest.")] = None,
 ) -> None:
-    """Fetch a model and convert it, into the store."""
-    bundle = bundle_for(model, find_board(board), target)
+    """Fetch a model and convert it, into the store. One that is damaged there is made again."""
+    bundle = bundle_for(model, find_board(board), target, hashes_all=True)
     print(f"{model} is ready, for the {bundle.manifest.target} target, in {bundle.folder}")
 
 

@@ -22,6 +22,7 @@ from npu.bundle.reader import Bundle, open_bundle
 log = logging.getLogger(__name__)
 Progress = Callable[[str, int], Callable[[int], None]]
 ENTRY_FILE, BUNDLE_FOLDER, DOWNLOAD_FOLDER = "entry.json", "bundle", "download"
+FRESH_FOLDER, REPLACED_FOLDER = "fresh", "replaced"
 
 
 class Entry(BaseModel):
@@ -43,26 +44,34 @@ class Store:
     def __init__(self) -> None:
         self.folder = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "edgellm/models")
 
-    def bundle_for(self, text: str, board: Board, progress: Progress, target: str | None = None) -> Bundle:
-        """A folder is a bundle already. Any other model is fetched and converted, unless the store has it."""
+    def bundle_for(
+        self, text: str, board: Board, progress: Progress, target: str | None = None, hashes_all: bool = False
+    ) -> Bundle:
+        """A folder is a bundle already. Any other model is fetched and converted, unless the store has it whole.
+
+        Damage inside a large file is found only with `hashes_all`.
+        """
         if Path(text).is_dir():
             return open_bundle(Path(text))
         source = find_source(text)
         folder = self._folder_of(source.name, board.name)
-        if bundle := _stored(folder, source, target):
+        if bundle := _stored(folder, source, target, hashes_all):
             return bundle
         if not (source.file or source.hub_reference):
+            if _entry(folder) and not _bundle(folder, hashes_all):
+                raise UserError(f"the stored {source.name} is damaged, and its source is gone; get that file again")
             raise unknown_model(text)
         from edge.store.fetching import fetch_and_convert  # a stored model needs no converter code
 
         with self._locked(folder):
-            if not (bundle := _stored(folder, source, target)):  # another process may have made it meanwhile
+            if not (bundle := _stored(folder, source, target, hashes_all)):  # another process may have made it
                 folder.mkdir(exist_ok=True)
                 entry = Entry(name=source.name, board=board.name)
-                if not (folder / ENTRY_FILE).exists():
+                if not (folder / BUNDLE_FOLDER).exists():  # an older bundle must not pass for this entry's
                     write_private(folder / ENTRY_FILE, [entry.model_dump_json().encode()])
                 try:
-                    fetch_and_convert(source, folder / BUNDLE_FOLDER, folder / DOWNLOAD_FOLDER, board, target, progress)
+                    with _replacing_bundle(folder) as fresh:
+                        fetch_and_convert(source, fresh, folder / DOWNLOAD_FOLDER, board, target, progress)
                 except BaseException:
                     if not (any(folder.glob(f"{DOWNLOAD_FOLDER}/*.partial")) or (folder / BUNDLE_FOLDER).exists()):
                         shutil.rmtree(folder)
@@ -108,9 +117,23 @@ class Store:
             yield
 
 
-def _stored(folder: Path, source: ModelSource, target: str | None) -> Bundle | None:
+@contextlib.contextmanager
+def _replacing_bundle(folder: Path) -> Iterator[Path]:
+    """A conversion replaces only a sound bundle, lest it be somebody's files. Here, whatever is in the way is ours."""
+    bundle, fresh, replaced = folder / BUNDLE_FOLDER, folder / FRESH_FOLDER, folder / REPLACED_FOLDER
+    for leftover in (fresh, replaced):
+        shutil.rmtree(leftover, ignore_errors=True)
+    yield fresh
+    replaced.mkdir()
+    with contextlib.suppress(FileNotFoundError):
+        bundle.rename(replaced / BUNDLE_FOLDER)
+    fresh.rename(bundle)
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
+def _stored(folder: Path, source: ModelSource, target: str | None, hashes_all: bool) -> Bundle | None:
     """Unless its file has changed since, or another target is wanted."""
-    entry, bundle = _entry(folder), _bundle(folder)
+    entry, bundle = _entry(folder), _bundle(folder, hashes_all)
     is_current = entry and (source.version in (None, entry.version) or (source.hub_reference and not entry.version))
     return bundle if bundle and is_current and target in (None, bundle.manifest.target) else None
 
@@ -121,7 +144,10 @@ def _entry(folder: Path) -> Entry | None:
     return None
 
 
-def _bundle(folder: Path) -> Bundle | None:
-    with contextlib.suppress(UserError):
-        return open_bundle(folder / BUNDLE_FOLDER)
+def _bundle(folder: Path, hashes_all: bool = False) -> Bundle | None:
+    with contextlib.suppress(UserError, OSError):
+        bundle = open_bundle(folder / BUNDLE_FOLDER)
+        if hashes_all:
+            bundle.verify()
+        return bundle
     return None
