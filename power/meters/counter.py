@@ -12,10 +12,6 @@ class Counter:
         self._step_joules = step_joules
         self._last: tuple[float, float] | None = None
 
-    def skip_to(self, count: float) -> None:
-        """Goes on from there, and books nothing."""
-        self._last = self._clock(), count
-
     def follow(self, count: float, wraps_at: float | None = None) -> bool:
         """Both are in joules. Returns whether the count continued the last one."""
         now = self._clock()

@@ -18,11 +18,6 @@ class Gauge:
         self._samples = 0
         self._reported_at = self._sampled_at = -math.inf
 
-    @property
-    def joules(self) -> float:
-        with self._lock:
-            return self._joules_at(self._clock())
-
     def report(self, watts: float | None) -> None:
         """None means that the device is gone. The sign only tells how it was wired."""
         if watts is not None and not abs(watts) <= MAX_WATTS:

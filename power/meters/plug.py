@@ -3,62 +3,62 @@
 import json
 import logging
 import math
+import threading
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from power.meters.address import Address
-from power.meters.counter import Counter
 from power.meters.gauge import Gauge
-from power.meters.meter import WATTS_PER_UNIT, Clock, Meter, MeterContext, Reading
+from power.meters.meter import MAX_WATTS, WATTS_PER_UNIT, Clock, Meter, MeterContext, Reading
+from power.meters.plug_total import KWH, WH, PlugTotal
 
 log = logging.getLogger(__name__)
 MAX_PAYLOAD_BYTES = 65_536
 STALE_SECONDS = 660  # Tasmota reports every 300 s unless told otherwise
 REFRESH_SECONDS = 1
 MOST_SUGGESTIONS = 4
-WH, KWH = 3600, 3_600_000
-MOST_WATTS, LARGEST_STEP_JOULES = 4000, 0.02 * KWH
-REBOUND_RISES = 3  # after that many, a total that dipped is taken to go on from its lower value
 
 
 class Layout(NamedTuple):
     power: str
     total: str | None = None
     joules_per_unit: float = KWH
+    is_sparse: bool = False  # it sends its power only on a change, and a fine total every minute
+
+
+def _layout_at(path: str) -> Layout:
+    """A Shelly's total lies beside its power."""
+    is_shelly = path.rpartition(".")[2] == "apower"
+    return Layout(path, path.removesuffix("apower") + "aenergy.total", WH, True) if is_shelly else Layout(path)
 
 
 LAYOUTS = (
     Layout("ENERGY.Power", "ENERGY.Total"),  # Tasmota
     Layout("StatusSNS.ENERGY.Power", "StatusSNS.ENERGY.Total"),
-    Layout("apower", "aenergy.total", WH),  # Shelly
-    Layout("params.switch:0.apower", "params.switch:0.aenergy.total", WH),
-    Layout("params.pm1:0.apower", "params.pm1:0.aenergy.total", WH),
+    *map(_layout_at, ("apower", "params.switch:0.apower", "params.pm1:0.apower")),
     Layout("act_power"),
     Layout("power", "energy"),  # Zigbee2MQTT
     Layout(""),  # a bare number
 )
 
 
-class _Total:
-    """Books the rises of a plug's own total, but not the way back up after a dip."""
+class _Slope:
+    """The power that a total's rise shows, for a plug that has not told its power since we began to listen."""
 
     def __init__(self, clock: Clock) -> None:
-        self.counter = Counter(clock, MOST_WATTS, LARGEST_STEP_JOULES)
-        self.last: float | None = None
-        self._before_dip, self._rises = 0.0, 0
+        self.rates: deque[float] = deque(maxlen=2)  # the lower counts, so that one jump does not
+        self._clock = clock
+        self._last: tuple[float, float] | None = None
 
     def follow(self, total: float) -> None:
-        last, self.last = total if self.last is None else self.last, total
-        if total < last:
-            self._before_dip, self._rises = max(self._before_dip, last), 0
-        elif total > last and self._before_dip:
-            # From a true reset, the total climbs from near zero.
-            is_rebound, self._rises = total >= self._before_dip / 2 and self._rises < REBOUND_RISES, self._rises + 1
-            if total >= self._before_dip or not is_rebound:
-                self._before_dip = 0.0
-            if is_rebound:
-                self.counter.skip_to(total)
-        self.counter.follow(total)
+        now = self._clock()
+        then, before = self._last or (now, total)
+        if self._last and now - then < REFRESH_SECONDS:
+            return
+        self._last = now, total
+        if now > then and 0 <= (watts := (total - before) / (now - then)) <= MAX_WATTS:
+            self.rates.append(watts)
 
 
 class PlugMeter(Meter):
@@ -73,19 +73,26 @@ class PlugMeter(Meter):
         if context.subscribe is None:
             raise address.fault("MQTT is off; give a broker")
         self.source, self.scope = str(address), address.scope("wall")
-        self._layouts = [Layout(path)] if path else LAYOUTS
+        self._layouts = [_layout_at(path)] if path else LAYOUTS
         self._watts_per_unit = WATTS_PER_UNIT[address.choice("unit", WATTS_PER_UNIT, "W")]
-        self._gauge = Gauge(clock, address.whole("stale", STALE_SECONDS, 1, 86_400), REFRESH_SECONDS)
-        self._total = _Total(clock)
+        stale_seconds = address.whole("stale", STALE_SECONDS, 1, 86_400)
+        self._gauge = Gauge(clock, stale_seconds, REFRESH_SECONDS)
+        self._total, self._slope = PlugTotal(self.source, clock, stale_seconds), _Slope(clock)
+        self._told_watts: float | None = None
+        self._joules = 0.0  # the last reading's
+        self._lock = threading.Lock()
         self._may_warn = True
         address.refuse_unknown_options()
         self._unsubscribe = context.subscribe(topic, self._hear)
 
     def read(self) -> Reading | None:
-        reading = self._gauge.read()
-        if reading and self._total.last is not None:
-            return reading._replace(joules=self._total.counter.joules, is_coarse=True)
-        return reading
+        with self._lock:
+            reading = self._gauge.read()
+            if reading and self._total.is_sent:
+                self._joules = max(self._joules, self._total.joules)
+                return reading._replace(joules=self._joules, is_coarse=True)
+            self._joules = reading.joules if reading else self._joules
+            return reading
 
     def close(self) -> None:
         self._unsubscribe()
@@ -96,18 +103,50 @@ class PlugMeter(Meter):
         except (ValueError, RecursionError):
             message = None
         for layout in self._layouts:
-            if layout.total and (total := _number_at(message, layout.total.split("."))) is not None:
-                if self._total.last is None:
-                    self._total.counter.joules = self._gauge.joules
-                self._total.follow(total * layout.joules_per_unit)
-            if (power := _number_at(message, layout.power.split(".") if layout.power else ())) is not None:
-                self._gauge.report(power * self._watts_per_unit)
+            total = _number_at(message, layout.total.split(".")) if layout.total else None
+            power = _number_at(message, layout.power.split(".") if layout.power else ())
+            if power is not None or total is not None:
+                with self._lock:
+                    watts = None if power is None else abs(power) * self._watts_per_unit
+                    self._note(watts, None if total is None else total * layout.joules_per_unit, layout.is_sparse)
+            if power is not None or (total is not None and layout.is_sparse):
                 self._may_warn = False
                 return
-        if self._may_warn:
+        paths = _power_paths(message)[:MOST_SUGGESTIONS] if self._may_warn else []
+        is_other_event = not paths and isinstance(message, dict) and "method" in message  # a Shelly's, on one topic
+        if self._may_warn and not is_other_event:
             self._may_warn = False
-            choices = " or ".join(f"?path={path}" for path in _power_paths(message)[:MOST_SUGGESTIONS]) or "?path=KEY"
+            choices = " or ".join(f"?path={path}" for path in paths) or "?path=KEY"
             log.warning("%s sends messages without a known power field; add %s to the meter", self.source, choices)
+
+    def _note(self, watts: float | None, total: float | None, is_sparse: bool) -> None:
+        watts = watts if watts is not None and watts <= MAX_WATTS else None
+        total = total if total is not None and math.isfinite(total) else None
+        if watts is not None:
+            self._told_watts = watts
+        elif total is not None and is_sparse:
+            if self._told_watts is None or not self._gauge.read():  # it may have changed while the plug was silent
+                return self._note_lone_total(total)
+            watts = self._told_watts
+        if watts is not None:
+            self._gauge.report(watts)
+            self._total.note_power(watts)
+        if total is not None:
+            self._total.note_total(total)
+        return None
+
+    def _note_lone_total(self, total: float) -> None:
+        """A first rate is shown, but nothing is booked until a second bears it out."""
+        self._told_watts = None
+        self._slope.follow(total)
+        rates, is_borne_out = self._slope.rates, len(self._slope.rates) > 1
+        if rates:
+            self._gauge.report(min(rates))
+        if is_borne_out:
+            self._total.note_power(min(rates))
+            self._total.note_total(total)
+        else:
+            self._total.start_from(total)
 
 
 def _power_paths(value: Any, path: str = "", depth: int = 6) -> list[str]:

@@ -38,29 +38,74 @@ def test_what_is_no_reading_does_not_refresh_the_last(message):
     assert plug.says(message, after=20) is None
 
 
-def test_its_own_total_counts_through_a_reset_and_a_glitch():
+def booked_kwh(totals, seconds, watts=5):
     plug = Plug()
-    plug.says({"power": 10})
-    totals = (50.000, 50.001, 0, 50.002, 50.003, 0.000, 0.001)
-    joules = [plug.says({"power": 3, "energy": total}, after=60).joules for total in totals]
-    assert joules == pytest.approx([600, 4200, 4200, 4200, 7800, 7800, 11400])
+    joules = [plug.says({"power": watts, "energy": total}, after=seconds).joules for total in totals]
+    assert joules == sorted(joules)
+    return joules[-1] / 3.6e6
+
+
+def day(scale=1.0, digits=2):
+    """The totals of 5 W, every 300 s."""
+    return [round(scale * (2.094 + 0.12 * index / 288), digits) for index in range(289)]
+
+
+@pytest.mark.parametrize("digits", [2, 3, 5])
+@pytest.mark.parametrize("unseen", [1, 1.5])
+def test_a_sound_total_is_booked_with_the_load_between_reports(caplog, digits, unseen):
+    assert booked_kwh(day(unseen, digits), 300) == pytest.approx(0.12 * unseen, abs=0.012)
+    assert not caplog.records
 
 
 @pytest.mark.parametrize(
-    ("totals", "kwh"),
+    ("totals", "seconds"),
     [
-        ((12.5, 12.4, 12.5), 0),
-        ((0.3, 0, 0.3, 0.31), 0.01),
-        ((12.5, 12.49) * 5, 0),
-        ((12.5, 12.4, 12.4, 12.45, 12.5, 12.51), 0.01),
-        ((12.5, 0, 0.01), 0.01),
-        ((12.5, 12.4, 12.41, 12.42, 12.43, 12.44, 12.45), 0.02),  # it lost what it had not saved, and goes on
+        pytest.param([2.09, 2.17], 60, id="a jump"),
+        pytest.param([2.09, 4.22], 7200, id="a jump after a silence"),
+        pytest.param([2.09 + 0.01 * step for step in range(50)], 60, id="a step each minute"),
+        pytest.param([12.5, 12.49] * 5, 300, id="flickering"),
+        pytest.param([12.5, 0, 12.5, 12.5], 300, id="a dip to zero"),
+        pytest.param(day(digits=3)[:100] + [total - 2 for total in day(digits=3)[100:]], 300, id="a reset"),
+        pytest.param(day(digits=3)[:100] + [total + 9 for total in day(digits=3)[100:]], 300, id="a late jump"),
+        pytest.param(day(digits=3)[:100] + day(digits=3)[100:101] * 189, 300, id="it sticks"),
+        *(pytest.param(day(scale), 300, id=f"times {scale}") for scale in (10, 100, 1000)),
+        pytest.param(day(0.001, 7), 300, id="a thousandth"),
+        pytest.param(day(digits=0), 300, id="whole numbers"),
+        pytest.param([0] * 289, 300, id="stuck at 0"),
     ],
 )
-def test_a_total_that_dips_and_rebounds_is_booked_once(totals, kwh):
+def test_a_total_that_the_power_belies_gives_way_to_the_power(caplog, totals, seconds):
+    assert booked_kwh(totals, seconds) == pytest.approx(5 * seconds * (len(totals) - 1) / 3.6e6, rel=0.03)
+    assert len(caplog.records) == 1 and "the power is booked" in caplog.text
+
+
+def test_the_power_is_booked_once_the_total_no_longer_comes():
+    assert booked_kwh(day(digits=3)[:50] + [None] * 239, 300) == pytest.approx(0.12, rel=0.03)
+
+
+def shelly(channel=0, **fields):
+    return {"method": "NotifyStatus", "params": {f"switch:{channel}": fields}}
+
+
+@pytest.mark.parametrize("tells_power", [True, False])
+@pytest.mark.parametrize(("options", "channel"), [("", 0), ("?path=params.switch:1.apower", 1)])
+def test_a_shelly_under_a_steady_load(caplog, tells_power, options, channel):
+    plug = Plug(options)
+    plug.says({"method": "NotifyStatus", "params": {"sys": {"uptime": 7}}})
+    if tells_power:
+        plug.says(shelly(channel, apower=5.0))
+    totals = [round(100 + minute / 12, 3) for minute in range(120)]
+    readings = [plug.says(shelly(channel, aenergy={"total": total}), after=60) for total in totals]
+    assert [reading.watts for reading in readings[1:]] == pytest.approx([5] * 119, rel=0.01)
+    assert readings[-1].joules == pytest.approx(5 * 7200, rel=0.03) and not caplog.records
+
+
+@pytest.mark.parametrize("jump_at", [1, 2, 10])
+def test_a_jump_is_not_booked_where_only_the_total_is_known(jump_at):
     plug = Plug()
-    joules = [plug.says({"power": 5, "energy": total}, after=300).joules for total in totals]
-    assert joules[-1] / 3.6e6 == pytest.approx(kwh)
+    totals = [100 + minute / 12 + 50 * (minute >= jump_at) for minute in range(30)]
+    readings = [plug.says(shelly(aenergy={"total": total}), after=60) for total in totals]
+    assert readings[-1].joules == pytest.approx(5 * 60 * 28, rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -91,5 +136,4 @@ def test_damaged_messages_never_lower_the_total(seed):
         text[rng.randrange(len(text))] = rng.choice('0-9e."[]{}:,')
         if reading := plug.says("".join(text), after=1):
             totals.append(reading.joules)
-    totals += [plug.says({"power": 3, "energy": total}, after=60).joules for total in (9.000, 9.001)]
-    assert totals == sorted(totals) and totals[-1] - totals[-2] == pytest.approx(3600)
+    assert totals == sorted(totals) and totals[-1] > 0
