@@ -1,10 +1,11 @@
 """Reads a prompt's payload: plain text, or a JSON object."""
 
+import contextlib
 import json
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from common.decoding import decode_text
 from common.validation import describe_faults
@@ -15,7 +16,16 @@ MAX_PAYLOAD_BYTES = 1 << 20
 MAX_DEPTH = 32
 FIELD_NAMES = [field.alias or name for name, field in Request.model_fields.items()]
 LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
-_REQUEST_ID: TypeAdapter[RequestId] = TypeAdapter(RequestId)
+INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff\0"
+BLANK = INVISIBLE + "".join(filter(str.isspace, map(chr, range(0x3001))))
+QUOTES = "'\"`\u2018\u2019\u201c\u201d"
+QUOTED_OBJECT = re.compile(rf"(?:b|```json)?[{QUOTES}\s]*\{{")
+BROKEN_OBJECT = re.compile(rf"\{{\s*\\*[{QUOTES}]?\w+\\*[{QUOTES}]?\s*:")  # its beginning, in any quoting
+MOST_WRAPPINGS = 4
+TOOL_CHOICES = 'give "auto", "none", "required" or {"type": "function", "function": {"name": NAME}}'
+
+EchoedId = RequestId | Annotated[float, Field(strict=True, allow_inf_nan=False)]
+_ECHOED_ID: TypeAdapter[EchoedId] = TypeAdapter(EchoedId)
 
 
 def decode_payload(payload: bytes) -> dict[str, Any]:
@@ -26,10 +36,10 @@ def decode_payload(payload: bytes) -> dict[str, Any]:
         text = decode_text(payload).strip()
     except UnicodeDecodeError as error:
         raise RequestError("invalid_request", f"the payload is not UTF-8 (byte {error.start}); send UTF-8") from None
-    if not text.startswith("{"):
+    if (source := _object_in(text)) is None:
         return {"prompt": text}
     try:
-        fields: dict[str, Any] = json.loads(text, strict=False)  # templates put raw newlines in strings
+        fields: dict[str, Any] = json.loads(source, strict=False)  # templates put raw newlines in strings
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
@@ -37,20 +47,50 @@ def decode_payload(payload: bytes) -> dict[str, Any]:
     return fields
 
 
-def read_word(payload: bytes, field: str) -> str:
-    """Bare, in quotes, or as that field of an object. Empty if there is none."""
-    try:
-        fields = decode_payload(payload)
-    except RequestError:
-        return ""
-    return str(fields.get(field, fields.get("prompt", ""))).strip('"')
+def _object_in(text: str) -> str | None:
+    """The text of the JSON object that a shell, a template or a second encoding may have wrapped. None for prose."""
+    text = text.strip(BLANK)
+    for _ in range(MOST_WRAPPINGS):
+        if text.startswith("{"):
+            return text
+        if (inner := _unwrapped(text)) is None:
+            break
+        text = inner.strip(BLANK)
+    if (start := QUOTED_OBJECT.match(text)) and BROKEN_OBJECT.match(text, start.end() - 1):
+        raise RequestError("invalid_request", "the payload is a JSON object inside quotes; send it without them")
+    if re.match(r'\[\s*\{\s*"', text) and text.endswith("]"):
+        raise RequestError("invalid_request", 'the payload is a JSON list; send an object, such as {"messages": [...]}')
+    return None
 
 
-def request_id(fields: dict[str, Any]) -> RequestId | None:
-    try:
-        return _REQUEST_ID.validate_python(fields.get("id"))
-    except ValidationError:
+def _unwrapped(text: str) -> str | None:
+    if len(text) < 2 or text[0] != text[-1] or text[0] not in "'\"":
         return None
+    with contextlib.suppress(ValueError):
+        return str(json.loads(text, strict=False))
+    return text[1:-1]
+
+
+def read_word(payload: bytes, field: str) -> str:
+    """Bare, in quotes, or as that field of an object. Empty only for an empty payload or object."""
+    fields = decode_payload(payload)
+    if fields.get(field) not in (None, ""):
+        return str(fields[field])
+    if fields.keys() - {"prompt"}:
+        raise RequestError("invalid_request", f"the payload has no `{field}`; send that field, or its bare value")
+    word = str(fields.get("prompt", ""))
+    return _unwrapped(word) or word.strip('"')
+
+
+def request_id(fields: dict[str, Any]) -> EchoedId | None:
+    """As it came. Raises RequestError for one that no reply could carry."""
+    if (given := fields.get("id")) is None:
+        return None
+    _check_tree(given, MAX_DEPTH)
+    with contextlib.suppress(ValidationError):
+        if (identity := _ECHOED_ID.validate_python(given)) == given:
+            return identity
+    raise RequestError("invalid_request", "id: give a finite number, or text of 1 to 256 characters")
 
 
 def check_counts(fields: dict[str, Any]) -> None:
@@ -70,6 +110,9 @@ def parse_request(fields: dict[str, Any]) -> Request:
             _check_tree(call.function.arguments, MAX_DEPTH)  # they may have come as a string
         return request
     except ValidationError as error:
+        if any(fault["loc"][:1] == ("tool_choice",) for fault in error.errors()):
+            advice = f"{TOOL_CHOICES}; to allow only some tools, send only those"
+            raise RequestError("invalid_request", f"tool_choice: {advice}") from None
         raise RequestError("invalid_request", describe_faults(error, FIELD_NAMES)) from None
     except RecursionError:
         raise _too_deep() from None

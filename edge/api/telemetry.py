@@ -14,7 +14,16 @@ from power.readings import Readings
 class Condition:
     """Something that is wrong, or not ready."""
 
-    state: Literal["stopping", "stalled", "damaged", "loading", "broker_unreachable", "name_in_use", "fallen_back"]
+    state: Literal[
+        "stopping",
+        "stalled",
+        "damaged",
+        "loading",
+        "broker_unreachable",
+        "replies_failing",
+        "name_in_use",
+        "fallen_back",
+    ]
     cause: str
 
 

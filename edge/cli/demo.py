@@ -35,7 +35,7 @@ def demo(
     with embedded.embedded_broker() as url, tempfile.TemporaryDirectory() as state_dir:
         bundle = bundle_for(str(bundle or MODEL), find_board("generic")).folder  # an NPU needs setting up
         print(f"Serving {bundle} through {url}", flush=True)
-        settings = load_settings(environment={}, mqtt=url, node=NODE, mqtt_protocol=embedded.PROTOCOL)
+        settings = load_settings(environment={}, mqtt=url, node=NODE)
         with _daemon(bundle, url, state_dir), MqttClient(settings) as client:
             print(f"\nedgellm/{NODE}/prompt: {prompt}\n\nedgellm/{NODE}/stream:", flush=True)
             reply = client.ask(request, lambda text: show("text", text), PATIENCE_SECONDS)
@@ -49,7 +49,6 @@ def demo(
 def _daemon(bundle: Path, url: str, state_dir: str) -> Iterator[None]:
     """A real `edgellm serve`, kept from the settings of any other, and online when the block begins."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ENVIRONMENT_PREFIX)}
-    environment[ENVIRONMENT_PREFIX + "MQTT_PROTOCOL"] = embedded.PROTOCOL
     arguments = ["serve", str(bundle), "--mqtt", url, "--node", NODE, "--state-dir", state_dir]
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "edge", *arguments], env=environment, stderr=subprocess.PIPE, text=True

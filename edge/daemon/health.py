@@ -16,6 +16,7 @@ def conditions(jobs: JobQueue, models: ModelManager | None, mqtt: MqttFrontend |
         Condition("damaged", models.damage or ""),
         Condition("loading", "the settings are being changed, and requests wait" if models.is_changing else ""),
         Condition("broker_unreachable", (mqtt and mqtt.fault) or ""),
+        Condition("replies_failing", (mqtt and mqtt.sending_fault) or ""),
         Condition("name_in_use", "another daemon has this node name; set `node`" if mqtt and mqtt.has_namesake else ""),
         Condition("fallen_back", models.fallback or ""),
     ]

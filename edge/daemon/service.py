@@ -21,6 +21,7 @@ from edge.daemon.sensors import open_sensors
 from edge.daemon.state_lock import locked_state
 from edge.daemon.systemd import Notifier
 from edge.daemon.telemetry import TelemetryRecorder
+from edge.http.address import serves_http
 from edge.mqtt.broker import Broker
 from edge.mqtt.embedded import embedded_broker
 from edge.mqtt.frontend import MqttFrontend
@@ -50,13 +51,13 @@ class Daemon:
         self._notifier, self._pending = Notifier(), PendingChanges()
         self._telemetry_due, self._stopping = threading.Event(), threading.Event()
         self._is_asked_to_stop = False  # a signal handler must take no lock
-        if not (settings.uses_mqtt or settings.http):
+        if not (settings.uses_mqtt or serves_http(settings)):
             raise UserError("with MQTT off, nobody could ask; give --http, or a broker")
         self._mqtt: MqttFrontend | None = None
         self._http: HttpServer | None = None
         if settings.uses_mqtt:
             self._mqtt = MqttFrontend(settings, self._jobs, self._telemetry_due.set, self._request_mode)
-        if settings.http:
+        if serves_http(settings):
             from edge.http import server  # aiohttp is slow to import, and most commands never need it
 
             self._http = server.HttpServer(settings, self._jobs)
@@ -87,7 +88,8 @@ class Daemon:
             if self._http:
                 self._http.serve(lambda: models.config.bundle.manifest, self._telemetry)
             if self._mqtt:
-                tasks.append(threads.submit(self._mqtt.connect, self._stopping))  # HTTP does not wait for the broker
+                # HTTP does not wait for the broker, and goes on if it refuses us.
+                tasks.append(threads.submit(self._mqtt.connect, self._stopping, self._http is not None))
             self._notifier.send("READY=1", status=models.status)
             self._watch(governor, has_failed=lambda: any(task.done() and task.exception() for task in tasks))
         finally:

@@ -6,11 +6,13 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from common.decoding import read_secret
 from common.errors import UserError
 from common.hosts import bracketed
 from edge.settings import Settings
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 11434
+OFF = ("", "off", "false", "no", "none")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Address:
             raise UserError("bad HTTP address; write PORT, HOST:PORT or [IPV6]:PORT") from None
         token = settings.http_token.get_secret_value() if settings.http_token else None
         if not token and settings.http_token_file:
-            token = settings.http_token_file.read_text("utf-8-sig", errors="replace")
+            token = read_secret(settings.http_token_file)
         if token is not None and not token.strip():
             raise UserError("the HTTP token is empty; give it a long random value")
         if not (token or is_loopback(host)):
@@ -62,6 +64,10 @@ class Address:
         except ValueError:
             return "the Host or Origin header is malformed"
         return None
+
+
+def serves_http(settings: Settings) -> bool:
+    return (settings.http or "").strip().lower() not in OFF
 
 
 def is_loopback(host: str) -> bool:

@@ -4,9 +4,9 @@ import ssl
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
+from common.decoding import read_secret
 from common.errors import UserError
 from common.hosts import bracketed
-from edge.mqtt import embedded
 from edge.settings import Settings
 
 USES_TLS = {"mqtt": False, "tcp": False, "mqtts": True, "ssl": True, "tls": True}
@@ -39,7 +39,7 @@ class Broker:
             raise UserError("bad MQTT address; write mqtt://[USER:PASSWORD@]HOST[:PORT], or mqtts:// for TLS") from None
         if address.lower().partition(":")[0] == "builtin":
             return cls(
-                "127.0.0.1", port or PLAIN_PORT, None, None, None, embedded.PROTOCOL, settings.mqtt_keepalive, True
+                "127.0.0.1", port or PLAIN_PORT, None, None, None, settings.mqtt_protocol, settings.mqtt_keepalive, True
             )
         if not uses_tls and (settings.mqtt_ca_file or settings.mqtt_cert_file or settings.mqtt_key_file):
             raise UserError("TLS files are set but the MQTT address is plain; begin it with mqtts://")
@@ -63,7 +63,7 @@ def _password(in_url: str | None, settings: Settings) -> str | None:
     if settings.mqtt_password:
         return settings.mqtt_password.get_secret_value()
     if settings.mqtt_password_file:
-        return settings.mqtt_password_file.read_text("utf-8-sig", errors="replace").rstrip("\r\n")
+        return read_secret(settings.mqtt_password_file).rstrip("\r\n")
     return None
 
 

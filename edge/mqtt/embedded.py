@@ -1,50 +1,46 @@
-"""A broker inside this process, for trying things out on one machine: amqtt lacks MQTT 5 and much else."""
+"""Runs the built-in broker inside this process, for trying things out on one machine."""
 
 import asyncio
-import logging
 import socket
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from common.errors import UserError
-
-PROTOCOL = "3.1.1"
+from edge.mqtt.builtin.connection import Connection
+from edge.mqtt.builtin.router import Router
 
 
 @contextmanager
 def embedded_broker(port: int = 0) -> Iterator[str]:
     """Yields its address, on loopback."""
-    from amqtt.broker import Broker  # slow to import, and no other command needs it
-
-    for name in ("amqtt", "transitions"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        with socket.create_server(("127.0.0.1", port)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise UserError(f"the built-in broker cannot have port {port}: {error.strerror}; give builtin:PORT") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit that
+    url, loop, stopping = f"mqtt://127.0.0.1:{listener.getsockname()[1]}", asyncio.new_event_loop(), asyncio.Event()
 
-    async def start() -> Any:
-        with warnings.catch_warnings(action="ignore"):
-            broker = Broker(
-                {
-                    "listeners": {"default": {"type": "tcp", "bind": address}},
-                    "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
-                }
-            )
-        await broker.start()
-        return broker
+    def run() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:  # at its end it cancels the connections
+            runner.run(_serve(listener, stopping))
 
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, name="broker", daemon=True)
+    thread = threading.Thread(target=run, name="broker", daemon=True)
     thread.start()
-    broker = asyncio.run_coroutine_threadsafe(start(), loop).result()
     try:
-        yield f"mqtt://{address}"
+        yield url
     finally:
-        asyncio.run_coroutine_threadsafe(broker.shutdown(), loop).result()
-        loop.call_soon_threadsafe(loop.stop)
+        loop.call_soon_threadsafe(stopping.set)
         thread.join()
+
+
+async def _serve(listener: socket.socket, stopping: asyncio.Event) -> None:
+    router, connections = Router(), set[asyncio.Task[None]]()
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connections.add(task := asyncio.create_task(Connection(router, reader, writer).serve()))
+        task.add_done_callback(connections.discard)
+
+    server = await asyncio.start_server(accept, sock=listener)
+    await stopping.wait()
+    server.close()

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from edge.api.answer import FinishReason, Timing, Usage
 from edge.api.messages import ToolCall
-from edge.api.request import RequestId
+from edge.api.parsing import EchoedId
 from power.energy import Energy
 
 
@@ -17,7 +17,7 @@ class Fault(BaseModel):
 
 class Reply(BaseModel):
     event_type: Literal["done", "error"]
-    id: RequestId
+    id: EchoedId
     node: str
     text: str = ""
     reasoning: str = ""
@@ -32,6 +32,6 @@ class Reply(BaseModel):
 
 
 class StreamChunk(BaseModel):
-    id: RequestId
+    id: EchoedId
     seq: int
     text: str

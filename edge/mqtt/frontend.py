@@ -4,6 +4,8 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from typing import get_args
 
 from paho.mqtt.client import MQTTMessage
@@ -12,6 +14,7 @@ from edge.api.errors import RequestError
 from edge.api.parsing import decode_payload, parse_request, read_word, request_id
 from edge.mqtt import discovery
 from edge.mqtt.broker import Broker
+from edge.mqtt.cancelling import jobs_to_cancel
 from edge.mqtt.duplicates import SeenRequests, fingerprint
 from edge.mqtt.link import Link
 from edge.mqtt.namesakes import NamesakeDetector
@@ -41,6 +44,7 @@ class MqttFrontend:
         self._group = Topics.of_group(settings.group) if settings.group else None
         self._birth_topic = discovery.birth_topic(settings.discovery_prefix) if settings.discovery else None
         self._model = self._mode = ""
+        self._retained_on: set[str] = set()  # input topics
         heard = [
             topics("prompt"),
             topics("cancel"),
@@ -71,11 +75,16 @@ class MqttFrontend:
         return self._link.fault
 
     @property
+    def sending_fault(self) -> str | None:
+        """Why replies do not get through, though the broker can be reached."""
+        return None if self._link.fault else self._link.outbox.fault
+
+    @property
     def has_namesake(self) -> bool:
         return self._namesakes.is_present
 
-    def connect(self, giving_up: threading.Event) -> None:
-        self._link.connect_patiently(giving_up, WITHOUT_BROKER)
+    def connect(self, giving_up: threading.Event, outlasts_refusal: bool) -> None:
+        self._link.connect_patiently(giving_up, WITHOUT_BROKER, outlasts_refusal)
 
     def present(self, model: str, mode: Mode) -> None:
         """What is served, now and at each connection."""
@@ -89,6 +98,8 @@ class MqttFrontend:
 
     def publish_telemetry(self, payload: str) -> None:
         self._link.publish(self._topics("telemetry"), payload, qos=0)
+        if self._link.outbox.take_retry():
+            self._describe()
 
     def _announce(self) -> None:
         self._link.publish(self._topics("instance"), self._namesakes.new_mark(), retain=True)
@@ -111,42 +122,55 @@ class MqttFrontend:
         elif message.topic == topics("instance"):
             if self._namesakes.hear(bytes(message.payload)):
                 log.error("another daemon is also named %r, and each displaces the other; set `node`", topics.node)
-        elif message.retain:
-            if message.payload:
-                log.warning("ignored a retained message on %s; publish without the retain flag", message.topic)
-        elif message.topic == topics("cancel"):
-            is_exact = topics is self._group  # every member hears the group's
-            self._jobs.cancel(read_word(bytes(message.payload), "id"), is_exact)
-        elif message.topic == topics("conversation/end") and message.payload:
-            self._end_conversation(read_word(bytes(message.payload), "conversation"), topics)
-        elif message.topic == topics("mode/set") and message.payload:
-            self._set_mode(bytes(message.payload))
-        elif message.payload and not self._is_redelivered(message):  # an empty one only clears a retained message
+        elif message.retain and message.payload:
+            self._retained_on.add(message.topic)
+            log.warning("ignored a retained message on %s; publish without the retain flag", message.topic)
+        elif message.retain or (not message.payload and message.topic in self._retained_on):
+            self._retained_on.discard(message.topic)  # it is being cleared, which only MQTT 5 flags
+        elif self._is_redelivered(message):
+            return
+        elif message.topic == topics("prompt"):
             self._accept(message, topics)
+        else:
+            self._obey(message, topics)
+
+    def _obey(self, message: MQTTMessage, topics: Topics) -> None:
+        """Only a failure gets a reply, and never under a request's id."""
+        responder, payload = MqttResponder(self._link, self._settings.node, topics, None), bytes(message.payload)
+        try:
+            if message.topic == topics("cancel"):
+                self._jobs.cancel(jobs_to_cancel(message, self._jobs, topics if topics is self._group else None))
+            elif message.topic == topics("conversation/end"):
+                self._end_conversation(payload, responder)
+            elif message.topic == topics("mode/set"):
+                self._set_mode(payload)
+        except RequestError as error:
+            self._refuse(responder, error)
 
     def _is_redelivered(self, message: MQTTMessage) -> bool:
         """The broker flags what it sends again because our acknowledgement was lost."""
-        key = fingerprint(message.payload, message.mid)
+        key = fingerprint(message.topic, message.payload, message.mid)
         is_known = bool(message.dup) and key in self._delivered
         if message.qos:
             self._delivered.accepted(key)
         return is_known
 
-    def _end_conversation(self, name: str, topics: Topics) -> None:
-        try:
-            if not name:
-                raise RequestError("invalid_request", "send the name of the conversation to end")
-            self._jobs.submit_engine_call(ConversationEnd(name))
-        except RequestError as error:
-            self._refuse(MqttResponder(self._link, self._settings.node, topics, None), error)
+    def _end_conversation(self, payload: bytes, responder: MqttResponder) -> None:
+        """Templates leave spaces around a name, here or in the requests, so it is ended with and without them."""
+        name = read_word(payload, "conversation")
+        if not name.strip():
+            raise RequestError("invalid_request", "send the name of the conversation to end")
+        bare = payload.decode(errors="replace")
+        for spelling in {name, name.strip(), bare if bare.strip() == name else name}:
+            self._jobs.submit_engine_call(ending := ConversationEnd(spelling))
+            ending.result.add_done_callback(partial(_report_failure, responder))
 
     def _set_mode(self, payload: bytes) -> None:
-        word = read_word(payload, "mode").lower()
+        word = read_word(payload, "mode").strip().lower()
         for mode in get_args(Mode):
             if mode == word:
                 return self._on_mode(mode)
-        error = RequestError("invalid_request", f"there is no mode {word!r:.40}; send eco or fast")
-        return self._refuse(MqttResponder(self._link, self._settings.node, self._topics, None), error)
+        raise RequestError("invalid_request", f"there is no mode {word!r:.40}; send eco or fast")
 
     def _accept(self, message: MQTTMessage, topics: Topics) -> None:
         correlation = getattr(message.properties, "CorrelationData", None)
@@ -158,10 +182,12 @@ class MqttFrontend:
             except RequestError:
                 self._route(responder, response_topic)
                 raise
-            given_id, reply_to = request_id(fields), fields.get("reply_to")
-            if given_id is not None:
-                responder.id = given_id
-            self._route(responder, reply_to if isinstance(reply_to, str) else response_topic)
+            reply_to = fields.get("reply_to")
+            try:
+                if (given_id := request_id(fields)) is not None:
+                    responder.id = given_id
+            finally:  # a bad id's refusal is awaited there too
+                self._route(responder, reply_to if isinstance(reply_to, str) else response_topic)
             request = parse_request(fields)
             key = fingerprint(message.payload, correlation, response_topic)
             if given_id is not None or correlation is not None:  # without either, it may be a repeated question
@@ -177,7 +203,7 @@ class MqttFrontend:
 
     def _refuse(self, responder: MqttResponder, error: RequestError) -> None:
         self._jobs.note_refusal(error)
-        if self._refusals.allows(self._link.unacknowledged):
+        if self._refusals.allows(len(self._link.outbox)):
             responder.fail(error)
         else:
             responder.on_result(False)
@@ -186,3 +212,8 @@ class MqttFrontend:
         if topic is not None:
             check_reply_topic(topic, self._settings.reply_prefixes)
             responder.topic = topic
+
+
+def _report_failure(responder: MqttResponder, result: Future[bool]) -> None:
+    if isinstance(error := result.exception(), RequestError):
+        responder.fail(error)

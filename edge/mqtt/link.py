@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 V5, V311 = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
 PROTOCOLS = {"auto": (V5, V311), "5": (V5,), "3.1.1": (V311,)}
-UNSUPPORTED_PROTOCOL = 132
+UNSUPPORTED_PROTOCOL, PACKET_TOO_LARGE = 132, 149
 NOT_AUTHORISED = (134, 135)
 HANDSHAKE_SECONDS = 5.0
 FLUSH_SECONDS = 3.0
@@ -60,7 +60,7 @@ class Link:
         self.fault: str | None = "not yet connected"  # why the broker cannot be reached
         self._session_seconds = session_seconds
         self._lost_at: float | None = -math.inf  # None while connected
-        self._outbox = Outbox()
+        self.outbox = Outbox()
         self._broker = broker
         self._client_id = client_id
         self._topics = topics
@@ -71,10 +71,6 @@ class Link:
         self._client: paho.Client | None = None
         self._handshakes: queue.Queue[ReasonCode | None] = queue.Queue(1)
         self._last_sent: paho.MQTTMessageInfo | None = None
-
-    @property
-    def unacknowledged(self) -> int:
-        return len(self._outbox)
 
     def connect(self) -> None:
         for protocol in PROTOCOLS[self._broker.protocol]:
@@ -91,17 +87,20 @@ class Link:
             "check the port, the protocol version, and whether it needs mqtts:// or a client certificate"
         )
 
-    def connect_patiently(self, giving_up: threading.Event, advice: str = "") -> None:
-        """At boot the broker may come up after us."""
+    def connect_patiently(self, giving_up: threading.Event, advice: str = "", outlasts_refusal: bool = True) -> None:
+        """At boot the broker may come up after us, and its owner may add our user later."""
         complaint = ""
         while not giving_up.is_set():
             try:
                 return self.connect()
-            except Unreachable as error:
+            except UserError as error:
+                is_refusal = not isinstance(error, Unreachable)
+                if is_refusal and not outlasts_refusal:
+                    raise
                 if str(error) != complaint:
-                    log.warning("%s (still trying)%s", error, advice)
+                    log.warning("%s (still trying)%s", error, "" if is_refusal else advice)
                 complaint = self.fault = str(error)
-                giving_up.wait(RETRY_SECONDS)
+                giving_up.wait(MAX_RECONNECT_SECONDS if is_refusal else RETRY_SECONDS)
         return None
 
     def publish(
@@ -122,16 +121,14 @@ class Link:
         if (client := self._client) is None or not (qos or client.is_connected()):
             return
         payload, properties = Payload(text, len(topic.encode()) + len(correlation or b""), shorten), None
-        if not self._outbox.fit(payload):
+        if not self.outbox.admit(payload, qos):
             return
-        if qos:
-            self._outbox.hold(payload)
         if correlation is not None:
             properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
             properties.CorrelationData = correlation
         sent = client.publish(topic, payload, qos, retain, properties)
         if sent.rc == MQTTErrorCode.MQTT_ERR_QUEUE_SIZE:
-            log.warning("dropped a message: %d are already waiting for the broker", MAX_UNSENT)
+            self.outbox.note_fault(f"a message was dropped, since {MAX_UNSENT} were already waiting for the broker")
         elif qos:
             self._last_sent = sent
 
@@ -155,6 +152,7 @@ class Link:
         client.enable_logger(log.getChild("paho"))
         client.on_connect, client.on_subscribe, client.on_disconnect = self._connected, self._subscribed, self._lost
         client.on_message = lambda _client, _data, message: self._on_message(message)
+        client.on_publish = self._published
         client.reconnect_delay_set(1, MAX_RECONNECT_SECONDS)
         client.max_queued_messages_set(MAX_UNSENT)
         properties = None
@@ -200,12 +198,23 @@ class Link:
             log.info("%s", self.fault)
             return
         self.fault = self._lost_at = None
-        self._outbox.connected(getattr(properties, "MaximumPacketSize", math.inf))
         if client.protocol == V5 and self._flags_live_retained:
             # So that a retained message is known as such even when it comes live.
             client.subscribe([(topic, SubscribeOptions(qos=1, retainAsPublished=True)) for topic in self._topics])
         else:
             client.subscribe([(topic, 1) for topic in self._topics])
+        if self.outbox.connected(getattr(properties, "MaximumPacketSize", math.inf)):
+            # Sent empty, a retained one would clear its topic. paho can drop only all that wait.
+            for message in client.drop_out_messages():
+                if isinstance(message.payload, Payload) and not message.payload.is_given_up:
+                    topic, payload = message.topic, message.payload
+                    self._last_sent = client.publish(topic, payload, message.qos, message.retain, message.properties)
+
+    def _published(self, client: paho.Client, _data: Any, mid: int, reason: ReasonCode, _properties: Any) -> None:
+        if reason.is_failure:
+            self.outbox.note_fault(f"the broker refused a message ({reason}); check its access rules and its limits")
+        elif (message := client._out_messages.get(mid)) and isinstance(message.payload, Payload):  # no public way
+            self.outbox.note_acknowledged(message.payload)
 
     def _subscribed(
         self, _client: paho.Client, _data: Any, _id: int, reasons: list[ReasonCode], _properties: Any
@@ -215,9 +224,10 @@ class Link:
                 log.error("the broker refused the subscription to %s (%s); check its access rules", topic, reason)
         self._on_ready()
 
-    def _lost(self, _client: paho.Client, _data: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
+    def _lost(self, client: paho.Client, _data: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
         self._report(None)
         if self._client and self._lost_at is None:
             self.fault, self._lost_at = f"lost the broker at {self._broker} ({reason})", time.monotonic()
-            self._outbox.disconnected()
+            if client.protocol != V5 or reason.value == PACKET_TOO_LARGE:  # else it has told its limit
+                self.outbox.note_hang_up()
             log.info("%s", self.fault)

@@ -10,7 +10,7 @@ from functools import partial
 
 from edge.api.answer import Answer, Channel
 from edge.api.errors import RequestError
-from edge.api.request import RequestId
+from edge.api.parsing import EchoedId
 from edge.mqtt.events import Fault, Reply, StreamChunk
 from edge.mqtt.link import Link
 from edge.mqtt.topics import Topics
@@ -23,20 +23,20 @@ WARNING_SECONDS = 60.0
 
 class MqttResponder:
     def __init__(self, link: Link, node: str, topics: Topics, correlation: bytes | None) -> None:
-        self.id: RequestId = uuid.uuid4().hex[:12]
+        self.id: EchoedId = uuid.uuid4().hex[:12]
         self.topic = topics("reply")
+        self.topics = topics
+        self.correlation = correlation
         self.on_result: Callable[[bool], None] = lambda is_whole: None
         self._link = link
         self._node = node
-        self._topics = topics
-        self._correlation = correlation
         self._sequence = itertools.count()
 
     def stream(self, channel: Channel, text: str) -> None:
         if channel != "text":
             return
         chunk = StreamChunk(id=self.id, seq=next(self._sequence), text=text)
-        self._link.publish(self._topics("stream"), chunk.model_dump_json(), qos=0, correlation=self._correlation)
+        self._link.publish(self.topics("stream"), chunk.model_dump_json(), qos=0, correlation=self.correlation)
 
     def finish(self, answer: Answer) -> None:
         self.on_result(answer.finish_reason != "cancelled")
@@ -50,7 +50,7 @@ class MqttResponder:
 
     def _send(self, reply: Reply) -> None:
         shorten = partial(_shortened, reply)
-        self._link.publish(self.topic, reply.model_dump_json(), correlation=self._correlation, shorten=shorten)
+        self._link.publish(self.topic, reply.model_dump_json(), correlation=self.correlation, shorten=shorten)
 
 
 def _shortened(reply: Reply, limit: int) -> str:

@@ -15,7 +15,6 @@ from edge.scheduler.summary import summarise
 
 log = logging.getLogger(__name__)
 MAX_ENGINE_CALLS = 256
-REMEMBERED_IDS = 256
 NEVER_STARTED = Answer("", "", (), "cancelled", False, Usage(0, 0, 0), Timing(0, 0, None, None))
 
 
@@ -31,7 +30,6 @@ class JobQueue:
         self._progress_due = math.inf
         self._jobs: list[Job] = []  # by arrival
         self._engine_calls: deque[EngineCall] = deque()
-        self._known_ids: deque[str] = deque(maxlen=REMEMBERED_IDS)
         self._changed = threading.Condition()
 
     def __len__(self) -> int:
@@ -50,7 +48,6 @@ class JobQueue:
         """Less urgent jobs do not count against it, so that they cannot keep it out."""
         self.drop_expired()
         with self._changed:
-            self._known_ids.append(job.id)
             self._check_open()
             if sum(other.rank <= job.rank for other in self._jobs) > self._size:
                 raise RequestError("busy", f"the queue of {self._size} is full; ask again later")
@@ -114,14 +111,12 @@ class JobQueue:
         if self._take(lambda each: each is job and not each.is_started):
             log.info("request %r: its client left while it waited", job.id)
 
-    def cancel(self, identity: str, is_exact: bool = False) -> None:
-        """Unless exact, what is not an id cancels the running job. The id of a job that has ended cancels nothing."""
+    def cancel(self, jobs: list[Job]) -> None:
+        """Those that have ended meanwhile are passed over."""
         with self._changed:
-            named = [job for job in self._jobs if job.id == identity]
-            means_running = not (is_exact or named or identity in self._known_ids)
-            for job in filter(None, [self.running]) if means_running else named:
+            for job in jobs:
                 job.is_cancelled = True
-            removed = self._take(lambda job: job in named and not job.is_started)
+            removed = self._take(lambda job: job in jobs and not job.is_started)
         self._respond(removed, NEVER_STARTED)
 
     def wake(self) -> None:

@@ -70,6 +70,43 @@ class Mosquitto:
         self.stop()
 
 
+class Relay:
+    """Stands between a client and the broker, so that only that client's connection can be cut."""
+
+    def __init__(self, broker, cuts_at=None):
+        """A connection is cut, and those bytes lost, wherever `cuts_at` passes."""
+        self.is_open, self.cuts_at, self.cuts = True, cuts_at, 0
+        self._listener, self._ends = socket.create_server(("127.0.0.1", 0)), []
+        self.url = f"mqtt://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, args=[broker.port], daemon=True).start()
+
+    def cut(self):
+        self.is_open = False
+        while self._ends:
+            with contextlib.suppress(OSError), self._ends.pop() as end:
+                end.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self, port):
+        while near := self._listener.accept()[0]:
+            if not self.is_open:
+                near.close()
+                continue
+            self._ends += (pair := [near, socket.create_connection(("127.0.0.1", port))])
+            for ends in (pair, pair[::-1]):
+                threading.Thread(target=self._copy, args=ends, daemon=True).start()
+
+    def _copy(self, source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                if self.cuts_at and self.cuts_at in data:
+                    self.cuts += 1
+                    break
+                sink.sendall(data)
+        for end in (source, sink):
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+
 class Listener:
     """Hears every topic. Its session outlasts a restart of a broker with persistence."""
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from edge.api.errors import RequestError
@@ -19,10 +21,34 @@ def parse(payload):
         (b'\xef\xbb\xbf {"prompt": 42, "system": null}\n', "42"),
         (b'{"prompt": "two\nlines \\ud83d\\udca1"}', "two\nlines 💡"),
         ('{"prompt": "Küche"}'.encode("utf-16"), "Küche"),
+        (b"""'{"prompt": "it\'s on"}' """, "it's on"),
+        (json.dumps(json.dumps({"prompt": 'say "é"'})).encode(), 'say "é"'),
+        (json.dumps(json.dumps(json.dumps({"prompt": "thrice"}))).encode(), "thrice"),
+        (b'"{"prompt": "unescaped"}"', "unescaped"),
+        ('\u200b \u200e{"prompt": "pasted"}\u200b'.encode(), "pasted"),
+        (b'"Hello", she said', '"Hello", she said'),
+        (b'"{x}" means what?', '"{x}" means what?'),
+        (b"'quoted'", "'quoted'"),
     ],
 )
 def test_payloads_as_automations_send_them(payload, prompt):
     assert parse(payload).prompt == prompt
+
+
+@pytest.mark.parametrize(
+    ("payload", "cause"),
+    [
+        (b"'{prompt:hi}'", "not valid JSON"),  # cmd.exe has eaten the double quotes
+        (b"'{prompt:", "inside quotes"),
+        (b"""b'{"prompt": "hi"}'""", "inside quotes"),
+        (b'```json\n{"prompt": "hi"}\n```', "inside quotes"),
+        (b'[{"role": "user", "content": "hi"}]', "JSON list"),
+        (b'{"prompt": "hi", "tool_choice": {"type": "allowed_tools"}}', "tool_choice.*send only those"),
+    ],
+)
+def test_mangled_json_is_never_run_as_text(payload, cause):
+    with pytest.raises(RequestError, match=cause):
+        parse(payload)
 
 
 def test_numbers_and_flags_as_strings():

@@ -1,14 +1,17 @@
+import json
 import subprocess
+import urllib.request
 
 import pytest
 
 from common.errors import UserError
+from edge.daemon.service import Daemon
+from edge.http.address import Address
 from edge.mqtt.broker import Broker
-from edge.mqtt.embedded import embedded_broker
 from edge.mqtt.link import Link
 from edge.settings import load_settings
 from tests.support.command import edgellm, output, refusal
-from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, free_port, wait_for
+from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, Relay, free_port, serving, wait_for
 from tests.support.outside import program
 
 
@@ -69,9 +72,42 @@ def test_asking_without_a_broker():
     assert "cannot reach the broker" in refusal("ask", "hi", "--mqtt", f"127.0.0.1:{free_port()}")
 
 
-def test_falls_back_for_a_broker_without_mqtt_5():
-    with embedded_broker() as url:
-        assert connect(url)
+def test_falls_back_for_a_broker_without_mqtt_5(tmp_path):
+    with Mosquitto(tmp_path) as broker:
+        relay = Relay(broker, cuts_at=b"\0\4MQTT\5")
+        assert connect(relay.url) and relay.cuts == 1
+
+
+def test_a_refusing_broker_does_not_end_a_daemon_that_serves_http(tmp_path, bundle):
+    def conditions():
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/health") as response:
+            return str(json.load(response).get("conditions"))
+
+    with (
+        Mosquitto.with_user(tmp_path, "me", "right") as broker,
+        serving(bundle, tmp_path, broker.url.replace("//", "//me:wrong@")) as port,
+    ):
+        wait_for(lambda: "check the user name and password" in conditions(), "the cause")
+        assert "broker_unreachable" in conditions()
+
+
+def test_http_can_be_turned_off(tmp_path):
+    settings = load_settings(environment={"EDGELLM_HTTP": "11434"}, http=" Off", mqtt="off")
+    with pytest.raises(UserError, match="nobody could ask"):
+        Daemon(lambda: settings)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cause"), [("utf-16", "UTF-16"), ("utf-16-le", "UTF-16"), ("cp1252", "not UTF-8")]
+)
+def test_a_secret_in_another_encoding_is_named(tmp_path, encoding, cause):
+    (path := tmp_path / "secret").write_text("sécret\r\n", encoding)
+    settings = load_settings(
+        environment={}, http="1", http_token_file=path, mqtt_username="me", mqtt_password_file=path
+    )
+    for reader in (Address, Broker):
+        with pytest.raises(UserError, match=f"secret is {cause}.*save it as UTF-8"):
+            reader.from_settings(settings)
 
 
 def test_passwords(tmp_path, bundle):

@@ -1,9 +1,6 @@
 """An accepted request gets its result, whatever else the broker and its clients do."""
 
-import contextlib
-import socket
 import subprocess
-import threading
 
 import pytest
 
@@ -11,41 +8,10 @@ from common.process import resident_bytes
 from edge.mqtt.broker import Broker
 from edge.mqtt.link import Link
 from edge.settings import load_settings
-from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, wait_for
+from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, Relay, wait_for
 from tests.support.outside import program
 
 SHORT = {"prompt": "hi", "max_tokens": 2}
-
-
-class Relay:
-    """Stands between a client and the broker, so that only that client's connection can be cut."""
-
-    def __init__(self, broker):
-        self.is_open = True
-        self._listener, self._ends = socket.create_server(("127.0.0.1", 0)), []
-        self.url = f"mqtt://127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, args=[broker.port], daemon=True).start()
-
-    def cut(self):
-        self.is_open = False
-        while self._ends:
-            with contextlib.suppress(OSError), self._ends.pop() as end:
-                end.shutdown(socket.SHUT_RDWR)
-
-    def _accept(self, port):
-        while near := self._listener.accept()[0]:
-            if not self.is_open:
-                near.close()
-                continue
-            self._ends += (pair := [near, socket.create_connection(("127.0.0.1", port))])
-            for ends in (pair, pair[::-1]):
-                threading.Thread(target=self._copy, args=ends, daemon=True).start()
-
-    @staticmethod
-    def _copy(source, sink):
-        with contextlib.suppress(OSError):
-            while data := source.recv(65536):
-                sink.sendall(data)
 
 
 def test_a_flood_displaces_no_answer(tmp_path, bundle):

@@ -77,6 +77,8 @@ def test_no_reply_goes_to_a_forbidden_topic(client, topic):
         (b'{"prompt": ', "invalid_request", "not valid JSON"),
         (b"\xc3\x28", "invalid_request", "not UTF-8"),
         (b" \n", "invalid_request", "empty"),
+        (b"", "invalid_request", "empty"),
+        (b'{"prompt": "x", "id": NaN}', "invalid_request", "id: give a finite number"),
         (b"{}", "invalid_request", "either `prompt` or `messages`"),
         (b"x" * 2_000_000, "too_large", "2000000 bytes"),
         (b'{"a":' * 40 + b"1" + b"}" * 40, "too_large", "nested"),
@@ -111,6 +113,45 @@ def test_a_full_queue_answers_busy_and_cancelling_frees_it(client):
     wait_for(lambda: len(client.events("reply", "c")) == 2, "the retry")
     reasons = [(reply["id"], reply["finish_reason"]) for reply in client.events("reply")[2:]]
     assert reasons == [("long", "cancelled"), ("b", "length"), ("c", "length")]
+
+
+@pytest.mark.parametrize("identity", [1767000000.123456, 7.0, 10**30, "007", " a "])
+def test_an_id_is_echoed_as_it_came_and_cancels_its_request(client, identity):
+    client.occupy(identity)
+    client.send(str(identity), "cancel")
+    reply = client.first("reply")
+    assert (repr(reply["id"]), reply["finish_reason"]) == (repr(identity), "cancelled")
+
+
+def test_a_cancel_never_hits_another_clients_answer(client):
+    client.occupy(1)
+    client.send({"id": 1, "prompt": "hi", "reply_to": "edgellm/phone/in"})
+    for stray in ("never sent", '{"id": "stop"}', {"id": 1, "reply_to": "edgellm/tablet/in"}):
+        client.send(stray, "cancel")
+    for unclear, cause in (("1", "several clients"), ('{"id": ', "not valid JSON"), ({"request": 2}, "no `id`")):
+        refusal = client.ask(unclear, topic="cancel")
+        assert cause in refusal["error"]["message"] and refusal["id"] != 1
+    client.send("1", "cancel", ResponseTopic="edgellm/phone/in")
+    assert client.first("edgellm/phone/in")["finish_reason"] == "cancelled"
+    heard = len(client.on("stream"))
+    wait_for(lambda: len(client.on("stream")) > heard + 200, "the answer to go on")
+    assert client.ask(b"", topic="cancel")["id"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"), [("den", '{"conversation": " den "}'), ("den", '" den"'), (" den ", " den ")]
+)
+def test_spaces_around_a_name_do_not_keep_a_conversation_alive(client, name, ending):
+    request = {"prompt": "hi", "conversation": name, "max_tokens": 1}
+    first = client.ask(request)["usage"]["prompt_tokens"]
+    client.send(ending, "conversation/end")
+    assert client.ask(request)["usage"]["prompt_tokens"] == first
+    client.send(ending, "conversation/end")
+
+
+@pytest.mark.parametrize("topic", ["conversation/end", "mode/set"])
+def test_an_empty_command_is_refused(client, topic):
+    assert client.ask(b"", topic=topic)["error"]["code"] == "invalid_request"
 
 
 def test_expiry_and_keep_alive_during_a_long_answer(client):

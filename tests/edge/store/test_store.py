@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from collections import namedtuple
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
@@ -16,10 +17,11 @@ from edge.cli.main import app
 from edge.store import fetching
 from edge.store.names import stored_name
 from edge.store.store import Store
+from npu.bundle.reader import open_bundle
 from tests.support.command import EDGELLM, output, refusal
 from tests.support.hub import CUT_BYTES
 from tests.support.models import TinyModel
-from tests.support.mqtt import DaemonProcess, free_port
+from tests.support.mqtt import DaemonProcess, Listener, free_port
 
 QUESTION = ("hello", "--max-tokens", 4, "--temperature", 0)
 
@@ -113,6 +115,31 @@ def test_a_file_is_converted_once_and_again_when_it_changes(store, tmp_path):
     assert path.exists() and not store.listings()
 
 
+def flip_a_weight(bundle):
+    weights = max(bundle.iterdir(), key=lambda path: path.stat().st_size)
+    weights.write_bytes(weights.read_bytes()[:-1] + bytes([weights.read_bytes()[-1] ^ 1]))
+
+
+DAMAGES = {
+    "empty manifest": lambda bundle: (bundle / "manifest.json").write_text(""),
+    "no manifest": lambda bundle: (bundle / "manifest.json").unlink(),
+    "empty entry": lambda bundle: (bundle.parent / "entry.json").write_text(""),
+    "a file in its place": lambda bundle: (shutil.rmtree(bundle), bundle.touch()),
+    "a flipped bit": flip_a_weight,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_pull_repairs_a_damaged_entry(store, tiny, monkeypatch, damage):
+    monkeypatch.setattr("npu.bundle.reader.ALWAYS_HASHED_BYTES", 0)  # as for a real model's weights
+    bundle = opened(store, tiny("llama")).folder
+    DAMAGES[damage](bundle)
+    assert CliRunner().invoke(app, ["pull", str(tiny("llama")), "--board", "generic"]).exit_code == 0
+    open_bundle(bundle).verify()
+    assert [listing.target for listing in store.listings()] == ["cpu"]
+    assert {path.name for path in bundle.parent.iterdir()} == {"bundle", "entry.json"}
+
+
 def test_ollamas_models_are_used_by_name(store, tmp_path, tiny):
     give_to_ollama(tmp_path / "ollama", "library/qwen3.5/4b", tiny("llama"))
     give_to_ollama(tmp_path / "ollama", "ada/Mine/latest", tiny("llama"))
@@ -130,6 +157,9 @@ def test_serving_a_gguf_file_through_the_built_in_broker(store, tmp_path, tiny):
     address = f"builtin:{free_port()}"
     with DaemonProcess(tiny("llama"), address, tmp_path) as daemon:
         assert output("ask", *QUESTION, "--mqtt", address) == output("run", tiny("llama"), *QUESTION)
+        with Listener(SimpleNamespace(port=int(address.partition(":")[2]))) as client:
+            client.send({"id": "retained", "prompt": "hi"}, retain=True)
+            assert client.ask({"id": "live", "prompt": "hi", "max_tokens": 1})["id"] == "live"
     assert daemon.process.returncode == 0 and os.environ["XDG_DATA_HOME"] in output("list", "--json")
 
 
