@@ -67,10 +67,17 @@ class PrefixPersistence:
     def end_conversation(self, name: str) -> bool:
         """Its files go at once, also those from a time when conversations were saved. False if it is unknown."""
         was_known, saved = self._runner.end_conversation(name), Conversations()
-        self._prefixes.remove_conversation(name)
-        saved.load(self._histories_path)
-        saved.forget(name)
-        return saved.save(self._histories_path) or was_known
+        try:
+            self._prefixes.remove_conversation(name)  # first, since that may free the room for the histories
+            saved.load(self._histories_path)
+            if was_saved := saved.forget(name):
+                saved.write(self._histories_path)
+        except OSError as error:
+            raise UserError(
+                f"the conversation cannot be removed from the state folder ({error.strerror}), so a restart could "
+                "bring it back; make room there, or make it writable, and end the conversation again"
+            ) from error
+        return was_saved or was_known
 
     def save_all(self) -> None:
         self._prefixes.save_shared()

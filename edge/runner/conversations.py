@@ -1,10 +1,12 @@
 """The histories of named conversations."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
 from common.files import write_private
 from edge.api.conversation import Conversation
@@ -48,11 +50,22 @@ class Conversations:
         if not self._has_changed:
             return False
         try:
-            write_private(path, [_Saved(conversations=self._by_name).model_dump_json().encode()])
-            self._has_changed = False
+            self.write(path)
         except OSError as error:
             log.warning("cannot save the conversations in %s: %s", path, error.strerror)
         return True
+
+    def write(self, path: Path) -> None:
+        """Raises OSError if the file stays as it was."""
+        write_private(path, self._pieces())
+        self._has_changed = False
+
+    def _pieces(self) -> Iterator[bytes]:
+        """A `_Saved`, one conversation at a time, since all together may be large."""
+        yield b'{"format_version":1,"conversations":{'
+        for index, (name, conversation) in enumerate(self._by_name.items()):
+            yield b"," * bool(index) + to_json(name) + b":" + to_json(conversation, by_alias=False)
+        yield b"}}"
 
     def load(self, path: Path) -> None:
         try:

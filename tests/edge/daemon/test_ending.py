@@ -40,3 +40,15 @@ def test_a_later_request_waits_for_the_end():
     jobs.submit_engine_call(ConversationEnd("hall"))
     jobs.submit(job)
     assert not jobs.mark_running(job) and jobs.take_engine_call() and jobs.mark_running(job)
+
+
+def test_an_ending_that_cannot_be_saved_is_an_error_and_can_be_repeated(tmp_path, bundle, broker, client):
+    histories, obstacle = tmp_path / "state/conversations.json", tmp_path / "state/conversations.json.partial"
+    with DaemonProcess(bundle, broker.url, tmp_path, save_conversations=True, max_tokens=1):
+        client.ask({"prompt": "hi", "conversation": "hall"})
+        wait_for(histories.exists, "the history to be saved")
+        obstacle.mkdir()  # no write succeeds, as on a full disk
+        assert "a restart could bring it back" in client.ask("hall", topic="conversation/end")["error"]["message"]
+        obstacle.rmdir()
+        client.send("hall", "conversation/end")
+        wait_for(lambda: "hall" not in histories.read_text(), "the history to go")

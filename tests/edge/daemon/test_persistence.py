@@ -5,7 +5,7 @@ import pytest
 
 from common.errors import UserError
 from edge.daemon.persistence import read_warm_prompt
-from edge.evaluation.making import make_commands
+from edge.evaluation.generation import make_commands
 from edge.settings import load_settings
 from tests.support import house
 from tests.support.engine import words
