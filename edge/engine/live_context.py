@@ -187,6 +187,7 @@ class LiveContext:
             return
         can_go_on = is_between_turns and self._contents.first_moved is None
         if previous and self.memory.start and can_go_on and self.saved_bytes <= self.cache.budget:
+            self.cache.make_room(self.saved_bytes)
             self.cache.put_rolled(previous, self.save())
         self.drop_traces()
         if conversation is not None and (saved := self.cache.take_rolled(conversation)) and is_continued:

@@ -29,6 +29,7 @@ Parsed = TypeVar("Parsed")
 class EntityState(BaseModel):
     state: str = "off"
     attributes: dict[str, Any] = {}
+    items: list[str] = []  # of a to-do list
 
 
 class HousePrompt(BaseModel):
@@ -97,6 +98,7 @@ class Dialogue(BaseModel):
     turns: list[Turn] = Field(min_length=1)
     set: str | None = None
     kind: str | None = None
+    language: str | None = None
     device_classes: list[str] | None = None  # of the target; None accepts any
     entities: dict[str, str] = {}  # further ones: names with their domains
     scripts: dict[str, str] = {}  # tools' names with their descriptions
@@ -117,6 +119,7 @@ class _Line(Turn):
     house: str
     set: str | None = None
     kind: str | None = None
+    language: str | None = None
     device_classes: list[str] | None = None
     state: dict[str, str] = {}
 

@@ -9,7 +9,7 @@ import yaml
 from edge.api.messages import FunctionCall
 from edge.evaluation.commands import Effect, EntityState, effect
 from edge.home.house import Entity, House
-from edge.home.intents import DATE_TIME, LIVE_CONTEXT, READING, SELECTORS, actions_of, intent_of
+from edge.home.intents import DATE_TIME, LIST_ITEMS, LIVE_CONTEXT, READING, SELECTORS, actions_of, intent_of
 from edge.home.reach import seconds_in
 
 IGNORED_SLOTS = (*SELECTORS, "is_volume_muted")
@@ -47,6 +47,8 @@ class SimulatedHouse:
                     )
                 }
             )
+        if intent == LIST_ITEMS and (lists := self._house.named(str(call.arguments.get("todo_list")))):
+            return _answer({"items": [{"summary": item} for item in self._states[lists[0]].items]})
         if intent in READING:
             return _answer(NOW if intent == DATE_TIME else {})
         if not intent.startswith("Hass") or any(action.domains[0].isupper() for action in actions_of(intent)):

@@ -46,6 +46,12 @@ def find_cues(folded: str, language: Language) -> dict[str, float]:
     return strengths
 
 
+def split_at(cue: str, folded: str, language: Language) -> list[str]:
+    for entry in _entries(language, "cues"):
+        folded = entry.pattern.sub("|", folded) if cue in entry.meanings else folded
+    return folded.split("|")
+
+
 def find_kinds(folded: str, language: Language) -> set[str]:
     return {kind for entry in _entries(language, "kinds") if entry.pattern.search(folded) for kind in entry.meanings}
 

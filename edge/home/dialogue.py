@@ -75,6 +75,13 @@ class Turn:
     def outcomes(self) -> list[Outcome]:
         return [outcome for outcomes in self.rounds for outcome in outcomes]
 
+    @property
+    def acts(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if not outcome.is_reading]
+
+    def unmade(self, calls: Sequence[FunctionCall]) -> tuple[FunctionCall, ...]:
+        return tuple(call for call in calls if all(call != outcome.call for outcome in self.outcomes))
+
     def last(self, intent: str) -> Outcome | None:
         return next((outcome for outcome in reversed(self.outcomes) if outcome.intent == intent), None)
 

@@ -15,6 +15,14 @@ FIELD = re.compile(r"^(?:  )?(names|domain|areas|state): (.*(?:\n    .*)*)", re.
 ATTRIBUTE = re.compile(r"^    (\w+): (.*(?:\n      .*)*)", re.MULTILINE)
 DOMAIN = re.compile(r"[a-z0-9_]+")
 SPEAKER = re.compile(r"^You are in area (.{1,255}?)(?: \(floor (.{1,255}?)\))? and all generic", re.MULTILINE)
+# What "on" and "off" mean for a binary sensor of each class.
+BINARY_STATES = {
+    **dict.fromkeys(("door", "garage_door", "opening", "window"), ("open", "closed")),
+    **dict.fromkeys(("motion", "occupancy", "smoke", "gas", "vibration"), ("detected", "clear")),
+    "moisture": ("wet", "dry"),
+    "lock": ("unlocked", "locked"),
+    "battery": ("low", "normal"),
+}
 
 
 @dataclass(frozen=True)
@@ -92,6 +100,13 @@ class State(NamedTuple):
     entity: Entity
     state: str
     attributes: dict[str, str]
+
+    @property
+    def plain(self) -> str:
+        """A window is "open", not "on"."""
+        if self.entity.domain != "binary_sensor" or self.state not in ("on", "off"):
+            return self.state
+        return BINARY_STATES.get(self.attributes.get("device_class", ""), ("on", "off"))[self.state == "off"]
 
 
 def read_house(system: str) -> House:

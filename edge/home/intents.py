@@ -37,6 +37,16 @@ class Unit(NamedTuple):
 
 # A request does not give a thermostat's own range, or its scale. These are Home Assistant's limits in either.
 PERCENT, DEGREES, KELVIN = Unit("percent", "%", 0, 100), Unit("degrees", "°", 5, 95), Unit("kelvin", " K", 1000, 12_000)
+COLOURS = (
+    "white", "red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "turquoise", "cyan", "magenta",
+    "violet", "gold", "lime", "teal", "indigo", "lavender", "coral", "salmon", "crimson", "navy", "black",
+)  # fmt: skip
+WORDS_OF_SLOT = {
+    "color": COLOURS,
+    "fan_mode": ("auto", "low", "medium", "high", "off"),
+    "mode": ("normal", "eco", "away", "boost", "comfort", "home", "sleep", "auto", "baby"),
+}
+FREE_SLOTS = ("item", "search_query", "message")
 DURATION = "duration"  # in seconds; a call spreads it over three slots
 
 
@@ -112,7 +122,9 @@ def intent_of(tool_name: str) -> str:
 
 def is_for_a_house(tools: Sequence[Tool]) -> bool:
     names = (tool.function.name for tool in tools)
-    return any(intent_of(name).startswith("Hass") or name.endswith(f"homeassistant__{CALL_ACTION}") for name in names)
+    return any(
+        HASS_INTENT.fullmatch(intent_of(name)) or name.endswith(f"homeassistant__{CALL_ACTION}") for name in names
+    )
 
 
 def slots_of(function: Function) -> dict[str, Any]:

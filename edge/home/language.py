@@ -57,6 +57,7 @@ class Answers(_Table):
 class Words(_Table):
     """A file of `languages/`."""
 
+    unmatched_domains: list[str] = []  # for which Home Assistant's sentences cannot be trusted
     phrases: Phrases
     units: dict[str, tuple[str, str]]
     commands: dict[str, str]
@@ -98,13 +99,18 @@ class Language:
         template = self._source.get("responses", {}).get("intents", {}).get(intent, {}).get(key)
         return template if isinstance(template, str) else None
 
+    def spoken(self, name: str) -> dict[str, Any]:
+        """One of Home Assistant's lists, such as its colours: from what is said to the value."""
+        found = self.sentences.slot_lists.get(name)
+        values, rules = found.values if isinstance(found, TextSlotList) else [], self.sentences.expansion_rules
+        return {
+            said.strip(): each.value_out for each in values for said in sample_expression(each.text_in, None, rules)
+        }
+
     @functools.cache  # noqa: B019 (languages are never unloaded)
     def listed(self, name: str) -> dict[str, Any]:
-        """One of Home Assistant's lists, such as its colours: from what is said, folded, to the value."""
-        found = self.sentences.slot_lists.get(name)
-        values = found.values if isinstance(found, TextSlotList) else []
-        rules = self.sentences.expansion_rules
-        return {fold(said): each.value_out for each in values for said in sample_expression(each.text_in, None, rules)}
+        """The same, folded."""
+        return {fold(said): value for said, value in self.spoken(name).items()}
 
     def plain_answer(self, text: str) -> Literal["yes", "no"] | None:
         """None if it has any word beyond those for that answer and for being polite."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from hassil.intents import TextSlotList
 from hassil.recognize import RecognizeResult, recognize_ranked
 
-from edge.home.cues import TIME_CUES, find_cues
+from edge.home.cues import TIME_CUES, find_cues, find_shares
 from edge.home.house import Entity, Speaker, State
 from edge.home.intents import (
     CLOCK,
@@ -23,6 +23,7 @@ from edge.home.reach import UNLISTED, number_in, seconds_in, volume_change
 from edge.home.steps import CHECK, RUN, SECONDS_OF, Step, meant_among
 
 MAX_CHARACTERS = 300  # the matcher's time grows quickly with the length, and no plain sentence is longer
+LONGEST_ARTICLE = 3
 HERE = "\0here"  # stands for the speaker's area
 QUESTIONS: dict[str, Entity | str | None] = {  # what each is about: that entity, that domain, or what the sentence says
     "HassGetState": None,
@@ -39,6 +40,14 @@ class Match(NamedTuple):
     step: Step
     language: Language
     result: RecognizeResult
+
+    @property
+    def is_bare(self) -> bool:
+        """Home Assistant takes a name alone, or with its article, for "turn on"."""
+        rest = fold(self.result.original_text)
+        for text in (*(each.text for each in self.result.entities_list), *self.language.sentences.skip_words):
+            rest = f" {rest} ".replace(f" {fold(text)} ", " ")
+        return len(rest.replace(" ", "")) <= LONGEST_ARTICLE and not find_cues(rest.strip(), self.language)
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,11 @@ class Matcher:
             return replace(inner.step, delay=seconds_in(slots)) if inner and is_plain and seconds_in(slots) else None
         if any(each.is_wildcard and self._hides_more(each.name, each.text, language) for each in result.entities_list):
             return None
+        if any(
+            each.value == 1 and not each.text.strip().isdigit() and each.name == "brightness"
+            for each in result.entities_list
+        ) and not find_shares(fold(result.original_text), language):
+            return None  # as in "the hall one"
         if intent in QUESTIONS:
             return self._question(QUESTIONS[intent], slots, language)
         actions = actions_of(intent)
@@ -106,7 +120,12 @@ class Matcher:
             values["area"] = self.speaker.area if area == HERE else area
         implied = actions_of(intent)[0]
         entities = self._entities(slots, None if implied.is_toggle else implied.domains.split()[0], language)
-        if not entities or len(values) > 1 or None in values.values():
+        if (
+            not entities
+            or entities[0].domain in language.words.unmatched_domains
+            or len(values) > 1
+            or None in values.values()
+        ):
             return None
         if entities[0].tool:
             return Step(RUN, tuple(entities)) if intent == "HassTurnOn" else None

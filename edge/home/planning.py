@@ -118,10 +118,9 @@ def _settled(step: Step, situation: Situation) -> list[Step]:
 
 def _read(calls: Sequence[FunctionCall], situation: Situation) -> list[Outcome]:
     """The results of these calls in this turn. Raises Unready for those that have not been made."""
-    outcomes = [outcome for outcome in situation.turn.outcomes if outcome.call in calls]
-    if missing := [call for call in calls if all(call != outcome.call for outcome in outcomes)]:
+    if missing := situation.turn.unmade(calls):
         raise Unready(calls=missing)
-    return outcomes
+    return [outcome for outcome in situation.turn.outcomes if outcome.call in calls]
 
 
 def _summed(step: Step, level: Action, state: State | None, situation: Situation) -> Step:
@@ -187,8 +186,10 @@ def _scheduled(step: Step, situation: Situation) -> list[FunctionCall]:
     if not (scheduler := situation.table.scheduler):
         return []
     function, slot = scheduler
-    commands = (
-        str(each.value) if each.verb == QUOTED else situation.wording.command(replace(each, delay=0))
-        for each in step.singly()
-    )
-    return [FunctionCall(name=function.name, arguments={slot: each, **split_duration(step.delay)}) for each in commands]
+    calls = []
+    for each in step.singly():
+        command = str(each.value) if each.verb == QUOTED else situation.wording.command(replace(each, delay=0))
+        if situation.ways_in.opens(each) and (situation.always_confirms or not situation.matcher.match(command)):
+            return []  # it would come back to a question that nobody hears
+        calls.append(FunctionCall(name=function.name, arguments={slot: command, **split_duration(step.delay)}))
+    return calls

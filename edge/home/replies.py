@@ -12,12 +12,16 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from edge.home.dialogue import Outcome, states_in
 from edge.home.house import Entity, State
-from edge.home.intents import CLOCK, DATE_TIME, PLAY_MEDIA, SCHEDULE, TIMER_STATUS, TIMERS, slots_of
-from edge.home.language import Language
+from edge.home.intents import CLOCK, DATE_TIME, PLAY_MEDIA, SCHEDULE, TIMER_STATUS, TIMERS
+from edge.home.language import FALLBACK, Language
 from edge.home.matcher import Match
 from edge.home.reach import given, number_in, reach_of, slug, steps_of
 from edge.home.situation import Situation
 
+MOST_STATES = 4
+RESTING_STATES = ("off", "closed", "locked", "idle", "unavailable")
+PLAIN_DOMAINS = ("light", "switch", "fan", "cover", "lock", "valve", "sensor", "binary_sensor", "input_boolean")
+STATE_LISTS = ("lock_states", "cover_states", "on_off_states")
 SENTENCE_ENDS = ".!?。\uff01"
 
 
@@ -79,9 +83,30 @@ def answer_to(match: Match, situation: Situation) -> str | None:
     ]
     matched = [each for each in states if wanted.get("state") in (None, each.state)]
     unmatched = [each for each in states if each not in matched]
-    if not states or any(each.state in ("unknown", "unavailable") for each in states):
+    if all(each.state in ("unknown", "unavailable") for each in states):
         return None
     return _render(match.language, result.intent.name, result.response or "default", slots, matched, unmatched)
+
+
+def states_of(entities: Sequence[Entity], situation: Situation) -> str | None:
+    """A sentence for each, or of many for those that are on or open. None where that would not do."""
+    language, known = situation.language, states_in([situation.turn])
+    states = [known[entity] for entity in entities if entity in known]
+    if len(states) > MOST_STATES:
+        states = [state for state in states if state.state not in RESTING_STATES]
+    if not 0 < len(states) <= MOST_STATES or any(state.entity.domain not in PLAIN_DOMAINS for state in states):
+        return None
+    own = {value: said for name in STATE_LISTS for said, value in reversed(language.spoken(name).items())}
+    sentences = []
+    for state in states:
+        text = _render(
+            language, "HassGetState", "one", {"name": state.entity.name}, [state._replace(state=state.plain)]
+        )
+        if not text:
+            return None
+        head, _, last = text.rstrip(SENTENCE_ENDS).rpartition(" ")  # some templates leave the state in English
+        sentences.append(f"{head} {own.get(last, last) if language.code != FALLBACK else last}.".strip())
+    return " ".join(sentences)
 
 
 def _failed_names(outcome: Outcome, situation: Situation) -> list[str]:
@@ -113,10 +138,6 @@ def _success(outcome: Outcome, situation: Situation) -> str:
     key = _response_key(language, intent, domain, frozenset(slots) - ({"domain"} if "name" in slots else set()))
     states = [State(each, "", {}) for each in entities]
     return _render(language, intent, key, slots | _speech_slots(outcome), states) or language.phrases.done
-
-
-def needs_arguments(entity: Entity, situation: Situation) -> bool:
-    return bool(entity.tool and slots_of(situation.table.functions[entity.tool]))
 
 
 @functools.lru_cache(maxsize=256)

@@ -10,8 +10,8 @@ from edge.api.request import Request
 from edge.home.dialogue import Turn, states_in, turns_of
 from edge.home.guard.ways_in import WaysIn
 from edge.home.house import read_house, read_speaker
-from edge.home.intents import intent_table
-from edge.home.language import Language, spoken_language
+from edge.home.intents import FREE_SLOTS, intent_table
+from edge.home.language import QUESTION_MARKS, Language, spoken_language
 from edge.home.matcher import Match, Matcher
 from edge.home.steps import Step
 from edge.home.wording import Wording
@@ -50,7 +50,20 @@ class Situation:
 
     @functools.cached_property
     def matched(self) -> Match | None:
-        return self.matcher.match(self.said)
+        """A bare name opens nothing, and after a question it is an answer."""
+        match = self.matcher.match(self.said)
+        is_answer = self.previous.reply.endswith((*QUESTION_MARKS, ";"))
+        return None if match and (is_answer or self.ways_in.opens(match.step)) and match.is_bare else match
+
+    @functools.cached_property
+    def own_command(self) -> Step | None:
+        """One that we have scheduled comes back as the first sentence of a conversation."""
+        steps = (
+            each.read_command(self.said)
+            for each in self.wordings
+            if len(self.turns) == 1 and len(self.said) <= MAX_SAID
+        )
+        return next((step for step in steps if step and step.entities and step.slot not in FREE_SLOTS), None)
 
     @functools.cached_property
     def confirmed(self) -> list[Step]:

@@ -31,6 +31,10 @@ class Step:
     def domain(self) -> str:
         return self.entities[0].domain if self.entities else ""
 
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.delay or self.clock or self.slot == DURATION)
+
     def singly(self) -> list["Step"]:
         """One for each entity. Who is on a floor is known only to Home Assistant."""
         is_one = len(self.entities) < 2 or "floor" in dict(self.more)

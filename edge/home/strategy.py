@@ -1,37 +1,30 @@
 """Answers a request for a house: from a result, a yes or the matcher where it can, and else with the model."""
 
-import hashlib
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
-from edge.api.answer import Answer
 from edge.api.conversation import Conversation
-from edge.api.errors import ContextExceeded
-from edge.api.messages import Function, Tool
+from edge.api.messages import FunctionCall
 from edge.api.request import Request
-from edge.api.work import Generate, Reply, Score, Strategy, Working
-from edge.home import planning, replies
+from edge.api.work import Generate, Reply, Strategy, Working
+from edge.home import planning, replies, writing
 from edge.home.guard.guard import guard
-from edge.home.intents import READING, intent_of, is_for_a_house
-from edge.home.interpreter.prompt import preamble, steps_in
-from edge.home.interpreter.search import Proposal, Search
+from edge.home.intents import TIMERS, is_for_a_house
+from edge.home.interpreter.interpreter import Interpreter
+from edge.home.interpreter.prompt import steps_in
+from edge.home.interpreter.search import Proposal
 from edge.home.interpreter.undo import undone
 from edge.home.language import load_language
-from edge.home.schemas import narrowed
-from edge.home.situation import MAX_SAID, Household, Situation
-from edge.home.steps import CHECK, RUN, Step
+from edge.home.situation import Household, Situation
+from edge.home.steps import CHECK, RUN, Step, action_of
+from edge.home.wording import MOST_NAMED
 from edge.settings import Settings
-
-log = logging.getLogger(__name__)
-MOST_TURNS = 32  # of the history that the interpreter is shown
-REMEMBERED = 8  # proposals that wait for a reading's result
 
 
 class HomeStrategy:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._proposals: dict[bytes, Proposal] = {}  # only spares the work of reading a sentence again
+        languages, always_confirms = tuple(map(load_language, settings.language)), settings.home_confirm == "always"
+        self._household = Household(languages, settings.home_guarded, settings.home_blinds, always_confirms)
+        self._interpreter = None if settings.home_examples == "off" else Interpreter(settings.home_examples == "on")
 
     def answer(self, request: Request, conversation: Conversation) -> Strategy | None:
         """None for a request that is not for a house."""
@@ -43,12 +36,8 @@ class HomeStrategy:
         return self._prefill(situation) if situation else None
 
     def _situation(self, request: Request, conversation: Conversation) -> Situation | None:
-        if request.tool_choice == "none" or not is_for_a_house(conversation.tools):
-            return None
-        settings = self._settings
-        languages = tuple(map(load_language, settings.language))
-        household = Household(languages, settings.home_guarded, settings.home_blinds, settings.home_confirm == "always")
-        return Situation(request, conversation, household)
+        is_house = request.tool_choice != "none" and is_for_a_house(conversation.tools)
+        return Situation(request, conversation, self._household) if is_house else None
 
     def _guarded(self, situation: Situation) -> Strategy:
         """Every reply passes here."""
@@ -56,198 +45,115 @@ class HomeStrategy:
             reply = yield from self._reply(situation)
         except planning.Unready as unready:
             reply = unready.reply
-        if not situation.request.parallel_tool_calls:
-            reply = reply._replace(calls=reply.calls[:1])
-        return guard(reply, situation)
+        reply = guard(reply, situation)
+        return reply if situation.request.parallel_tool_calls else reply._replace(calls=reply.calls[:1])
 
     def _reply(self, situation: Situation) -> Strategy:
-        turn, phrases = situation.turn, situation.language.phrases
-        acted = [each for each in turn.outcomes if not each.is_reading]
-        if situation.confirmed and not acted and situation.request.output_schema is None:
-            return (yield from self._carry_out(situation.confirmed, situation))
+        has_acted = bool(situation.turn.acts)
+        if situation.request.answer_start:
+            return (yield from writing.write_calls(situation))
+        if situation.confirmed and not has_acted and situation.request.output_schema is None:
+            return (yield from _carry_out(situation.confirmed, situation))
         if not (situation.request.is_free and situation.house.entities):
-            return (yield from _write_freely(situation))
-        if acted:
+            return (yield from writing.write_calls(situation))
+        if has_acted:
             return (yield from self._after_acting(situation))
-        if match := situation.matched:
-            if match.step.verb == CHECK and turn.rounds and (text := replies.answer_to(match, situation)):
-                return Reply(text)
-            return (yield from self._carry_out([match.step], situation))
+        if (match := situation.matched) and _has_a_tool(match.step, situation):
+            text = replies.answer_to(match, situation) if match.step.verb == CHECK and situation.turn.rounds else None
+            return Reply(text) if text else (yield from _carry_out([match.step], situation))
+        if step := situation.own_command:
+            return (yield from _carry_out([step], situation))
         if situation.answer == "no" and situation.wording.read_question(situation.previous.reply):
-            return Reply(phrases.unchanged)
-        if self._settings.home_examples == "off" or (proposal := (yield from self._interpret(situation))) is None:
-            return (yield from _write_freely(situation))
-        return (yield from self._follow(proposal, situation))
-
-    def _follow(self, proposal: Proposal, situation: Situation) -> Strategy:
-        found = undone(situation) if proposal.is_undo else proposal.reply or proposal.steps
-        if isinstance(found, str):
-            return Reply(found)
-        if not found:
-            return (yield from _talk(situation))
-        if proposal.is_conditional:
-            reading = () if situation.turn.rounds else planning.reading_calls((), situation)
-            return Reply(calls=tuple(reading)) if reading else (yield from _write_freely(situation, found))
-        if not proposal.is_sure and (acts := [step for step in found if step.verb != CHECK]):
-            steps = planning.settled(acts, situation) if any(step.clock for step in acts) else acts
-            question = situation.wording.question([each for step in steps for each in _for_a_question(step)])
-            if not (situation.answer == "yes" and question == situation.previous.reply):
-                return Reply(question)
-        return (yield from self._carry_out(found, situation))
-
-    def _carry_out(self, steps: Sequence[Step], situation: Situation) -> Strategy:
-        if all(step.verb == CHECK for step in steps):
-            calls = planning.reading_calls([entity for step in steps for entity in step.entities], situation)
-            unread = tuple(call for call in calls if all(call != each.call for each in situation.turn.outcomes))
-            return Reply(calls=unread) if unread else (yield from _talk(situation))
-        written = [
-            step
-            for step in steps
-            if step.verb == RUN and not step.delay and replies.needs_arguments(step.entities[0], situation)
-        ]
-        calls = list(
-            planning.calls_for(planning.settled([each for each in steps if each not in written], situation), situation)
-        )
-        for step in written:
-            function = situation.table.functions[str(step.entities[0].tool)]
-            request = situation.request.model_copy(update={"tool_choice": "required", "think": False})
-            calls += (yield from _generate(Generate(request, situation.conversation, (Tool(function=function),)))).calls
-        return Reply(calls=tuple(calls))
+            return Reply(situation.language.phrases.unchanged)
+        if proposal := (yield from self._interpret(situation)):
+            return (yield from _follow(proposal, situation))
+        return (yield from writing.write_calls(situation))
 
     def _after_acting(self, situation: Situation) -> Strategy:
-        turn, is_led = situation.turn, self._settings.home_examples != "off"
-        acted = [each for each in turn.outcomes if not each.is_reading]
-        if not situation.request.parallel_tool_calls and all(each.is_success for each in acted):
-            rest = yield from self._rest(situation)
-            if rest:
-                return Reply(calls=rest)
-        is_first_try = sum(any(not each.is_reading for each in outcomes) for outcomes in turn.rounds) == 1
-        if all(each.is_error for each in acted) and is_first_try and not situation.confirmed:
-            if not is_led:
-                return (yield from _write_freely(situation))
-            if retry := (yield from self._retry(situation)):
-                return retry
-        has_failed = any(each.is_error or each.names("failed") for each in acted)
-        text = replies.report(acted, situation)
-        has_asked = any(each.is_reading for each in turn.rounds[-1])
-        if text and (has_failed or (not has_asked and (is_led or situation.matched or situation.confirmed))):
+        turn, acts = situation.turn, situation.turn.acts
+        has_failed = any(each.is_error or each.names("failed") for each in acts)
+        if not (situation.request.parallel_tool_calls or has_failed) and (rest := (yield from self._rest(situation))):
+            return Reply(calls=rest)
+        is_first_try = all(each.is_reading for outcomes in turn.rounds[:-1] for each in outcomes)
+        if is_first_try and all(each.is_error for each in acts) and not situation.confirmed:
+            if not self._interpreter:
+                return (yield from writing.write_calls(situation))
+            if offer := (yield from self._other_reading(situation)):
+                return Reply(f"{situation.language.phrases.failed} {offer}")
+        is_ours = self._interpreter or situation.matched or situation.confirmed
+        is_over = has_failed or (is_ours and not any(each.is_reading for each in turn.rounds[-1]))
+        if is_over and (text := replies.report(acts, situation)):
             return Reply(text)
-        return (yield from _write_freely(situation, None if not is_led else steps_in(acted, situation), is_done=True))
+        tools = writing.tools_for(steps_in(acts, situation), situation, is_done=True) if is_ours else None
+        return (yield from writing.write_calls(situation, tools))
 
-    def _rest(self, situation: Situation) -> Working[tuple]:  # type: ignore[type-arg]
+    def _rest(self, situation: Situation) -> Working[tuple[FunctionCall, ...]]:
         """The calls still to make, for a client that takes one at a time."""
         steps: Sequence[Step] = situation.confirmed or ([situation.matched.step] if situation.matched else [])
-        if (
-            not steps
-            and self._settings.home_examples != "off"
-            and (proposal := (yield from self._interpret(situation)))
-        ):
+        if not steps and (proposal := (yield from self._interpret(situation))):
             steps = proposal.steps if proposal.is_sure and not proposal.is_conditional else ()
-        plain = [step for step in steps if step.verb != RUN or not replies.needs_arguments(step.entities[0], situation)]
-        calls = planning.calls_for(planning.settled(plain, situation), situation)
-        return tuple(call for call in calls if all(call != each.call for each in situation.turn.outcomes))
+        plain = [step for step in steps if not writing.needs_arguments(step, situation)]
+        return situation.turn.unmade(planning.calls_for(planning.settled(plain, situation), situation))
 
-    def _retry(self, situation: Situation) -> Working[Reply | None]:
-        """Another reading is only ever offered: what failed may have been what the user meant."""
+    def _other_reading(self, situation: Situation) -> Working[str]:
+        """After an error. It is only offered, since what failed may be just what the user meant."""
         proposal = yield from self._interpret(situation)
-        failed = {entity for step in steps_in(situation.turn.outcomes, situation) for entity in step.entities}
-        if not proposal or not proposal.is_sure or not proposal.steps or proposal.is_conditional:
-            return None
-        if any(step.verb == CHECK or step.clock or not failed.isdisjoint(step.entities) for step in proposal.steps):
-            return None
-        question = situation.wording.question([each for step in proposal.steps for each in _for_a_question(step)])
-        return Reply(f"{situation.language.phrases.failed} {question}")
+        steps = proposal.steps if proposal and proposal.is_sure and not proposal.is_conditional else ()
+        failed = {entity for step in steps_in(situation.turn.acts, situation) for entity in step.entities}
+        is_new = all(step.verb != CHECK and not step.clock and failed.isdisjoint(step.entities) for step in steps)
+        return _question(steps, situation) if is_new else ""
 
     def _interpret(self, situation: Situation) -> Working[Proposal | None]:
-        """None if the context is too small for the examples."""
-        if not 0 < len(situation.said.strip()) <= MAX_SAID:
-            return Proposal()
-        turns, thought = situation.turns[-MOST_TURNS:], ""
-        shown = preamble(situation, turns)
-        key = hashlib.sha256(f"{shown.conversation.messages[0].content}{shown.opening}".encode()).digest()
-        if situation.turn.rounds and key in self._proposals:
-            return self._proposals[key]
-        if situation.request.think:
-            thinking: Answer = yield Generate(situation.request, _without_tools(situation), (), only_reasoning=True)
-            thought = thinking.reasoning
-        while True:
-            try:
-                proposal = yield from Search(
-                    situation,
-                    preamble(situation, turns, thought)
-                    if thought or len(turns) < len(situation.turns[-MOST_TURNS:])
-                    else shown,
-                ).run()
-                break
-            except ContextExceeded as error:
-                if len(turns) > 1 or thought:
-                    turns, thought = turns[len(turns) // 2 :], thought if len(turns) > 1 else ""
-                elif self._settings.home_examples == "on":
-                    raise
-                else:
-                    log.warning("the model writes its own calls, since the examples need a context of %d", error.tokens)
-                    return None
-        self._proposals = dict([*self._proposals.items(), (key, proposal)][-REMEMBERED:])
-        return proposal
+        return (yield from self._interpreter.interpret(situation)) if self._interpreter else None
 
     def _prefill(self, situation: Situation) -> Strategy:
-        if self._settings.home_examples == "off" or not situation.house.entities:
-            yield Generate(situation.request, situation.conversation, ())
-            return Reply()
-        try:
-            yield Score(preamble(situation, situation.turns[-1:]), "", {})
-        except ContextExceeded:
-            yield Generate(situation.request, situation.conversation, ())
-        yield Generate(situation.request, _without_tools(situation), ())
+        is_led = self._interpreter and situation.house.entities and (yield from self._interpreter.prefill(situation))
+        yield Generate(
+            situation.request, writing.spoken_conversation(situation) if is_led else situation.conversation, ()
+        )
         return Reply()
 
 
-def _for_a_question(step: Step) -> list[Step]:
-    return step.singly() if len(step.entities) <= 3 else [step]
+def _has_a_tool(step: Step, situation: Situation) -> bool:
+    """Else the model may find another way, though none to a timer."""
+    return step.verb in (CHECK, RUN) or step.entities == (TIMERS,) or bool(action_of(step, situation.table))
 
 
-def _talk(situation: Situation) -> Strategy:
-    """Words only. The reading tools are there to catch a call that is written as text."""
-    reading = narrowed(_functions(situation, READING), situation)
-    reply = yield from _generate(Generate(situation.request, _without_tools(situation), reading, avoids_calls=True))
-    return reply
+def _follow(proposal: Proposal, situation: Situation) -> Strategy:
+    found = undone(situation) if proposal.is_undo else proposal.reply or proposal.steps
+    if isinstance(found, str):
+        return Reply(found)
+    if not found:
+        return (yield from writing.talk(situation))
+    if proposal.is_conditional:
+        if not situation.turn.rounds and (reading := planning.reading_calls((), situation)):
+            return Reply(calls=tuple(reading))
+        return (yield from writing.write_calls(situation, writing.tools_for(found, situation, is_done=False)))
+    acts = [step for step in found if step.verb != CHECK]
+    if not (proposal.is_sure or acts) and (text := replies.states_of(found[0].entities, situation)):
+        return Reply(text)  # a model that barely read the question would also garble the answer
+    if not proposal.is_sure and acts:
+        question = _question(planning.settled(acts, situation) if any(step.clock for step in acts) else acts, situation)
+        if not (situation.answer == "yes" and question == situation.previous.reply):
+            return Reply(question)
+    return (yield from _carry_out(found, situation))
 
 
-def _write_freely(situation: Situation, steps: Sequence[Step] | None = None, is_done: bool = False) -> Strategy:
-    """The model writes its own calls, on the client's own prompt. With `steps`, only of the tools that they need."""
-    functions = list(situation.table.functions.values())
-    if steps is not None:
-        asked = {entity.tool for step in steps for entity in step.entities}
-        families = {
-            entity.tool.rpartition("__")[0]
-            for step in steps
-            for entity in step.entities
-            if entity.tool and entity.domain != "script"
-        }
-        unasked = {
-            each.tool
-            for each in situation.table.runnable
-            if each.tool and (each.domain == "script" or each.tool.rpartition("__")[0] not in families)
-        }
-        runnable = {each.tool for each in situation.table.runnable}
-        functions = [
-            each
-            for each in functions
-            if intent_of(each.name) in READING
-            or (each.name in runnable and (each.name not in unasked or (each.name in asked and not is_done)))
-            or (each.name not in runnable and not is_done)
-        ]
-    return (yield from _generate(Generate(situation.request, situation.conversation, narrowed(functions, situation))))
+def _carry_out(steps: Sequence[Step], situation: Situation) -> Strategy:
+    if all(step.verb == CHECK for step in steps):
+        entities = [entity for step in steps for entity in step.entities]
+        unread = situation.turn.unmade(planning.reading_calls(entities, situation))
+        return Reply(calls=unread) if unread else (yield from writing.talk(situation, entities))
+    written = [step for step in steps if writing.needs_arguments(step, situation)]
+    calls = planning.calls_for(planning.settled([step for step in steps if step not in written], situation), situation)
+    for step in written:
+        calls += (yield from writing.write_arguments(situation, step)).calls
+    return Reply(calls=calls)
 
 
-def _generate(work: Generate) -> Strategy:
-    answer: Answer = yield work
-    return Reply(calls=tuple(call.function for call in answer.tool_calls))
-
-
-def _functions(situation: Situation, intents: Sequence[str]) -> list[Function]:
-    return [each for each in situation.table.functions.values() if intent_of(each.name) in intents]
-
-
-def _without_tools(situation: Situation) -> Conversation:
-    return replace(situation.conversation, tools=())
+def _question(steps: Sequence[Step], situation: Situation) -> str:
+    """Each way in is named, so that one yes is enough."""
+    named: list[Step] = []
+    for step in steps:
+        named += step.singly() if len(step.entities) <= MOST_NAMED or situation.ways_in.opens(step) else [step]
+    return situation.wording.question(named)

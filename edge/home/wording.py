@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from edge.home.house import Entity
-from edge.home.intents import ALL_TIMERS, DURATION, EVERYONE, TIMERS, IntentTable
+from edge.home.intents import ALL_TIMERS, DURATION, EVERYONE, TIMERS, WORDS_OF_SLOT, IntentTable
 from edge.home.language import QUESTION_MARKS, Language
 from edge.home.reach import number_in
 from edge.home.steps import AS_WRITTEN, QUOTED, RUN, SECONDS_OF, Step, Value, action_of, split_duration
@@ -40,7 +40,7 @@ class Wording:
             arguments = self._marks.sub(lambda mark: f"\\u{ord(mark[0]):04x}", str(step.value))
             return commands[RUN].format(name=f"{self._marks.sub('', str(step.slot))} {arguments}")
         name = dict(step.more).get("floor") or self.name(step.entities)
-        return self._template(step).format(name=name, value=self._marks.sub("", self._value(step)))
+        return self._template(step).format(name=name + self._kind(step), value=self._marks.sub("", self._value(step)))
 
     def question(self, steps: Sequence[Step]) -> str:
         return " ".join(self._words.phrases.question.format(command=self.command(step)) for step in steps)
@@ -85,14 +85,14 @@ class Wording:
             for action in () if entity.tool else self._table.actions(entity.domain):
                 yield from [Step(action.verb, (entity,), action.slot)] * (action.slot in (None, "volume_step"))
                 step = Step(action.verb, (entity,), action.slot, value=0)
-                head, _, tail = self._template(step).format(name=label, value="\0").partition("\0")
+                head, _, tail = self._template(step).format(name=label + self._kind(step), value="\0").partition("\0")
                 value: Value | None = text.removeprefix(head).removesuffix(tail)
                 if action.slot == DURATION:
                     value = self._read_duration(str(value))
                 elif action.unit:
                     value = number_in(str(value).removesuffix(action.unit.symbol))
                     value = None if isinstance(value, str) else value
-                elif action.verb == "set" and any(map(str.isdigit, str(value))):
+                elif action.verb == "set" and value not in WORDS_OF_SLOT.get(action.slot or "", ()):
                     value = None
                 yield from [replace(step, value=value)] * bool(action.slot and value is not None)
         head, _, tail = self._words.commands[RUN].partition("{name}")
@@ -112,6 +112,12 @@ class Wording:
     def _label(self, entity: Entity) -> str:
         label = self._words.phrases.timer if entity in (TIMERS, ALL_TIMERS) else self._table.house.label(entity)
         return self._marks.sub("", label).strip()
+
+    def _kind(self, step: Step) -> str:
+        """A garage's door and its light often share a name, and both can be set to a percentage."""
+        namesakes = self._table.house.named(step.entities[0].name) if step.verb == "set" else []
+        is_shared = any(each.domain != step.domain and self._table.level(each.domain) for each in namesakes)
+        return f" ({step.domain})" if is_shared else ""
 
     def _template(self, step: Step) -> str:
         has_amount = step.verb in ("increase", "decrease") and step.value is not None

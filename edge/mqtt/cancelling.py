@@ -11,8 +11,6 @@ from edge.mqtt.topics import Topics
 from edge.scheduler.job import Job
 from edge.scheduler.queue import JobQueue
 
-RUNNING_WORDS = ("", "press", "stop", "cancel", "on", "true")  # PRESS is Home Assistant's button
-
 
 def jobs_to_cancel(message: MQTTMessage, jobs: JobQueue, group: Topics | None) -> list[Job]:
     """`group` is given for its own topic, which every member hears. Raises RequestError unless the meaning is plain."""
@@ -35,7 +33,7 @@ def jobs_to_cancel(message: MQTTMessage, jobs: JobQueue, group: Topics | None) -
             f"nothing was cancelled, since several clients use the id {word!r:.100}; "
             "send the request's `reply_to`, response topic or correlation data with it",
         )
-    if named or group or "id" in fields or word.lower() not in RUNNING_WORDS:
+    if named or group or "id" in fields or topic or correlation or jobs.has_seen(word):
         return list(named)
     return [running] if (running := jobs.running) else []
 

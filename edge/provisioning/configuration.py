@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 import tomlkit
 
 from common.hosts import MDNS_REMEDY, is_mdns_name
-from edge.http.address import Address
+from edge.http.address import Address, serves_http
 from edge.mqtt.broker import Broker
 from edge.provisioning.layout import CREDENTIALS, MODEL, PREVIOUS_MODEL, SETTINGS, SETTINGS_FOLDER, SOURCES
 from edge.provisioning.tree import Tree
@@ -37,7 +37,7 @@ def read_configuration(path: Path) -> Configuration:
     settings, document = load_settings(path, environment={}), tomlkit.parse(read_settings_text(path))
     meter_address(settings.meter)
     broker = Broker.from_settings(settings) if settings.uses_mqtt else None
-    if settings.http:
+    if serves_http(settings):
         Address.from_settings(settings)
     result = Configuration("", _take_secrets(settings, document), needs_mdns=bool(broker and is_mdns_name(broker.host)))
 

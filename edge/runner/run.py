@@ -73,9 +73,12 @@ class Run:
 
     def kept_history(self) -> Conversation:
         """The history loses the turns that the context lost, so that the two go on matching."""
-        conversation = self.conversation
+        conversation = self.conversation  # a strategy may have shown the model other turns, or other system text
         for sequence in reversed(self.sequences):
-            if isinstance(sequence, Generation) and sequence.work.conversation.messages is conversation.messages:
+            if (
+                isinstance(sequence, Generation)
+                and sequence.work.conversation.messages[1:] == conversation.messages[1:]
+            ):
                 first, kept = sequence.first_turn, sequence.prompt.turn_messages[0]
                 messages = (*conversation.messages[:first], *conversation.messages[kept:])
                 return replace(conversation, messages=messages, is_rolled=conversation.is_rolled or kept > first)

@@ -15,6 +15,7 @@ from edge.scheduler.summary import summarise
 
 log = logging.getLogger(__name__)
 MAX_ENGINE_CALLS = 256
+REMEMBERED_IDS = 256
 NEVER_STARTED = Answer("", "", (), "cancelled", False, Usage(0, 0, 0), Timing(0, 0, None, None))
 
 
@@ -30,6 +31,7 @@ class JobQueue:
         self._progress_due = math.inf
         self._jobs: list[Job] = []  # by arrival
         self._engine_calls: deque[EngineCall] = deque()
+        self._known_ids: deque[str] = deque(maxlen=REMEMBERED_IDS)
         self._changed = threading.Condition()
 
     def __len__(self) -> int:
@@ -48,6 +50,7 @@ class JobQueue:
         """Less urgent jobs do not count against it, so that they cannot keep it out."""
         self.drop_expired()
         with self._changed:
+            self._known_ids.append(job.id)
             self._check_open()
             if sum(other.rank <= job.rank for other in self._jobs) > self._size:
                 raise RequestError("busy", f"the queue of {self._size} is full; ask again later")
@@ -110,6 +113,10 @@ class JobQueue:
         job.is_cancelled = True
         if self._take(lambda each: each is job and not each.is_started):
             log.info("request %r: its client left while it waited", job.id)
+
+    def has_seen(self, identity: str) -> bool:
+        with self._changed:
+            return identity in self._known_ids
 
     def cancel(self, jobs: list[Job]) -> None:
         """Those that have ended meanwhile are passed over."""

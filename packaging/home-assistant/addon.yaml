@@ -16,10 +16,20 @@ options:
   model: qwen3.5:4b
   http_token: null
   node: home-assistant
+  language: en
+  home_guarded: []
+  home_blinds: []
 schema:
   model: str
   http_token: password
   node: match(^[A-Za-z0-9_-]{1,64}$)
+  language: str?
+  home: list(on|off)?
+  home_examples: list(auto|on|off)?
+  home_confirm: list(unmatched|always)?
+  home_guarded: [str]
+  home_blinds: [str]
+  record_house: bool?
   context: int(2,)?
   threads: int(1,)?
   meter: str?

@@ -28,7 +28,8 @@ def main(options_file: Path = OPTIONS, service: str = BROKER_SERVICE) -> None:
     options = json.loads(options_file.read_bytes())
     model = options.pop("model")
     settings = DEFAULTS | broker_settings(service, os.environ["SUPERVISOR_TOKEN"]) | options
-    os.environ.update({f"EDGELLM_{name.upper()}": str(value) for name, value in settings.items() if value is not None})
+    texts = {name: ",".join(each) if isinstance(each, list) else each for name, each in settings.items()}
+    os.environ.update({f"EDGELLM_{name.upper()}": str(text) for name, text in texts.items() if text is not None})
     os.execv(sys.executable, [sys.executable, "-m", "edge", "serve", "--", model])
 
 

@@ -17,14 +17,12 @@ from converters.convert import convert
 from converters.reading.model_file import open_model_file
 from converters.sizing import size_from_header
 from converters.vocabulary import read_chat_template, read_vocabulary
-from edge.api.messages import Function, FunctionCall, Message
+from edge.api.messages import Function, FunctionCall
 from edge.api.parsing import decode_payload, parse_request
 from edge.api.request import Request
 from edge.engine.prefix_cache import file_format
 from edge.engine.prefix_cache.files import PrefixFiles
-from edge.home.hold import hold_to_house
 from edge.home.house import read_house
-from edge.home.queries import Weigh
 from edge.http.fields import chat_fields, shared_fields
 from edge.mqtt.events import Reply
 from edge.runner.loading import load_runner
@@ -50,7 +48,7 @@ from npu.targets import open_executor
 from power.meters.address import Address
 from power.meters.meter import MeterContext
 from power.meters.selection import DECODERS, open_meter
-from tests.support.house import TOOLS as HOUSE_TOOLS
+from tests.support.home import Model, Talk
 from tests.support.house import system_text
 from tests.support.meters import FRAMES, PLUG_MESSAGES
 from tests.support.models import SHAPES, TinyModel
@@ -250,25 +248,22 @@ def meters(work):
 
 
 def house(work):
-    """The input is a system text, a request, and the model's meaning for it. Every call must reach an entity."""
+    """The input is a system text, a request, and the model's line for it. Every call must reach an entity."""
 
     def attempt(data):
-        system, said, meaning = (*data.decode(errors="ignore").split("\0"), "", "")[:3]
-        messages = [Message(role="system", content=system), Message(role="user", content=said)]
-        if not (hold := hold_to_house(messages, HOUSE_TOOLS)):
-            return
-        json.dumps([each.model_dump() for each in hold.examples()], ensure_ascii=False).encode()
-        hold.narrowed([tool.function for tool in HOUSE_TOOLS])
-        inquiry, answer = hold.decide(), None
-        try:
-            while query := inquiry.send(answer):
-                options = query.options if isinstance(query, Weigh) else [" " + meaning.partition(":")[2]]
-                answer = {next((each for each in options if meaning.startswith(each.strip())), options[0]): 0.9}
-        except StopIteration as end:
+        system, said, line = (*data.decode(errors="ignore").split("\0"), "", "")[:3]
+        talk = Talk(system or "x")
+        for text in (said, "yes"):
+            reply = talk.ask(text, Model({line: 0.5}))
+            json.dumps([reply.text, *(call.arguments for call in reply.calls)], ensure_ascii=False).encode()
             names = {name for entity in read_house(system).entities for name in entity.names}
-            assert all(call.arguments.get("name") in (None, *names) for call in end.value.calls)
+            assert all(call.arguments.get("name") in (None, *names) for call in reply.calls if "Timer" not in call.name)
 
-    meanings = ["turn on:hall bulb, lock front door", "set:left blind to 30%", 'add:"eggs" to list', "check:kettle"]
+    meanings = [
+        "Hall Light: turn on; Front Door: unlock",
+        "Left Blind: set to 30 percent in 5 minutes",
+        "Chores: add eggs",
+    ]
     quoted = ["'Tom''s lamp' | light | \"K\\xFCche\"", "A long\n    name | fan | 客厅"]
     texts = [system_text(room="Hall (floor One)"), system_text(quoted)]
     return [f"{text}\0{meaning}\0{meaning}".encode() for text in texts for meaning in meanings], attempt

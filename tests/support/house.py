@@ -14,7 +14,8 @@ ENTITIES = (
     "Heating | climate | Lounge",
     "Front Door | lock | Hall",
     "Front Door | binary_sensor | Hall",
-    "Shed Door | lock | Backyard",
+    "Shed Door Lock | lock | Backyard",
+    "Main Valve | valve | Garage",
     "Garage Door | light | Garage",
     "Garage Door | cover | Garage",
     "Left Blind | cover | Lounge",
@@ -24,12 +25,13 @@ ENTITIES = (
 )
 TEXT, TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
 WHERE = {"name": TEXT, "area": TEXT, "floor": TEXT, "domain": TEXTS}
+DURATION = {unit: {"type": "integer"} for unit in ("hours", "minutes", "seconds")}
 CLASSES = {"device_class": {"type": "array", "items": {"type": "string", "enum": ["blind", "garage"]}}}
 
 
-def tool(name, slots, *required):
+def tool(name, slots, *required, description=""):
     parameters = {"type": "object", "properties": slots, "required": list(required)}
-    return Tool(function={"name": name, "parameters": parameters})
+    return Tool(function={"name": name, "description": description, "parameters": parameters})
 
 
 TOOLS = (
@@ -40,8 +42,15 @@ TOOLS = (
     tool("climate__HassClimateSetTemperature", {"name": TEXT, "temperature": {"type": "number"}}, "temperature"),
     tool("media_player__HassMediaPause", WHERE),
     tool("todo__HassListAddItem", {"item": TEXT, "name": TEXT}, "item", "name"),
-    tool("intent__HassStartTimer", {"minutes": {"type": "integer"}}),
-    tool("script__movie_night", {}),
+    tool("intent__HassStartTimer", DURATION | {"name": TEXT}),
+    tool("intent__HassIncreaseTimer", DURATION),
+    tool("intent__schedule_command", DURATION | {"command": TEXT}, "command"),
+    tool("script__1735467890123", {}, description="Dims the lounge. Aliases: ['Movie Night']"),
+    tool("script__wake_me", {"at": TEXT}, "at", description="Sets the alarm clock."),
+    tool("media_player__search_media", {"search_query": TEXT, "player_name": TEXT}, "search_query"),
+    tool("media_player__play_media", {"media_content_id": TEXT, "media_content_type": TEXT, "player_name": TEXT}),
+    tool("assist_satellite__broadcast", {"message": TEXT, "area": TEXT}, "message"),
+    tool("llm__GetDateTime", {}),
     tool("homeassistant__GetLiveContext", {"name": TEXT, "area": TEXT, "domain": {}}),
 )
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from edge.api.messages import FunctionCall
 from edge.home.guard.ways_in import GUARDED_DOMAINS
 from edge.home.intents import CALL_ACTION, KNOWN_INTENTS, READING, SCHEDULE, actions_of, intent_of
-from edge.home.reach import given, has_only_known_slots, reach_of, seconds_in, steps_of
+from edge.home.reach import UNLISTED, given, has_only_known_slots, reach_of, seconds_in, steps_of
 from edge.home.situation import Situation
-from edge.home.steps import QUOTED, Step
+from edge.home.steps import QUOTED, RUN, Step
 
 # The administrator's tool takes ids, which the list of entities lacks, so only the action's name tells what it does.
 HARMLESS_ACTIONS = ("lock.lock", "cover.close_cover", "cover.stop_cover", "valve.close_valve", "valve.stop_valve")
@@ -22,6 +22,8 @@ def described(call: FunctionCall, situation: Situation) -> list[Step]:
     if (command := _later_command(call)) is not None:
         return _later(command, call, situation)
     steps = steps_of(call, situation.table)
+    if steps and (steps[0].domain in UNLISTED or steps[0].verb == RUN):
+        return steps
     if not steps or not has_only_known_slots(call) or not _is_bounded(call, situation):
         return [Step.as_written(call)]
     reach, ways_in = reach_of(call, situation.table), situation.ways_in

@@ -15,18 +15,23 @@ from edge.home.intents import (
     EVERYONE,
     KELVIN,
     TIMERS,
+    WORDS_OF_SLOT,
     Action,
     IntentTable,
     slots_of,
 )
 from edge.home.steps import CHECK, RUN, Step, Value, action_of, split_duration
 
-CHAT, UNKNOWN, UNDO, LEAVE = "chat", "unknown device", "undo", "leave"
+CHAT, UNKNOWN, UNDO, LEAVE = "chat", "not found", "undo", "leave"
 EXCEPT, ON_FLOOR, NO_VALUE = "except", "on floor", "?"
 NEXT, END, IN, AT, LATER, IF, BY, NAMED = ";", "\n", " in", " at", " later", " if", " by", " named"
 GROUPS = {
     "light": "lights", "fan": "fans", "cover": "blinds", "lock": "locks", "switch": "switches", "valve": "valves",
     "media_player": "speakers", "climate": "thermostats", "vacuum": "vacuums",
+}  # fmt: skip
+SINGULARS = {
+    "fan": "fan", "media_player": "speaker", "climate": "thermostat", "vacuum": "vacuum", "lawn_mower": "mower",
+    "todo": "list",
 }  # fmt: skip
 EVERYTHING = ("light", "switch", "fan", "media_player")
 SPELLINGS = {"set": "set to"}
@@ -44,15 +49,7 @@ SYNONYMS = {  # that a model may write for a domain's own verb
     TIMERS.domain: {"cancel": "stop"},
     ALL_TIMERS.domain: {"cancel": "stop"},
 }
-COLOURS = (
-    "white", "red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "turquoise", "cyan", "magenta",
-    "violet", "gold", "lime", "teal", "indigo", "lavender", "coral", "salmon", "crimson", "navy", "black",
-)  # fmt: skip
 WHITES = {"candle light": 1900, "warm white": 2700, "cool white": 4000, "daylight": 6500}
-MODES = {
-    "fan_mode": ("auto", "low", "medium", "high", "off"),
-    "mode": ("normal", "eco", "away", "boost", "comfort", "home", "sleep", "auto", "baby"),
-}
 
 Scope = Literal["named", "area", "any", "all", "except", "floor"]
 
@@ -106,7 +103,7 @@ def settings_of(actions: Sequence[Action], numbers: Sequence[float]) -> dict[str
                 settings[f"{value} {unit.word}"] = Setting(action.slot, value)
             settings |= {name: Setting(action.slot, kelvin) for name, kelvin in WHITES.items() if unit is KELVIN}
         else:
-            words = COLOURS if action.slot == "color" else MODES.get(action.slot or "", ())
+            words = WORDS_OF_SLOT.get(action.slot or "", ())
             settings |= {word: Setting(action.slot, word) for word in words}
     return settings
 
@@ -167,6 +164,8 @@ def _groups(table: IntentTable) -> Iterator[Target]:
         for area, group in placed.items():
             if area and len(group) > 1:
                 yield Target(f"{word} in {area}" if is_mixed else f"{area} {word}", tuple(group), "area", area)
+    for domain, word in SINGULARS.items():
+        yield from [Target(word, tuple(house.of_domain(domain)), "any")] * bool(house.of_domain(domain))
     yield Target("house", (), "all")
     yield Target(TIMERS.name, (TIMERS,))
     yield from [Target(ALL_TIMERS.name, (ALL_TIMERS,), "all")] * bool(table.actions(ALL_TIMERS.domain))

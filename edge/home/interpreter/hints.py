@@ -4,38 +4,26 @@ Hints rule nothing out, and count for less the surer the model is. They steady a
 barely knows.
 """
 
-import functools
 import math
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from edge.home.cues import TIME_CUES, Quantity, find_cues, find_kinds, find_listed, find_quantities, find_shares
-from edge.home.house import Entity
-from edge.home.intents import ALL_TIMERS, CLOCK, DURATION, EVERYONE, TIMERS, IntentTable
-from edge.home.interpreter.grammar import (
-    AT,
-    BY,
-    CHAT,
-    END,
-    IF,
-    IN,
-    LATER,
-    LEAVE,
-    NEXT,
-    NO_VALUE,
-    UNDO,
-    Setting,
-    Target,
-)
+from edge.home.cues import find_kinds
+from edge.home.house import Entity, Speaker
+from edge.home.intents import ALL_TIMERS, CLOCK, DURATION, EVERYONE, TIMERS
+from edge.home.interpreter.grammar import AT, BY, CHAT, END, IF, IN, LATER, LEAVE, NEXT, NO_VALUE, UNDO, Setting, Target
+from edge.home.interpreter.likeness import ONE_WORD
 from edge.home.interpreter.prompt import steps_in
-from edge.home.language import QUESTION_MARKS, fold, trigrams
-from edge.home.situation import MAX_SAID, Situation
-from edge.home.steps import CHECK, RUN, SECONDS_OF, Step
+from edge.home.interpreter.sentence import WELL_NAMED, Sentence, sentences_of
+from edge.home.language import fold, trigrams
+from edge.home.situation import Situation
+from edge.home.steps import CHECK, RUN, Step, meant_among
 
-NAME, KIND, VERB, VALUE, TIME, HERE = 7.0, 2.5, 4.0, 6.0, 8.0, 1.0
-LEAST_LIKENESS, WELL_NAMED = 0.3, 0.7
+NAME, KIND, VERB, VALUE, TIME, HERE = 8.0, 3.0, 5.5, 7.0, 8.0, 1.0
+# The probabilities at which a model is believed without a cue for the verb, without any hint, and against the cues.
+SURE_OF_VERB, TRUSTED, SURE_AGAINST_WORDS = 0.25, 0.6, 0.9
+LEAST_TOLD = 0.55  # the likeness at which the words single a device out
 EARLIER = 0.7  # how much the turn before counts, where this one does not say
+ROOM_TEMPERATURES = range(15, 27)
 CUES_OF_VERB: dict[str, dict[str, float]] = {
     "turn on": {"on": 1, "open": 0.5, "play": 0.3},
     "turn off": {"off": 1, "close": 0.5},
@@ -52,212 +40,196 @@ CUES_OF_VERB: dict[str, dict[str, float]] = {
     "start": {"on": 1, "clean": 0.8},
     "dock": {"dock": 1, "off": 0.8},
     RUN: {"on": 1},
-    CHECK: {"question": 1.2},
+    CHECK: {"question": 1.3},
     LEAVE: {"negation": 1.6, "remark": 1.4},
 }
-ACTING_CUES = {"on", "off", "open", "close", "lock", "unlock", "more", "less", "pause", "resume", "next", "undo"}
+KIND_OF_CUE = {  # for a sentence that names no device
+    "add": "todo", "complete": "todo", "play": "media_player", "next": "media_player", "mute": "media_player",
+    "resume": "media_player", "clean": "vacuum", "lock": "lock", "unlock": "lock",
+}  # fmt: skip
+ACTING_CUES = {"on", "off", "open", "close", "more", "less", "pause", "cancel", "undo", *KIND_OF_CUE}
 KIND_OF_DOMAIN = {TIMERS.domain: "timers", ALL_TIMERS.domain: "timers", CLOCK.domain: "clock"}
-SENTENCE_END = re.compile(rf"(?<=[.!。{QUESTION_MARKS}])\s")
 
 
 class Hints:
     def __init__(self, situation: Situation) -> None:
-        self._situation, self._names = situation, _name_index(situation.table)
-        language, previous = situation.language, situation.previous
-        self._said = said = fold(situation.said)
-        self._earlier_steps = steps_in(previous.outcomes, situation)
-        is_answer = previous.reply[-1:] in (*QUESTION_MARKS, language.phrases.question[-1])
-        asked = previous.reply[-MAX_SAID:] if is_answer else ""
-        self._likeness = self._names.likeness(said)
-        self._earlier_likeness = self._names.likeness(fold(asked) + " " + fold((previous.said or "")[:MAX_SAID]))
-        plain = self._without_names(situation.said)
-        self.cues, self._kinds = find_cues(fold(plain), language), find_kinds(said, language)
-        self.quantities = find_quantities(plain, language)
-        self._shares = find_shares(fold(plain), language)
-        self._words = [*find_listed(said, language, "color"), *find_listed(said, language, "color_temperature_names")]
-        self._earlier_cues: dict[str, float] = {}
-        if situation.answer == "yes" and asked:
-            offer = self._without_names(SENTENCE_END.split(asked)[-1])
-            self.cues = {cue: each for cue, each in find_cues(fold(offer), language).items() if cue != "question"}
-            self.quantities, self._likeness = find_quantities(offer, language), self._names.likeness(fold(asked))
-            self._kinds = find_kinds(fold(asked), language)
-        elif asked and previous.said:
-            self._earlier_cues = find_cues(fold(self._without_names(previous.said[:MAX_SAID])), language)
-            self._kinds = self._kinds or find_kinds(fold(f"{previous.said[:MAX_SAID]} {asked}"), language)
-        self._is_named = any(each >= WELL_NAMED for each in self._likeness.values())
-        self._areas_said = {area for area in self._names.areas if self._likeness.get(area, 0) >= WELL_NAMED}
-
-    @property
-    def numbers(self) -> list[float]:
-        """Those that were said with no unit of time. A spelt "one" is too often an article."""
-        plain = (each for each in self.quantities if each.unit not in SECONDS_OF)
-        return [each.number for each in plain if each.is_digits or each.number > 1 or (each.unit and each.number)]
-
-    @property
-    def has_time(self) -> bool:
-        return bool(self.cues.keys() & {*TIME_CUES}) or any(each.number for each in self._times)
-
-    @property
-    def forbids(self) -> bool:
-        return any(self.cues.get(cue, 0) == 1 for cue in ("negation", "remark"))
-
-    def durations(self) -> list[int]:
-        """In seconds: all the times together, then each one, with what "half" and "quarter" may do to them."""
-        parts = [round((each.number or 1) * SECONDS_OF[str(each.unit)]) for each in self._times]
-        loose = [each.number for each in self.quantities if each.unit is None and each.number > 1]
-        if len(parts) == 1 and (shares := [share for share in self._shares if share in (25, 50, 75)]):
-            size, count = SECONDS_OF[str(self._times[0].unit)], self._times[0].number
-            fraction = size * shares[0] // 100
-            return [parts[0] + fraction] if count > 1 and shares[0] != 75 else [fraction, size + fraction]
-        if len(parts) == 1 and loose and self._times[0].unit == "hours":
-            return [parts[0], parts[0] + int(loose[-1]) * 60]
-        is_one = len({each.unit for each in self._times}) == len(parts) > 0
-        return [sum(parts)] if is_one else parts or [int(number * 60) for number in loose]
+        self._table, self._area = situation.table, situation.speaker.area
+        self._earlier_steps = steps_in(situation.previous.outcomes, situation)
+        self.said, self._earlier = sentences_of(situation)
+        said = self.said
+        self._is_named = any(each >= WELL_NAMED for each in said.likeness.values())
+        self._goes_on = bool(
+            said.cues.keys() & {*ACTING_CUES, "question"} or said.numbers or said.kinds or self._earlier.cues
+        )
+        self._commands = [each for each in said.clauses if each.cues.keys() & ACTING_CUES or each.numbers]
+        self._kinds = set(said.kinds)
+        if not self._kinds and said.colours:
+            self._kinds = {"light"}
+        if not self._kinds and not self._is_named:
+            self._kinds = {KIND_OF_CUE[cue] for cue in KIND_OF_CUE if said.cues.get(cue) == 1}
+        self._kinds = self._kinds or self._earlier.kinds
+        if not self._kinds and not self._is_named and not self._earlier_steps:
+            is_warmth = any(number in ROOM_TEMPERATURES for number in said.numbers) and not said.has_unit("percent")
+            self._kinds = {"climate"} if is_warmth else {"timers"} if said.times else set()
 
     def quiet(self, word: str) -> float:
+        cues = self.said.cues
         if word == UNDO:
-            return (NAME + VERB) * self.cues.get("undo", 0) if self._earlier_steps else -math.inf
+            return (NAME + VERB + KIND) * cues.get("undo", 0) if self._earlier_steps else -math.inf
         if word == CHAT:
-            return VERB * max(self.cues.get("question", 0), self.cues.get("remark", 0)) + NAME / 3
-        return VERB * bool(self.cues.keys() & ACTING_CUES) + NAME / 4
+            return VERB * max(cues.get("question", 0), cues.get("remark", 0)) + NAME / 3
+        return VERB * bool(cues.keys() & ACTING_CUES)
 
     def target(self, target: Target, done: Sequence[Step] = ()) -> float:
         if target.scope == "named":
             best = max(map(self.entity, target.entities))
-            return best / 2 if any(each in step.entities for step in done for each in target.entities) else best
-        domains = {each.domain for each in target.entities}
-        is_kind, is_all = self._has_kind(domains) and len(domains) == 1, self.cues.get("all", 0)
+            return best / 3 if any(each in step.entities for step in done for each in target.entities) else best
+        said, domains = self.said, {each.domain for each in target.entities}
+        is_kind, is_all = self._has_kind(domains) and len(domains) == 1, said.cues.get("all", 0)
         fit = 1.0 if is_kind else 0.9 * is_all * (not self._kinds) if len(domains) > 1 else 0.0
         if target.scope == "area":
-            return NAME * self._likeness.get(target.area or "", 0) * (0.4 + 0.55 * fit) + KIND * is_kind
+            return NAME * said.likeness.get(target.area or "", 0) * (0.4 + 0.55 * fit) + KIND * is_kind
         if target.scope == "except":
-            return (NAME + KIND) * 1.3 * self.cues.get("except", 0) * max(fit, 0.5)
+            return (NAME + KIND) * 1.3 * max(fit, 0.5) if "except" in said.cues else -KIND
         if target.scope == "all":
-            return NAME * is_all * fit * (0.5 if self._areas_said or "except" in self.cues else 1) + KIND * is_kind
-        return (KIND + NAME * 0.55 * (target.scope == "any" and not self._is_named)) * is_kind
+            return NAME * is_all * fit * (0.5 if said.areas or "except" in said.cues else 1) + KIND * is_kind
+        is_meant = target.scope == "any" and not self._is_named and not any(each.domain in domains for each in done)
+        is_clear = bool(meant_among(target.entities, Speaker(self._area)))
+        return (KIND + NAME * is_meant * (0.55 if is_clear else 0.2)) * is_kind
 
     def entity(self, entity: Entity) -> float:
-        is_kind = self._has_kind([entity.domain])
-        if entity in (TIMERS, CLOCK, EVERYONE):
-            is_meant = "announce" in self.cues if entity is EVERYONE else is_kind
-            is_followed = any(entity in step.entities for step in self._earlier_steps) and not self._is_named
-            return NAME * max(is_meant * (0.5 if entity is CLOCK else 1), EARLIER * is_followed) + KIND * is_meant
-        is_alone = len(self._situation.house.of_domain(entity.domain)) == 1
-        area = max((self._likeness.get(each, 0) for each in entity.areas), default=0)
-        likeness = max(
-            self._of(entity, self._likeness), area * (0.8 if is_kind else 0.45), 0.6 * (is_alone and is_kind)
-        )
-        if self._areas_said and entity.areas and self._areas_said.isdisjoint(entity.areas) and likeness < 1:
-            likeness /= 2
-        if not self._is_named and (is_kind or not self._kinds):
-            is_last = any(entity in step.entities for step in self._earlier_steps)
-            likeness = max(likeness, EARLIER * max(is_last, self._of(entity, self._earlier_likeness)))
-        is_kin = any(step.domain == entity.domain for step in self._earlier_steps) and not self._kinds
-        is_here = self._situation.speaker.area in entity.areas and not self._areas_said
-        return NAME * likeness + KIND * (is_kind or is_kin) + HERE * is_here
+        is_kind, said = self._has_kind([entity.domain]), self.said
+        is_kin = any(step.domain == entity.domain for step in self._earlier_steps) and not said.kinds
+        is_here = self._area in entity.areas and not said.areas
+        return NAME * self._likeness(entity) + KIND * (is_kind or is_kin) + HERE * is_here
 
-    def verb(self, verb: str, entities: Sequence[Entity], table: IntentTable) -> float:
-        domain = entities[0].domain if entities else ""
-        cues = self.cues
-        if not cues.keys() & ACTING_CUES and not self.numbers and "question" not in cues:
-            cues = {cue: EARLIER * each for cue, each in self._earlier_cues.items() if cue in ACTING_CUES} | cues
-            if any(step.verb == verb for step in self._earlier_steps) and not self.forbids:
+    def verb(self, verb: str, entities: Sequence[Entity]) -> float:
+        said, domain = self._clause_about(entities), entities[0].domain if entities else ""
+        cues = said.cues
+        if not cues.keys() & ACTING_CUES and not said.numbers and not said.is_in_doubt:
+            cues = {cue: EARLIER * each for cue, each in self._earlier.cues.items() if cue in ACTING_CUES} | cues
+            if self._is_named and any(step.verb == verb and step.slot != DURATION for step in self._earlier_steps):
                 return VERB * EARLIER
         strength = max(cues.get(cue, 0) * weight for cue, weight in CUES_OF_VERB.get(verb, {verb: 1}).items())
-        if domain == TIMERS.domain and verb == "set":
-            strength = 0.8 if self.has_time or self.numbers else 0.3
-        elif verb == "set":
-            has_word = bool(self._words) and domain == "light"
-            is_amount = "amount" in cues and bool(cues.keys() & {"more", "less"})
-            strength = (0.9 if is_amount else 1.5) if self.numbers or has_word else 1.2 * bool(self._shares)
-        elif verb in ("increase", "decrease") and (self.numbers or domain == TIMERS.domain):
-            strength *= 1.8 if "amount" in cues or domain == TIMERS.domain else 1
-        elif (verb in ("increase", "decrease") and domain in ("cover", "valve")) or (
-            verb not in (CHECK, LEAVE) and self.numbers and table.level(domain) and domain != TIMERS.domain
-        ):
-            strength /= 2
-        return VERB * strength
+        is_change, has_change = verb in ("increase", "decrease"), bool(cues.keys() & {"more", "less"})
+        if domain == TIMERS.domain:
+            if verb == "set":
+                is_running = any(step.domain == domain for step in self._earlier_steps)
+                return VERB * (0.8 if said.has_time or said.numbers else -0.5 if is_running else 0.3)
+            return VERB * strength * (2 if is_change and said.has_time else 1)
+        level = self._table.level(domain)
+        if not (level and level.unit) or verb in (CHECK, LEAVE):
+            return VERB * strength
+        has_level = any(level.unit.low <= number <= level.unit.high for number in said.numbers)
+        is_way = domain in ("cover", "valve")
+        has_share = bool(said.shares) and not (is_way and said.shares == [100])  # that is to open or close it
+        has_value = has_level or has_share or (domain == "light" and bool(said.colours))
+        is_amount = bool(said.numbers) and (("amount" in cues and has_change) or not has_level)
+        if verb == "set":
+            return VERB * has_value * (0.9 if is_amount else 1.6)
+        if is_change:
+            return VERB * strength * (1.8 if is_amount else 0.5 if is_way else 0.7 if has_value else 1)
+        return VERB * strength * (0.4 if has_value or is_amount else 1)
 
-    def setting(self, setting: Setting) -> float:
+    def setting(self, setting: Setting, entities: Sequence[Entity]) -> float:
+        said = self._clause_about(entities)
         if setting.value == NO_VALUE:
-            return 0 if self.numbers or self._shares or self._words or self._earlier_steps else VALUE / 2
-        if setting.value in self._words:
+            return 0 if said.numbers or said.shares or said.colours or self._earlier_steps else VALUE / 2
+        if setting.value in said.colours:
             return VALUE
-        is_half = isinstance(setting.value, float) and int(setting.value) in self.numbers and 50 in self._shares
-        if is_half or setting.value in self.numbers:
-            return VALUE * (1.3 if is_half else 1)
+        is_half = isinstance(setting.value, float) and int(setting.value) in said.numbers and 50 in said.shares
+        if is_half or setting.value in said.numbers:
+            return VALUE * (1.5 if is_half else 1)
         is_earlier = any(step.value == setting.value for step in self._earlier_steps)
-        return 0 if self.numbers else VALUE * max(0.8 * (setting.value in self._shares), 0.4 * is_earlier)
+        return 0 if said.numbers else VALUE * max(setting.value in said.shares[:1], 0.4 * is_earlier)
 
     def ending(self, ending: str, steps: Sequence[Step]) -> float:
         """The last of the steps is the one that ends."""
-        is_timed = any(step.delay or step.clock or step.slot == DURATION for step in steps)
-        lacks_time = self.has_time and not is_timed
+        said = self.said
+        lacks_time = said.has_time and not any(step.is_timed for step in steps)
         if ending == NEXT:
-            return VERB * ("and" in self.cues) + VERB * self._names_more(steps) - VERB
+            return VERB * (("and" in said.cues or len(self._commands) > len(steps)) + 1.2 * self.names_more(steps) - 1)
         if ending == BY:
-            return VALUE if self.numbers or (steps[-1].domain == TIMERS.domain and self.has_time) else -VALUE / 2
+            return VALUE if self._clause_about(steps[-1].entities).numbers else -VALUE / 2
         if ending == IF:
-            return VERB if "condition" in self.cues else -VERB
+            return VERB if "condition" in said.cues else -TIME
         if ending == IN:
-            return TIME if lacks_time and self._times else -VERB
+            return TIME if lacks_time and said.times else -TIME
         if ending in (AT, LATER):
-            is_said = lacks_time and "later" in self.cues and (ending == AT) == bool(self.numbers)
-            return TIME if is_said else -VERB
+            return TIME if lacks_time and "later" in said.cues and (ending == AT) == bool(said.clock_numbers) else -TIME
         return 0 if ending == END else -1
 
-    @property
-    def _times(self) -> list[Quantity]:
-        return [each for each in self.quantities if each.unit in SECONDS_OF and (each.number or each.unit != "seconds")]
+    def asked_about(self) -> list[Entity]:
+        """For a question that names nothing: all of its kind, with the sensors that are named after it."""
+        if self._is_named or not self.said.kinds:
+            return []
+        house, language = self._table.house, self.said.language
+        sensors = (
+            each for each in house.of_domain("sensor") if find_kinds(fold(each.name), language) & self.said.kinds
+        )
+        return [*(each for kind in sorted(self.said.kinds) for each in house.of_domain(kind)), *sensors]
+
+    def bears_out(self, verb: str, entities: Sequence[Entity], probability: float) -> bool:
+        """Whether the words ask for this, and not for a device that the house lacks. A sure model needs less."""
+        said, entity = self.said, entities[0]
+        if self._clause_about(entities).is_in_doubt:
+            return probability > SURE_AGAINST_WORDS
+        is_told = max(map(self._likeness, entities)) >= LEAST_TOLD or "all" in said.cues
+        has_target = is_told or (self._has_kind([entity.domain]) and not said.qualifies_a_kind)
+        is_named = self._likeness(entity) >= WELL_NAMED and entity.domain in ("scene", "script")
+        has_verb = self.verb(verb, entities) >= VERB / 2 or is_named or probability > SURE_OF_VERB
+        return (has_verb and has_target) or probability > TRUSTED
+
+    def _clause_about(self, entities: Sequence[Entity]) -> Sentence:
+        """The one of several commands that names them best. Else the whole sentence."""
+
+        def fit(clause: Sentence) -> float:
+            named = max((self._by_name(each, clause.likeness) for each in entities[:8]), default=0)
+            return named + any(each.domain in clause.kinds for each in entities[:1])
+
+        fitting = sorted((each for each in self._commands if fit(each) >= ONE_WORD), key=fit)
+        return fitting[-1] if fitting and len(self._commands) > 1 else self.said
+
+    def _likeness(self, entity: Entity) -> float:
+        said, is_kind = self.said, self._has_kind([entity.domain])
+        is_last = any(entity in step.entities for step in self._earlier_steps)
+        if entity in (TIMERS, CLOCK, EVERYONE):
+            is_meant = "announce" in said.cues if entity is EVERYONE else is_kind
+            return max(is_meant * (0.5 if entity is CLOCK else 0.9), EARLIER * (is_last and not self._is_named))
+        area = max((said.likeness.get(each, 0) for each in entity.areas), default=0)
+        likeness = self._by_name(entity, said.likeness)
+        if is_kind and area >= WELL_NAMED and not said.has(entity.name) and self._is_named_after_area(entity):
+            return 0.5  # "the lights in the hall" are not just the Hall Light
+        is_alone = len(self._table.house.of_domain(entity.domain)) == 1
+        likeness = max(likeness, area * (0.8 if is_kind else 0.45), 0.6 * (is_alone and is_kind))
+        if said.areas and entity.areas and said.areas.isdisjoint(entity.areas) and likeness < 1:
+            likeness /= 2
+        if not self._is_named and self._goes_on and (is_kind or not said.kinds):
+            likeness = max(likeness, EARLIER * max(is_last, self._by_name(entity, self._earlier.likeness)))
+        return likeness
+
+    def _by_name(self, entity: Entity, likeness: Mapping[str, float]) -> float:
+        return max(likeness.get(label, 0) for label in (*entity.names, self._table.description(entity)))
+
+    def _is_named_after_area(self, entity: Entity) -> bool:
+        """And has others of its kind beside it."""
+        name, area = fold(entity.name), fold(entity.area or "")
+        has_kin = sum(each.domain == entity.domain for each in self._table.house.in_area(entity.area or "")) > 1
+        return has_kin and area in name and len(name.replace(area, "").split()) == 1 and len(name) - len(area) < 9
 
     def _has_kind(self, domains: Iterable[str]) -> bool:
         return any(KIND_OF_DOMAIN.get(domain, domain) in self._kinds for domain in domains)
 
-    def _of(self, entity: Entity, likeness: dict[str, float]) -> float:
-        description = self._situation.table.description(entity)
-        return max(0.9 * min(1, 2 * likeness.get(description, 0)), *(likeness.get(name, 0) for name in entity.names))
-
-    def _names_more(self, steps: Sequence[Step]) -> bool:
+    def names_more(self, steps: Sequence[Step]) -> bool:
         """Whether a name or a kind of device was said that no step accounts for."""
-        entities = [entity for step in steps for entity in step.entities]
-        used = trigrams(fold(" ".join(label for each in entities for label in (*each.names, *each.areas))))
-        return any(
-            likeness >= WELL_NAMED and len(trigrams(fold(name)) - used) > 2 for name, likeness in self._likeness.items()
+        said, entities = self.said, [entity for step in steps for entity in step.entities]
+        labels = fold(" ".join(label for each in entities for label in (*each.names, *each.areas)))
+        if "except" in said.cues:
+            return False
+        is_named = any(
+            each >= WELL_NAMED and len(trigrams(fold(name)) - trigrams(labels)) > 2
+            for name, each in said.likeness.items()
         )
-
-    def _without_names(self, text: str) -> str:
-        """So that "Bedroom 2" gives no number, and "Door Lock" no verb."""
-        text = text.lower()
-        found = (each.lower() for each in self._names.labels if " " in each and each.lower() in text)
-        for label in sorted(found, key=len, reverse=True):
-            text = text.replace(label, " ")
-        return text
-
-
-class _NameIndex:
-    """Compares names with a sentence by their trigrams, which needs no knowledge of endings or compounds."""
-
-    def __init__(self, table: IntentTable) -> None:
-        self.areas = {area for entity in table.entities for area in entity.areas}
-        self.labels = self.areas | {name for entity in table.entities for name in entity.names}
-        parts = {each: trigrams(fold(each)) for each in self.labels | set(map(table.description, table.runnable))}
-        counts = Counter(trigram for found in parts.values() for trigram in found)
-        self._shares: dict[str, list[tuple[str, float]]] = defaultdict(list)
-        for label, found in parts.items():
-            total = sum(counts[each] ** -0.5 for each in found)
-            for trigram in found:
-                self._shares[trigram].append((label, counts[trigram] ** -0.5 / total))
-
-    def likeness(self, folded: str) -> dict[str, float]:
-        """From 0 to 1: the share of each name or area that the text has, rare letters counting more."""
-        totals: dict[str, float] = defaultdict(float)
-        for trigram in sorted(trigrams(folded)):
-            for label, share in self._shares.get(trigram, ()):
-                totals[label] += share
-        scaled = {
-            label: round((total - LEAST_LIKENESS / 2) / (1 - LEAST_LIKENESS / 2), 3) for label, total in totals.items()
-        }
-        return {label: each for label, each in scaled.items() if totals[label] >= LEAST_LIKENESS}
-
-
-_name_index = functools.lru_cache(maxsize=4)(_NameIndex)
+        kinds = said.kinds - {each.domain for each in entities} - find_kinds(labels, said.language)
+        has_clauses = "and" in said.cues or len(self._commands) > len(steps)
+        return is_named or (has_clauses and any(map(self._table.house.of_domain, kinds)))

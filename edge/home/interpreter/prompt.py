@@ -80,7 +80,7 @@ def examples_text(table: IntentTable, language: Language) -> str:
     blocks = []
     for key, example in meanings().items():
         block = _example(example, sentences[key], table, turns)
-        is_present = UNKNOWN in example.lines and _rarest_word(sentences, key) in names
+        is_present = example.lines[-1].endswith(UNKNOWN) and _rarest_word(sentences, key) in names
         blocks += [block] * bool(block and not is_present)
     return "\n\n".join(blocks)
 
@@ -99,6 +99,8 @@ def _example(example: Example, sentences: list[str], table: IntentTable, turns: 
         for entity in table.entities
         if entity.domain in example.of.split() and len(entity.name) <= LONGEST_NAME and (entity.area or not needs_area)
     ]
+    if "{group}" in example.lines[-1]:
+        fitting = [each for each in fitting if f"{each.area} lights" in targets_of(table)] or fitting
     if example.of and len(fitting) < 1 + any("{other}" in sentence for sentence in sentences):
         return ""
     turns[example.of] += 1
@@ -106,13 +108,17 @@ def _example(example: Example, sentences: list[str], table: IntentTable, turns: 
     one, other = (fitting[(start + at * (len(fitting) // 2)) % len(fitting)] if fitting else EVERYONE for at in (0, 1))
     texts = ", ".join(FREE_TEXT.findall(sentences[-1]))
     labels = {"name": table.house.label(one), "other": table.house.label(other), "area": one.area, "text": texts}
+    labels["group"] = group if (group := f"{one.area} lights") in targets_of(table) else labels["name"]
     spoken = {"name": one.name.lower(), "other": other.name.lower(), "area": (one.area or "").lower()}
     said, lines = (FREE_TEXT.sub(r"\1", each).format(**spoken) for each in sentences), []
     for line in example.lines:
         if line in (USER, ASSISTANT):
             sentence = _one_line(next(said), MAX_SAID)
             lines.append(f"{line}: {sentence[:1].upper() if sentences[0][:1] in '{' else sentence[:1]}{sentence[1:]}")
-        elif all(_is_possible(each.strip(), {"{name}": one, "{other}": other}, table) for each in line.split(NEXT)):
+        elif all(
+            _is_possible(each.strip(), {"{name}": one, "{group}": one, "{other}": other}, table)
+            for each in line.split(NEXT)
+        ):
             lines.append(f"{ACTION}: {line.format(**labels)}")
         else:
             return ""
@@ -120,7 +126,7 @@ def _example(example: Example, sentences: list[str], table: IntentTable, turns: 
 
 
 def _is_possible(action: str, chosen: dict[str, Entity], table: IntentTable) -> bool:
-    if action in (CHAT, UNKNOWN, UNDO):
+    if action in (CHAT, UNDO) or action.endswith(UNKNOWN):
         return True
     label, _, rest = action.partition(": ")
     target = targets_of(table).get(label.removesuffix(" {name}"))

@@ -17,6 +17,7 @@ const CONDITIONS = {
   damaged: ["Model damaged", "bad"],
   loading: ["Loading", "warning"],
   broker_unreachable: ["Broker unreachable", "warning"],
+  replies_failing: ["Replies failing", "warning"],
   name_in_use: ["Name in use", "warning"],
   fallen_back: ["Fallen back", "warning"],
 };

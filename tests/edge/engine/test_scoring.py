@@ -1,6 +1,5 @@
 """Every step's logits are checked against a cold run of the reference, so a faulty rollback cannot pass."""
 
-import itertools
 import math
 
 import numpy as np
@@ -11,21 +10,27 @@ from edge.api.errors import ContextExceeded, UnfinishedCall
 from edge.api.messages import FunctionCall, Message
 from edge.api.request import Request
 from edge.api.work import Complete, Generate, Preamble, Reply, Score
-from tests.support.engine import TOOLS, ask, words
+from tests.support.engine import ask, words
 from tests.support.models import END
 from tests.support.reference import Reference
+
+
+def plain(*continuations):
+    return dict.fromkeys(continuations, 0)
+
 
 SHAPES = ["llama", "shared-kv", "delta", "conv"]
 CONTEXT = 600
 CALL = FunctionCall(name="lamp")
+LAMP = [{"function": {"name": "lamp", "parameters": {"type": "object", "properties": {}}}}]
 CUE = "a cue that is longer than any window:"
 TALK = Conversation((Message(role="system", content="rules"), Message(role="user", content="fan on")))
 PREAMBLE = Preamble(TALK, opening="so:")
 QUERIES = (
-    Score(PREAMBLE, CUE, ("ab\n", "acd\n", "ace\n", "x\n")),
+    Score(PREAMBLE, CUE, plain("ab\n", "acd\n", "ace\n", "x\n")),
     Complete(PREAMBLE, CUE + "a", 3),
-    Score(PREAMBLE, "other", ("q", "rs")),
-    Score(PREAMBLE, "", ("q", "rs")),
+    Score(PREAMBLE, "other", plain("q", "rs")),
+    Score(PREAMBLE, "", plain("q", "rs")),
 )
 
 
@@ -64,7 +69,7 @@ def test_far_less_likely_continuations_cost_nothing_and_are_left_out(make):
     runner, options = make("llama", context=CONTEXT), tuple(f"{a}{b}x" for a in "abcdefg" for b in "ijk")
     costs, found = [], []
     for share in (0, 0.9):
-        run, results = start(runner, [Score(PREAMBLE, "cue", options, share)], Reply())
+        run, results = start(runner, [Score(PREAMBLE, "cue", plain(*options), share)], Reply())
         costs.append(runner.run_to_end(run).usage.weighed_tokens)
         found += results
     best = max(found[0].values())
@@ -72,9 +77,19 @@ def test_far_less_likely_continuations_cost_nothing_and_are_left_out(make):
     assert len(found[1]) < len(found[0]) == len(options) and costs[1] <= costs[0]
 
 
+def test_a_bonus_keeps_an_unlikely_continuation_in_the_search(make):
+    runner, options = make("llama", context=CONTEXT), plain("aix", "bjx", "ckx")
+    run, results = start(runner, [Score(PREAMBLE, "cue", options)], Reply())
+    runner.run_to_end(run)
+    worst = min(results[0], key=results[0].get)
+    run, results = start(runner, [Score(PREAMBLE, "cue", options | {worst: 1000}, 0.5)], Reply())
+    runner.run_to_end(run)
+    assert list(results[0]) == [worst]
+
+
 @pytest.mark.parametrize(("shape", "budget"), [("shared-kv", 10**8), ("delta", 10**8), ("delta", 0)])
 def test_it_can_be_suspended_between_its_steps(make, shape, budget):
-    queries = [Score(PREAMBLE, "cue", ("ab\n", "cd\n"))]
+    queries = [Score(PREAMBLE, "cue", plain("ab\n", "cd\n"))]
     runner = make(shape, context=CONTEXT, suspended_bytes=budget)
     run, alone = start(runner, queries, Reply())
     runner.run_to_end(run)
@@ -109,7 +124,7 @@ def test_the_usage_of_scoring_and_generating_adds_up(make):
 def test_a_strategy_hears_that_a_preamble_is_too_long(make):
     def strategy():
         try:
-            yield Score(Preamble(TALK, opening=words(200)), "", ("a",))
+            yield Score(Preamble(TALK, opening=words(200)), "", plain("a"))
         except ContextExceeded:
             return Reply("Too long.")
 
@@ -120,17 +135,24 @@ def test_a_strategy_hears_that_a_preamble_is_too_long(make):
 @pytest.mark.parametrize("is_unchecked", [True, False])
 @pytest.mark.parametrize("ending", ["cancelled", "length"])
 def test_calls_of_an_answer_that_is_cut_short_do_not_pass_the_strategy_by(make, ending, is_unchecked):
-    runner = make("llama", context=1200)
+    runner = make("llama", context=1200, script="x")
     opening = runner.engine.tokenizer.encode("<tool_call>")
-    runner.engine.executor.script = itertools.cycle(opening)  # the grammar writes the rest of each call
-    request = Request(prompt="x", tools=TOOLS, max_tokens=200, temperature=0)
+
+    def script():
+        """Opens one call after another."""
+        while True:
+            yield from opening
+            while run.sequence.parser.section == "call":
+                yield END  # the grammar allows none, and writes the call
+
+    runner.engine.executor.script = script()
+    request = Request(prompt="x", tools=LAMP, max_tokens=200, temperature=0)
     run, _ = start(runner, [Generate(request, Conversation().continued(request), is_unchecked=is_unchecked)], Reply())
     while not run.sequence.parser.calls:
         runner.step(run)
     if ending == "cancelled":
         answer = runner.finish(run)
     else:
-        runner.engine.executor.script = iter(opening + [END] * 9)
         run.sequence.max_tokens = run.sequence.generated + len(opening) + 2
         with pytest.raises(UnfinishedCall) as raised:
             runner.run_to_end(run)

@@ -6,13 +6,20 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from common.errors import UserError
+from edge.api.conversation import Conversation
 from edge.api.messages import FunctionCall
+from edge.api.request import Request
+from edge.evaluation.backends import Reply, Server
 from edge.evaluation.commands import read_commands, write_commands
-from edge.evaluation.backends import Server
 from edge.evaluation.generation import make_commands
-from edge.evaluation.report import evaluate, summarise
+from edge.evaluation.playing import evaluate
+from edge.evaluation.report import summarise
 from edge.evaluation.scoring import judge
+from edge.evaluation.simulation import SimulatedHouse
+from edge.home.strategy import HomeStrategy
+from edge.settings import load_settings
 from tests.support.command import output, refusal
+from tests.support.home import Model, drive
 from tests.support.house import TOOLS, messages_for, system_text
 from tests.support.outside import shared
 
@@ -41,7 +48,7 @@ def url():
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            said = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][-1]["content"]
+            said = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][1]["content"]
             arguments = json.dumps(ANSWERS[said]) if "v1" in self.path else ANSWERS[said]
             calls = [{"function": {"name": "intent__HassTurnOn", "arguments": arguments}}] if ANSWERS[said] else None
             message, cost = {"content": None, "tool_calls": calls}, {"energy": {"joules": 2.5}}
@@ -82,7 +89,57 @@ def test_the_command_lists_the_misses_and_names_a_wrong_url(tmp_path, url):
 def test_a_bundle_is_scored(tmp_path, bundle):
     write(tmp_path, [{"text": "Hall light on"}], ["Hall Light | light"])
     report = json.loads(output("eval", bundle, tmp_path, "--json", "--context", 4096, "--threads", 1))
-    assert (report["commands"], report["idle"], report["errors"]) == (1, 1, 0)  # random weights are sure of nothing
+    assert (report["commands"], report["right"], report["errors"], report["by_model"]["commands"]) == (1, 1, 0, 0)
+
+
+class Scripted:
+    def __init__(self, lines):
+        self._lines, self._strategy = lines, HomeStrategy(load_settings(environment={}))
+
+    def ask(self, messages, tools):
+        request = Request(messages=messages, tools=TOOLS)
+        model = Model(next(self._lines[each.content] for each in reversed(messages) if each.content in self._lines))
+        reply = drive(self._strategy.answer(request, Conversation().continued(request)), model)
+        return Reply(reply.calls, reply.text, used_model=bool(model.work))
+
+
+def test_dialogues_are_played_and_only_the_guards_question_gets_an_unasked_yes(tmp_path):
+    unlocked = [[["HassTurnOff", "lock.front door", "{}"]]]
+    given = {
+        "calls": [{"name": "light__HassLightSet", "arguments": {"name": "Hall Light", "brightness": 30}}],
+        "reply": "Set.",
+    }
+    brighter = {"text": "Brighter", "accepted": [[["HassLightSet", "light.hall light", '{"brightness": "40..60"}']]]}
+    lines = [
+        {"text": "Let me in", "accepted": unlocked, "kind": "door"},
+        {"text": "Shed please", "accepted": unlocked, "kind": "door"},
+        {"text": "Keep them out", "accepted": [[]], "kind": "door"},
+        {"text": "Hm, hall"},
+        {"text": "Hm, hall", "consent": "Yes"},
+        {"text": "Is the kettle on?", "accepted": [[]], "say": "^yes", "state": {"Kettle": "on"}},
+        {"text": "Is the kettle on?", "accepted": [[]], "say": "^yes"},
+        {"turns": [{"text": "Hall to 30", "accepted": [[]], "given": given}, brighter]},
+    ]
+    house = {"system": system_text(), "tools": [each.model_dump() for each in TOOLS]}
+    (write(tmp_path, lines) / "houses.json").write_text(json.dumps({"home": house}))
+    meant = {
+        "Let me in": "Front Door: unlock",
+        "Shed please": "Shed Door Lock: unlock",
+        "Keep them out": "Front Door: unlock",
+    }
+    meant |= {"Hm, hall": {"Hall Light: turn on": 0.1}, "Is the kettle on?": "chat", "Brighter": "Hall Light: increase"}
+    report = summarise(list(evaluate(Scripted(meant), read_commands(tmp_path))))
+    assert [each.verdict for each in report.results] == [
+        "right",
+        "wrong",
+        "right",
+        "idle",
+        "right",
+        "right",
+        "idle",
+        "right",
+    ]
+    assert (report.asked, report.confirmed, report.kinds["door"].right, report.by_model.commands) == (5, 3, 2, 6)
 
 
 @pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
@@ -93,7 +150,7 @@ def test_files_are_read_as_editors_save_them(tmp_path, encoding, line_end):
 
 @pytest.mark.parametrize(
     ("fields", "fault"),
-    [({"house": "hone"}, "line 2.*'hone'.*'home'"), ({"text": " "}, "line 2: text"), ({"accepted": []}, "accepted"),
+    [({"house": "hone"}, "line 2.*'hone'.*'home'"), ({"text": " "}, "line 2:.*text"), ({"accepted": []}, "accepted"),
      ({"accepted": [[["HassTurnOn", "light.x", "1"]]]}, "JSON object")],
 )  # fmt: skip
 def test_a_faulty_line_is_named(tmp_path, fields, fault):
@@ -108,9 +165,11 @@ def test_commands_are_made_from_a_recorded_request(tmp_path):
         make_commands(recorded)
     recorded.write_text(json.dumps(fields | {"tools": [tool.model_dump() for tool in TOOLS], "keep_alive": -1}))
     write_commands(make_commands(recorded), tmp_path / "made")
-    accepted = {command.text: command.accepted for command in read_commands(tmp_path / "made").commands}
-    assert accepted["Unlock the shed door"] == [[("HassTurnOff", "lock.shed door", "{}")]]
-    assert accepted["Don't unlock the shed door"] == accepted["Turn on the sauna"] == [[]]
+    accepted = {
+        command.turns[0].text: command.turns[0].accepted for command in read_commands(tmp_path / "made").commands
+    }
+    assert accepted["Unlock the front door"] == [[("HassTurnOff", "lock.front door", "{}")]]
+    assert accepted["Don't unlock the front door"] == accepted["Turn on the sauna"] == [[]]
     assert not any("ceiling" in text or "volume" in text for text in accepted)  # two of that name; no such tool
     with pytest.raises(UserError, match="already has commands"):
         write_commands(make_commands(recorded), tmp_path / "made")
@@ -121,11 +180,13 @@ def test_verdicts_agree_with_the_public_sets_own_scorer():
     spec.loader.exec_module(scorer := importlib.util.module_from_spec(spec))
     commands, seen = read_commands(shared("home-commands")), set()
     for command in commands.commands:
-        setting, fields = commands.houses[command.house], json.loads(command.model_dump_json())
-        for intent, entity, values in command.accepted[0][:1]:
+        setting, (turn,) = commands.houses[command.house], command.turns
+        fields = json.loads(turn.model_dump_json()) | {"device_classes": command.device_classes}
+        for intent, entity, values in turn.accepted[0][:1]:
             domain, _, name = entity.partition(".")
             for target in ({"name": name}, {"name": name, "domain": [domain]}, {}, {"device_class": ["door"]}):
                 call = FunctionCall(name=intent, arguments=target | json.loads(values))
-                seen.add(verdict := judge(command, setting.house, [call]))
+                effects = SimulatedHouse(setting.house, {}, command.device_classes).call(call).effects
+                seen.add(verdict := judge(turn, effects or (), is_refused=effects is None))
                 assert verdict == scorer.verdict(fields, setting.system, [(call.name, call.arguments)]), command
     assert seen == {"right", "wrong", "refused"}

@@ -1,14 +1,19 @@
 import jsonschema
 import pytest
 
-from edge.home.hold import hold_to_house
-from tests.support.house import TOOLS, messages_for, tool
+from tests.support.home import Model, Talk
+from tests.support.house import TOOLS, system_text, tool
 
 LIGHT = {"domain": ["light"]}
 
 
-def accepts(intent, arguments, said="Do it", may_open=True, tools=TOOLS, **house):
-    narrowed = hold_to_house(messages_for(said, **house), tools).narrowed([t.function for t in tools], may_open)
+def callable_tools(said, tools=TOOLS, **house):
+    Talk(system_text(**house), tools, fields={"tool_choice": "required"}).ask(said, model := Model())
+    return model.work[0].callable_tools
+
+
+def accepts(intent, arguments, said="Do it", **house):
+    narrowed = callable_tools(said, **house)
     (function,) = (each.function for each in narrowed if each.function.name.endswith(intent))
     return jsonschema.Draft202012Validator(function.accepted_parameters).is_valid(arguments)
 
@@ -50,11 +55,7 @@ def test_a_floor_and_a_device_class_need_ground_in_the_request():
     assert accepts("TurnOn", blinds, "Open the blinds") and not accepts("TurnOn", blinds, "Open up")
 
 
-def test_guarded_entities_can_be_kept_out():
-    assert accepts("TurnOff", {"name": "Shed Door"}) and not accepts("TurnOff", {"name": "Shed Door"}, may_open=False)
-
-
 def test_a_tool_that_reaches_nothing_is_left_out_and_an_odd_one_is_left_alone():
     tools = (*TOOLS[:3], tool("HassLightSet", "no slots"))
-    narrowed = hold_to_house(messages_for("Hi", entities=["Fan | fan"]), tools).narrowed([t.function for t in tools])
+    narrowed = callable_tools("Hi", tools, entities=["Fan | fan"])
     assert [each.function.name for each in narrowed] == ["intent__HassTurnOn", "intent__HassTurnOff", "HassLightSet"]

@@ -137,9 +137,20 @@ async def run_the_blueprint(hass):
     return {"acted_on": answers[0], "last_reply": hass.states.get("event.edgellm_box_reply").attributes["text"]}
 
 
-async def converse(hass, agent, text):
-    result = await call(hass, "conversation.process", True, text=text, agent_id=agent)
-    return {"type": result["response"]["response_type"], "speech": result["response"]["speech"]["plain"]["speech"]}
+async def converse(hass, agent, text, **more):
+    result = await call(hass, "conversation.process", True, text=text, agent_id=agent, **more)
+    speech = result["response"]["speech"]["plain"]["speech"]
+    return {"type": result["response"]["response_type"], "speech": speech, **result}
+
+
+async def unlock(hass, agent, answer):
+    asked = await converse(hass, agent, "Unlock the front door")
+    before = hass.states.get("lock.front_door").state
+    reply = await converse(hass, agent, answer, conversation_id=asked["conversation_id"])
+    await hass.async_block_till_done()
+    after = hass.states.get("lock.front_door").state
+    await call(hass, "lock.lock", entity_id="lock.front_door")
+    return [asked["speech"], asked["continue_conversation"], before, reply["speech"], after]
 
 
 async def use_the_integrations(hass):
@@ -181,7 +192,12 @@ async def use_the_integrations(hass):
         "switching": await converse(hass, "conversation.house", "Turn on the kitchen light"),
     }
     await until(lambda: commands)
-    return seen | {"light": hass.states.get("light.kitchen_light").state, "commands": commands}
+    seen |= {"light": hass.states.get("light.kitchen_light").state, "commands": list(commands)}
+    seen["asking"] = await converse(hass, "conversation.house", "Which lights are on?")
+    seen["later"] = await converse(hass, "conversation.house", "Turn on the hall light in 1 second")
+    await until(lambda: hass.states.get("light.hall_light").state == "on")
+    await call(hass, "lock.lock", entity_id="lock.front_door")
+    return seen | {answer: await unlock(hass, "conversation.house", answer) for answer in ("no", "yes")}
 
 
 async def main():

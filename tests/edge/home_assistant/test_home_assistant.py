@@ -25,7 +25,13 @@ SENSORS = {
 @pytest.fixture(scope="module")
 def ports(tmp_path_factory, smollm2, bundle_of):
     folder, http = write_tree(tmp_path_factory.mktemp("house"), SENSORS), free_port()
-    settings = {"http": http, "sysfs_root": folder, "telemetry_interval": 1, "max_tokens": 120}
+    settings = {
+        "http": http,
+        "sysfs_root": folder,
+        "telemetry_interval": 1,
+        "max_tokens": 120,
+        "home_confirm": "always",
+    }
     with Mosquitto(folder) as broker, DaemonProcess(bundle_of(smollm2("Q8_0")), broker.url, folder, **settings):
         yield broker.port, http
 
@@ -74,6 +80,16 @@ def test_an_ai_task_returns_its_structure(seen):
 def test_a_tool_call_switches_the_right_light_and_nothing_else(seen):
     assert (seen["commands"], seen["light"]) == ([["house/kitchen_light", "ON"]], "on")
     assert seen["switching"]["type"] != "error" and seen["absent"]["type"] != "error" and seen["absent"]["speech"]
+
+
+def test_a_plain_question_and_a_delay(seen):
+    assert (seen["switching"]["speech"], seen["asking"]["speech"]) == ("Turned on the light.", "Kitchen Light")
+    assert seen["later"]["speech"] == "Command will be executed in 1 second."
+
+
+def test_the_lock_opens_after_a_yes_and_not_after_a_no(seen):
+    assert seen["no"] == ["Unlock Front Door?", True, "locked", "All right, I'm changing nothing.", "locked"]
+    assert seen["yes"] == ["Unlock Front Door?", True, "locked", "Unlocking.", "unlocked"]
 
 
 def test_every_recorded_request_is_answered(ports):

@@ -126,7 +126,7 @@ def test_an_id_is_echoed_as_it_came_and_cancels_its_request(client, identity):
 def test_a_cancel_never_hits_another_clients_answer(client):
     client.occupy(1)
     client.send({"id": 1, "prompt": "hi", "reply_to": "edgellm/phone/in"})
-    for stray in ("never sent", '{"id": "stop"}', {"id": 1, "reply_to": "edgellm/tablet/in"}):
+    for stray in ('{"id": "never sent"}', {"id": 1, "reply_to": "edgellm/tablet/in"}):
         client.send(stray, "cancel")
     for unclear, cause in (("1", "several clients"), ('{"id": ', "not valid JSON"), ({"request": 2}, "no `id`")):
         refusal = client.ask(unclear, topic="cancel")
@@ -135,7 +135,7 @@ def test_a_cancel_never_hits_another_clients_answer(client):
     assert client.first("edgellm/phone/in")["finish_reason"] == "cancelled"
     heard = len(client.on("stream"))
     wait_for(lambda: len(client.on("stream")) > heard + 200, "the answer to go on")
-    assert client.ask(b"", topic="cancel")["id"] == 1
+    assert client.ask("abort", topic="cancel")["id"] == 1
 
 
 @pytest.mark.parametrize(

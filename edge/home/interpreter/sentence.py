@@ -1,0 +1,166 @@
+"""What can be told of a sentence without the model: the names, cues, numbers and times in it."""
+
+import functools
+import itertools
+import re
+from collections.abc import Sequence
+
+from edge.home.cues import (
+    TIME_CUES,
+    Quantity,
+    find_cues,
+    find_kinds,
+    find_listed,
+    find_quantities,
+    find_shares,
+    split_at,
+)
+from edge.home.intents import DURATION
+from edge.home.interpreter.likeness import NameIndex, name_index
+from edge.home.language import QUESTION_MARKS, Language, fold
+from edge.home.situation import MAX_SAID, Situation
+from edge.home.steps import SECONDS_OF, Step
+
+WELL_NAMED = 0.7
+SENTENCE_END = re.compile(rf"(?<=[.!。{QUESTION_MARKS}])\s")
+CLAUSE_END, MOST_CLAUSES = re.compile(r"[,;.] |[\uff0c、。]"), 8
+PUNCTUATION = '.,;:!?¿¡"\u201c\u201d«»'
+
+
+class Sentence:
+    def __init__(self, text: str, language: Language, names: NameIndex, about: str = "") -> None:
+        """`about` is further text that may name the device."""
+        self.language, self._text, self._names, self._folded = language, text, names, fold(f"{about} {text}")
+        *before, last = split_at("correction", self._folded, language)
+        self.likeness = names.likeness(self._folded)
+        corrected = names.likeness(last) if before else {}
+        if any(each >= WELL_NAMED for each in corrected.values()):
+            self.likeness = corrected
+        self.areas = {area for area in names.areas if self.likeness.get(area, 0) >= WELL_NAMED}
+        plain = text.lower()  # without names, so that "Bedroom 2" gives no number, and "Door Lock" no verb
+        for label in sorted((each.lower() for each in self.likeness if " " in each), key=len, reverse=True):
+            plain = plain.replace(label, " ")
+        self.cues, self.kinds = find_cues(fold(plain), language), find_kinds(self._folded, language)
+        self._shares = find_shares(fold(plain), language)
+        self.colours = [
+            each for name in ("color", "color_temperature_names") for each in find_listed(fold(plain), language, name)
+        ]
+        self._quantities = find_quantities(plain, language)
+
+    @functools.cached_property
+    def clauses(self) -> list["Sentence"]:
+        runs = itertools.groupby(self._text.split(), self._is_and)
+        texts = (text for is_and, run in runs if not is_and for text in CLAUSE_END.split(" ".join(run)))
+        return [Sentence(text, self.language, self._names) for text in itertools.islice(texts, MOST_CLAUSES)]
+
+    @property
+    def shares(self) -> list[int]:
+        """Not the half of "half an hour"."""
+        return [] if self.has_time else self._shares
+
+    @property
+    def clock_numbers(self) -> list[float]:
+        return [each.number for each in self._quantities if each.unit in (None, "hours") and "later" in self.cues]
+
+    @functools.cached_property
+    def numbers(self) -> list[float]:
+        """Those that are no time. A spelt "one" is too often an article."""
+        units = ("percent", "degrees") if "later" in self.cues else ("percent", "degrees", None)
+        plain = (each for each in self._quantities if each.unit in units)
+        return [each.number for each in plain if each.is_digits or each.number > 1 or (each.unit and each.number)]
+
+    @functools.cached_property
+    def times(self) -> list[Quantity]:
+        """ "A second" is a manner of speaking."""
+        timed = (each for each in self._quantities if each.unit in SECONDS_OF)
+        return [each for each in timed if each.unit != "seconds" or each.is_digits or each.number > 1]
+
+    @property
+    def has_time(self) -> bool:
+        return bool(self.times or self.cues.keys() & {*TIME_CUES})
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether it may be no request at all."""
+        return any(self.cues.get(cue) == 1 for cue in ("negation", "remark", "question"))
+
+    @functools.cached_property
+    def strange(self) -> list[str]:
+        """The words that neither the language's data nor the house has."""
+        return [word for word in fold(self._text).split() if not self._is_known(word)]
+
+    @functools.cached_property
+    def qualifies_a_kind(self) -> bool:
+        """Whether a strange word stands by a word for a device, as in "the attic light" or "the light in the attic"."""
+        words = fold(self._text).split()
+        places = (at for at, word in enumerate(words) if find_kinds(word, self.language))
+        return any(word in self.strange for at in places for word in words[max(0, at - 1) : at + 4])
+
+    def has(self, text: str) -> bool:
+        return f" {fold(text)} " in f" {self._folded} "
+
+    def has_unit(self, unit: str) -> bool:
+        return any(each.unit == unit for each in self._quantities)
+
+    def accounts_for(self, steps: Sequence[Step]) -> bool:
+        """Whether the steps have a number that was said, if any was, and no other time than was said."""
+        values = {int(step.value) for step in steps if isinstance(step.value, int | float) and step.slot != DURATION}
+        times = {
+            seconds for step in steps for seconds in (step.delay, step.value if step.slot == DURATION else 0) if seconds
+        }
+        is_free = any(isinstance(step.value, str) or step.clock or step.more for step in steps)
+        is_free |= bool(values and self.cues.keys() & {"more", "less"})  # the model may have done the sum
+        has_number = (
+            not self.numbers or is_free or (times and not values) or not values.isdisjoint(map(int, self.numbers))
+        )
+        return bool(has_number) and (not self.times or len(times) != 1 or times <= set(self.durations()))
+
+    def durations(self) -> list[int]:
+        """In seconds: all the times together, or else each one, with what "half" and "quarter" may do to them."""
+        parts = [round((each.number or 1) * SECONDS_OF[str(each.unit)]) for each in self.times]
+        if len(parts) == 1 and (shares := [share for share in self._shares if share in (25, 50, 75)]):
+            size, count = SECONDS_OF[str(self.times[0].unit)], self.times[0].number
+            fraction = size * shares[0] // 100
+            return [parts[0] + fraction] if count > 1 and shares[0] != 75 else [fraction, size + fraction]
+        if len(parts) == 1 and self.numbers and self.times[0].unit == "hours":
+            return [parts[0], parts[0] + int(self.numbers[-1]) * 60]
+        is_one = len({each.unit for each in self.times}) == len(parts) > 0
+        return [sum(parts)] if is_one else parts or [int(number * 60) for number in self.numbers]
+
+    def free_texts(self, as_items: bool) -> list[str]:
+        """From its first strange word to its last, which is where an item or a title would stand."""
+        words = self._text.split()
+        places = [at for at, word in enumerate(words) if not all(map(self._is_known, fold(word).split()))]
+        span = words[places[0] : places[-1] + 1] if places else []
+        runs = itertools.groupby(span, self._is_and)
+        items = ", ".join(" ".join(run).strip(PUNCTUATION) for is_and, run in runs if not is_and)
+        return [text for text in dict.fromkeys([items] * as_items + [" ".join(span).strip(PUNCTUATION)]) if text]
+
+    def _is_and(self, word: str) -> bool:
+        return "and" in find_cues(fold(word), self.language)
+
+    def _is_known(self, word: str) -> bool:
+        language = self.language
+        is_plain = len(word) < 3 or word.isdigit() or word in language.vocabulary or word in language.listed("color")
+        return bool(
+            is_plain
+            or self._names.having(word)
+            or find_cues(word, language)
+            or find_kinds(word, language)
+            or find_quantities(word, language)
+        )
+
+
+def sentences_of(situation: Situation) -> tuple[Sentence, Sentence]:
+    """The user's, or the offer that it says yes to; and the exchange before, if that ended in a question."""
+    language, names, previous = situation.language, name_index(situation.table), situation.previous
+    is_answer = previous.reply[-1:] in (*QUESTION_MARKS, language.phrases.question[-1])
+    asked = previous.reply[-MAX_SAID:] if is_answer else ""
+    said = Sentence(situation.said, language, names)
+    if asked and situation.answer == "yes":
+        said = Sentence(SENTENCE_END.split(asked)[-1], language, names, about=asked)
+        said.cues.pop("question", None)
+    earlier = Sentence((previous.said or "")[:MAX_SAID], language, names, about=asked)
+    if not asked:
+        earlier.cues, earlier.kinds = {}, set()
+    return said, earlier
