@@ -32,6 +32,13 @@ class _Entry(NamedTuple):
     meanings: list[str]
 
 
+def prepare_cues(language: Language) -> None:
+    """Parses and compiles all that a sentence is compared with."""
+    _ = language.vocabulary
+    for table in ("cues", "kinds", "shares", "units", "numbers"):
+        _entries(language, table)
+
+
 def find_cues(folded: str, language: Language) -> dict[str, float]:
     """Each cue that the text has, with its strength."""
     strengths: dict[str, float] = {}

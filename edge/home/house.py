@@ -114,6 +114,10 @@ def read_house(system: str) -> House:
     return _house_of(tuple(ENTRY.findall(system.replace("\r\n", "\n"))))
 
 
+def without_entities(system: str) -> str:
+    return re.sub(rf"{ENTRY.pattern}\n?", "", system.replace("\r\n", "\n"), flags=re.MULTILINE)
+
+
 def read_speaker(system: str) -> Speaker:
     found = SPEAKER.search(system)
     return Speaker(*found.groups()) if found else Speaker()

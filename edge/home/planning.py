@@ -56,6 +56,16 @@ def settled(steps: Sequence[Step], situation: Situation) -> list[Step]:
     return done
 
 
+def check_range(step: Step, situation: Situation) -> None:
+    """Raises Unready."""
+    action, phrases = action_of(step, situation.table), situation.language.phrases
+    if action and (unit := action.unit) and step.value is not None:
+        is_whole = isinstance(step.value, int) or unit is DEGREES
+        if isinstance(step.value, str) or not is_whole or not unit.low <= step.value <= unit.high:
+            low, high = (f"{limit}{unit.symbol}" for limit in (unit.low, unit.high))
+            raise Unready(phrases.out_of_range.format(name=situation.wording.name(step.entities), low=low, high=high))
+
+
 def calls_for(steps: Sequence[Step], situation: Situation) -> tuple[FunctionCall, ...]:
     """Of settled steps. Raises Unready."""
     calls: list[FunctionCall] = []
@@ -97,7 +107,7 @@ def reading_calls(entities: Sequence[Entity], situation: Situation) -> list[Func
 
 
 def _settled(step: Step, situation: Situation) -> list[Step]:
-    table, phrases = situation.table, situation.language.phrases
+    table = situation.table
     if step.clock:
         step = replace(step, clock=None, delay=_seconds_until(step.clock, situation))
     action = action_of(step, table)
@@ -106,11 +116,7 @@ def _settled(step: Step, situation: Situation) -> list[Step]:
         if not states.keys() >= set(step.entities):
             _read(reading_calls(step.entities, situation), situation)
         return [_summed(replace(step, entities=(each,)), level, states.get(each), situation) for each in step.entities]
-    if action and (unit := action.unit) and step.value is not None:
-        is_whole = isinstance(step.value, int) or unit is DEGREES
-        if isinstance(step.value, str) or not is_whole or not unit.low <= step.value <= unit.high:
-            low, high = (f"{limit}{unit.symbol}" for limit in (unit.low, unit.high))
-            raise Unready(phrases.out_of_range.format(name=situation.wording.name(step.entities), low=low, high=high))
+    check_range(step, situation)
     if action and action.intent == PLAY_MEDIA and not step.delay:
         return [replace(step, more=_media(step, situation))]
     return [step]

@@ -1,7 +1,7 @@
 """Narrows a tool's schema to the names, areas and domains that go together in the house."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from edge.api.messages import Function, Tool
@@ -13,13 +13,17 @@ from edge.home.situation import Situation
 Schema = dict[str, Any]
 
 
-def narrowed(functions: Sequence[Function], situation: Situation) -> tuple[Tool, ...]:
+def narrowed(
+    functions: Sequence[Function], situation: Situation, only: Collection[Entity] | None = None
+) -> tuple[Tool, ...]:
     """For a model that writes its own calls. Tools that can reach nothing are left out."""
-    schemas = ((each, _schema(each, situation) if situation.house.entities else each.parameters) for each in functions)
+    schemas = (
+        (each, _schema(each, situation, only) if situation.house.entities else each.parameters) for each in functions
+    )
     return tuple(Tool(function=each.narrowed(schema)) for each, schema in schemas if schema is not None)
 
 
-def _schema(function: Function, situation: Situation) -> Schema | None:
+def _schema(function: Function, situation: Situation, only: Collection[Entity] | None) -> Schema | None:
     intent, slots, house = intent_of(function.name), slots_of(function), situation.house
     if intent == LIVE_CONTEXT:
         return _filters(slots, house)
@@ -27,7 +31,7 @@ def _schema(function: Function, situation: Situation) -> Schema | None:
     if not actions or "name" not in slots:
         return function.parameters
     domains = {domain for action in actions for domain in action.domains.split()}
-    entities = [each for each in house.entities if each.domain in domains]
+    entities = [each for each in house.entities if each.domain in domains and (only is None or each in only)]
     settings = {slot: _typed(intent, slot, schema) for slot, schema in slots.items() if slot not in SELECTORS}
     required = function.parameters.get("required")
     needed = [slot for slot in settings if isinstance(required, list) and slot in required]
@@ -36,6 +40,7 @@ def _schema(function: Function, situation: Situation) -> Schema | None:
             {slot: schema for slot, schema in (fixed | free).items() if slot in slots} | settings, [*fixed, *needed]
         )
         for fixed, free in _selections(entities, slots, situation)
+        if only is None or "name" in fixed
         if fixed.keys() - {"domain"} <= slots.keys()
     ]
     return {"anyOf": choices} if choices else None

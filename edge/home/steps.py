@@ -59,6 +59,11 @@ def action_of(step: Step, table: IntentTable) -> Action | None:
     return next((each for each in table.actions(step.domain, step.verb) if each.slot == step.slot), None)
 
 
+def needs_arguments(step: Step, table: IntentTable) -> bool:
+    """Whether it runs a tool whose arguments the model must write."""
+    return step.verb == RUN and not step.delay and bool(slots_of(table.functions[str(step.entities[0].tool)]))
+
+
 def calls_of(step: Step, table: IntentTable) -> list[FunctionCall]:
     """For a step that is to be done now. Empty if the tools cannot do it."""
     if step.verb == AS_WRITTEN:

@@ -1,30 +1,48 @@
 """Answers a request for a house: from a result, a yes or the matcher where it can, and else with the model."""
 
+import itertools
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from edge.api.conversation import Conversation
 from edge.api.messages import FunctionCall
 from edge.api.request import Request
 from edge.api.work import Generate, Reply, Strategy, Working
 from edge.home import planning, replies, writing
+from edge.home.cues import prepare_cues
 from edge.home.guard.guard import guard
-from edge.home.intents import TIMERS, is_for_a_house
+from edge.home.guard.ways_in import is_listed
+from edge.home.intents import TIMERS, IntentTable, is_for_a_house
 from edge.home.interpreter.interpreter import Interpreter
 from edge.home.interpreter.prompt import steps_in
 from edge.home.interpreter.search import Proposal
 from edge.home.interpreter.undo import undone
-from edge.home.language import load_language
+from edge.home.language import fold, load_language
 from edge.home.situation import Household, Situation
-from edge.home.steps import CHECK, RUN, Step, action_of
+from edge.home.steps import CHECK, RUN, Step, action_of, needs_arguments
 from edge.home.wording import MOST_NAMED
 from edge.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 class HomeStrategy:
     def __init__(self, settings: Settings) -> None:
         languages, always_confirms = tuple(map(load_language, settings.language)), settings.home_confirm == "always"
         self._household = Household(languages, settings.home_guarded, settings.home_blinds, always_confirms)
+        self._last_table: IntentTable | None = None
         self._interpreter = None if settings.home_examples == "off" else Interpreter(settings.home_examples == "on")
+
+    def prepare(self) -> None:
+        """Does now what the first sentence in each language would wait for."""
+        for language in self._household.languages:
+            if not language.sentences.intents:
+                log.warning(
+                    "Home Assistant has no sentences for the language %r, so every opening gets a question",
+                    language.code,
+                )
+            prepare_cues(language)
 
     def answer(self, request: Request, conversation: Conversation) -> Strategy | None:
         """None for a request that is not for a house."""
@@ -37,7 +55,13 @@ class HomeStrategy:
 
     def _situation(self, request: Request, conversation: Conversation) -> Situation | None:
         is_house = request.tool_choice != "none" and is_for_a_house(conversation.tools)
-        return Situation(request, conversation, self._household) if is_house else None
+        situation = Situation(request, conversation, self._household) if is_house else None
+        if situation and situation.table is not self._last_table:
+            self._last_table = situation.table
+            for name in self._household.guarded:
+                if not any(is_listed(entity, [name]) for entity in situation.table.entities):
+                    log.warning("`home_guarded` names %r, which the house does not have; give its name there", name)
+        return situation
 
     def _guarded(self, situation: Situation) -> Strategy:
         """Every reply passes here."""
@@ -65,9 +89,22 @@ class HomeStrategy:
             return (yield from _carry_out([step], situation))
         if situation.answer == "no" and situation.wording.read_question(situation.previous.reply):
             return Reply(situation.language.phrases.unchanged)
+        if steps := (yield from self._agreed(situation)):
+            return (yield from _carry_out(steps, situation))
         if proposal := (yield from self._interpret(situation)):
             return (yield from _follow(proposal, situation))
         return (yield from writing.write_calls(situation))
+
+    def _agreed(self, situation: Situation) -> Working[Sequence[Step]]:
+        """A question that only counts its devices cannot be read back, so its request is read again."""
+        previous, messages = situation.previous, situation.conversation.messages
+        counted = situation.language.phrases.several.replace("{count}", "").strip()
+        if situation.answer != "yes" or previous.said is None or counted not in previous.reply:
+            return ()
+        cut = [at for at, message in enumerate(messages) if message.role == "user"][-2] + 1
+        before = Situation(situation.request, replace(situation.conversation, messages=messages[:cut]), self._household)
+        proposal = yield from self._interpret(before)
+        return proposal.steps if proposal and _question(proposal.steps, before) == previous.reply else ()
 
     def _after_acting(self, situation: Situation) -> Strategy:
         turn, acts = situation.turn, situation.turn.acts
@@ -92,7 +129,7 @@ class HomeStrategy:
         steps: Sequence[Step] = situation.confirmed or ([situation.matched.step] if situation.matched else [])
         if not steps and (proposal := (yield from self._interpret(situation))):
             steps = proposal.steps if proposal.is_sure and not proposal.is_conditional else ()
-        plain = [step for step in steps if not writing.needs_arguments(step, situation)]
+        plain = [step for step in steps if not needs_arguments(step, situation.table)]
         return situation.turn.unmade(planning.calls_for(planning.settled(plain, situation), situation))
 
     def _other_reading(self, situation: Situation) -> Working[str]:
@@ -126,9 +163,7 @@ def _follow(proposal: Proposal, situation: Situation) -> Strategy:
     if not found:
         return (yield from writing.talk(situation))
     if proposal.is_conditional:
-        if not situation.turn.rounds and (reading := planning.reading_calls((), situation)):
-            return Reply(calls=tuple(reading))
-        return (yield from writing.write_calls(situation, writing.tools_for(found, situation, is_done=False)))
+        return (yield from _on_condition(proposal, situation))
     acts = [step for step in found if step.verb != CHECK]
     if not (proposal.is_sure or acts) and (text := replies.states_of(found[0].entities, situation)):
         return Reply(text)  # a model that barely read the question would also garble the answer
@@ -139,12 +174,25 @@ def _follow(proposal: Proposal, situation: Situation) -> Strategy:
     return (yield from _carry_out(found, situation))
 
 
+def _on_condition(proposal: Proposal, situation: Situation) -> Strategy:
+    """The model sees the house's state, and may then act on the devices that the request is about."""
+    if not situation.turn.rounds and (reading := planning.reading_calls((), situation)):
+        return Reply(calls=tuple(reading))
+    if not proposal.is_sure:
+        return (yield from writing.talk(situation))
+    said = fold(situation.said)
+    entities = {entity for entity in situation.house.entities if any(fold(name) in said for name in entity.names)}
+    entities.update(*(step.entities for step in proposal.steps))
+    tools = writing.tools_for(proposal.steps, situation, is_done=False)
+    return (yield from writing.write_calls(situation, tools, entities))
+
+
 def _carry_out(steps: Sequence[Step], situation: Situation) -> Strategy:
     if all(step.verb == CHECK for step in steps):
         entities = [entity for step in steps for entity in step.entities]
         unread = situation.turn.unmade(planning.reading_calls(entities, situation))
         return Reply(calls=unread) if unread else (yield from writing.talk(situation, entities))
-    written = [step for step in steps if writing.needs_arguments(step, situation)]
+    written = [step for step in steps if needs_arguments(step, situation.table)]
     calls = planning.calls_for(planning.settled([step for step in steps if step not in written], situation), situation)
     for step in written:
         calls += (yield from writing.write_arguments(situation, step)).calls
@@ -152,8 +200,12 @@ def _carry_out(steps: Sequence[Step], situation: Situation) -> Strategy:
 
 
 def _question(steps: Sequence[Step], situation: Situation) -> str:
-    """Each way in is named, so that one yes is enough."""
+    """Each way in is named, so that one yes is enough. Many other devices are only counted."""
     named: list[Step] = []
-    for step in steps:
-        named += step.singly() if len(step.entities) <= MOST_NAMED or situation.ways_in.opens(step) else [step]
+    for alike, run in itertools.groupby(steps, lambda step: replace(step, entities=())):
+        group = list(run)
+        whole = replace(alike, entities=tuple(entity for step in group for entity in step.entities))
+        planning.check_range(whole, situation)
+        is_named = len(whole.entities) <= MOST_NAMED or any(map(situation.ways_in.opens, group))
+        named += [each for step in group for each in step.singly()] if is_named else [whole]
     return situation.wording.question(named)

@@ -1,6 +1,6 @@
 """Where the model writes for itself: a reply in words, or calls in its own dialect."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from edge.api.answer import Answer
@@ -8,11 +8,11 @@ from edge.api.conversation import Conversation
 from edge.api.messages import Function, Message, Tool
 from edge.api.work import Generate, Reply, Strategy, Working
 from edge.home.dialogue import states_in
-from edge.home.house import ENTRY, SPEAKER, Entity, State
-from edge.home.intents import OTHER_TOOL, READING, intent_of, slots_of
+from edge.home.house import SPEAKER, Entity, State, without_entities
+from edge.home.intents import KNOWN_INTENTS, OTHER_TOOL, READING, intent_of
 from edge.home.schemas import narrowed
 from edge.home.situation import Situation
-from edge.home.steps import RUN, Step
+from edge.home.steps import Step
 
 READINGS = "Live data from the home:\n{facts}\n\nAnswer from this data, in one sentence and in my language: {said}"
 EARLIER_TURNS = 3
@@ -36,9 +36,11 @@ def think(situation: Situation) -> Working[str]:
     return answer.reasoning
 
 
-def write_calls(situation: Situation, functions: Iterable[Function] | None = None) -> Strategy:
-    """On the client's own prompt, with any of these tools or none. By default, all that it offers."""
-    tools = narrowed(list(situation.table.functions.values() if functions is None else functions), situation)
+def write_calls(
+    situation: Situation, functions: Iterable[Function] | None = None, only: Collection[Entity] | None = None
+) -> Strategy:
+    """On the client's own prompt, with any of these tools or none. By default, all that it offers, on any entity."""
+    tools = narrowed(list(situation.table.functions.values() if functions is None else functions), situation, only)
     return (yield from _generate(Generate(situation.request, situation.conversation, tools)))
 
 
@@ -46,10 +48,6 @@ def write_arguments(situation: Situation, step: Step) -> Strategy:
     function = situation.table.functions[str(step.entities[0].tool)]
     request = situation.request.model_copy(update={"tool_choice": "required", "think": False})
     return (yield from _generate(Generate(request, situation.conversation, (Tool(function=function),))))
-
-
-def needs_arguments(step: Step, situation: Situation) -> bool:
-    return step.verb == RUN and not step.delay and bool(slots_of(situation.table.functions[str(step.entities[0].tool)]))
 
 
 def tools_for(steps: Sequence[Step], situation: Situation, is_done: bool) -> list[Function]:
@@ -69,7 +67,10 @@ def tools_for(steps: Sequence[Step], situation: Situation, is_done: bool) -> lis
 def spoken_conversation(situation: Situation) -> Conversation:
     first, *rest = messages = situation.conversation.messages
     if first.role == "system":
-        messages = (first.model_copy(update={"content": f"{first.content}\n{NOTHING_DONE}"}), *rest)
+        messages = (
+            first.model_copy(update={"content": f"{_without_tool_names(first.content, situation)}\n{NOTHING_DONE}"}),
+            *rest,
+        )
     return replace(situation.conversation, messages=messages, tools=())
 
 
@@ -78,12 +79,18 @@ def _with_readings(situation: Situation, about: Sequence[Entity]) -> Conversatio
     turn = situation.turn
     states = [state for entity, state in states_in([turn]).items() if entity in about or not about]
     facts = _in_words(states or list(states_in([turn]).values()))
-    lines = ENTRY.sub("", situation.system.replace("\r\n", "\n")).split("\n")
+    lines = _without_tool_names(without_entities(situation.system), situation).split("\n")
     messages = [Message(role="system", content="\n".join(line for line in lines if line and not SPEAKER.match(line)))]
     for earlier in situation.turns[-1 - EARLIER_TURNS : -1]:
         if earlier.said and earlier.reply:
             messages += Message(role="user", content=earlier.said), Message(role="assistant", content=earlier.reply)
     return Conversation((*messages, Message(role="user", content=READINGS.format(facts=facts, said=situation.said))))
+
+
+def _without_tool_names(system: str, situation: Situation) -> str:
+    """A model that is told to call a tool, and has none, says its name."""
+    names = [name for name in situation.table.functions if intent_of(name) in KNOWN_INTENTS]
+    return "\n".join(line for line in system.split("\n") if not any(name in line for name in names))
 
 
 def _in_words(states: Sequence[State]) -> str:

@@ -16,4 +16,6 @@ def load_runner(
     vet: Vet = trust,
 ) -> Runner:
     home = HomeStrategy(settings) if settings.home == "on" else None
+    if home and not is_for_one_answer:
+        home.prepare()
     return Runner(load_engine(bundle, settings, budgets, is_for_one_answer, vet), home, settings.system)

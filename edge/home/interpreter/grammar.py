@@ -24,7 +24,7 @@ from edge.home.steps import CHECK, RUN, Step, Value, action_of, split_duration
 
 CHAT, UNKNOWN, UNDO, LEAVE = "chat", "not found", "undo", "leave"
 EXCEPT, ON_FLOOR, NO_VALUE = "except", "on floor", "?"
-NEXT, END, IN, AT, LATER, IF, BY, NAMED = ";", "\n", " in", " at", " later", " if", " by", " named"
+NEXT, END, IN, FOR, AT, LATER, IF, BY, NAMED = ";", "\n", " in", " for", " at", " later", " if", " by", " named"
 GROUPS = {
     "light": "lights", "fan": "fans", "cover": "blinds", "lock": "locks", "switch": "switches", "valve": "valves",
     "media_player": "speakers", "climate": "thermostats", "vacuum": "vacuums",

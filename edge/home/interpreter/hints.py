@@ -9,8 +9,23 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from edge.home.cues import find_kinds
 from edge.home.house import Entity, Speaker
-from edge.home.intents import ALL_TIMERS, CLOCK, DURATION, EVERYONE, TIMERS
-from edge.home.interpreter.grammar import AT, BY, CHAT, END, IF, IN, LATER, LEAVE, NEXT, NO_VALUE, UNDO, Setting, Target
+from edge.home.intents import ALL_TIMERS, CLOCK, DURATION, EVERYONE, FREE_SLOTS, TIMERS
+from edge.home.interpreter.grammar import (
+    AT,
+    BY,
+    CHAT,
+    END,
+    FOR,
+    IF,
+    IN,
+    LATER,
+    LEAVE,
+    NEXT,
+    NO_VALUE,
+    UNDO,
+    Setting,
+    Target,
+)
 from edge.home.interpreter.likeness import ONE_WORD
 from edge.home.interpreter.prompt import steps_in
 from edge.home.interpreter.sentence import WELL_NAMED, Sentence, sentences_of
@@ -18,10 +33,11 @@ from edge.home.language import fold, trigrams
 from edge.home.situation import Situation
 from edge.home.steps import CHECK, RUN, Step, meant_among
 
+# The most that each kind of hint adds, give or take a factor. They were set on the development sets.
 NAME, KIND, VERB, VALUE, TIME, HERE = 8.0, 3.0, 5.5, 7.0, 8.0, 1.0
-# The probabilities at which a model is believed without a cue for the verb, without any hint, and against the cues.
-SURE_OF_VERB, TRUSTED, SURE_AGAINST_WORDS = 0.25, 0.6, 0.9
-LEAST_TOLD = 0.55  # the likeness at which the words single a device out
+# The probabilities at which a model is believed: without a hint for a part, without one for the verb, and against cues.
+TRUSTED, SURE_WITHOUT_VERB, SURE_AGAINST_WORDS = 0.6, 0.85, 0.9
+LEAST_TOLD = 0.55  # the likeness at which the words point at a device
 EARLIER = 0.7  # how much the turn before counts, where this one does not say
 ROOM_TEMPERATURES = range(15, 27)
 CUES_OF_VERB: dict[str, dict[str, float]] = {
@@ -70,7 +86,7 @@ class Hints:
         self._kinds = self._kinds or self._earlier.kinds
         if not self._kinds and not self._is_named and not self._earlier_steps:
             is_warmth = any(number in ROOM_TEMPERATURES for number in said.numbers) and not said.has_unit("percent")
-            self._kinds = {"climate"} if is_warmth else {"timers"} if said.times else set()
+            self._kinds = {"climate"} if is_warmth else {"timers"} if said.times and not said.strange else set()
 
     def quiet(self, word: str) -> float:
         cues = self.said.cues
@@ -78,7 +94,7 @@ class Hints:
             return (NAME + VERB + KIND) * cues.get("undo", 0) if self._earlier_steps else -math.inf
         if word == CHAT:
             return VERB * max(cues.get("question", 0), cues.get("remark", 0)) + NAME / 3
-        return VERB * bool(cues.keys() & ACTING_CUES)
+        return VERB * bool(cues.keys() & ACTING_CUES - {"add", "play"})
 
     def target(self, target: Target, done: Sequence[Step] = ()) -> float:
         if target.scope == "named":
@@ -153,11 +169,15 @@ class Hints:
             return VALUE if self._clause_about(steps[-1].entities).numbers else -VALUE / 2
         if ending == IF:
             return VERB if "condition" in said.cues else -TIME
-        if ending == IN:
-            return TIME if lacks_time and said.times else -TIME
+        if ending in (IN, FOR):
+            return TIME if lacks_time and said.times and (ending == FOR) == ("lasting" in said.cues) else -TIME
         if ending in (AT, LATER):
             return TIME if lacks_time and "later" in said.cues and (ending == AT) == bool(said.clock_numbers) else -TIME
         return 0 if ending == END else -1
+
+    def further_exception(self, entities: Sequence[Entity]) -> float:
+        second = sorted([0, 0, *map(self.entity, entities)])[-2]
+        return 2 * VERB if second > NAME * WELL_NAMED + KIND else -VERB
 
     def asked_about(self) -> list[Entity]:
         """For a question that names nothing: all of its kind, with the sensors that are named after it."""
@@ -174,11 +194,23 @@ class Hints:
         said, entity = self.said, entities[0]
         if self._clause_about(entities).is_in_doubt:
             return probability > SURE_AGAINST_WORDS
-        is_told = max(map(self._likeness, entities)) >= LEAST_TOLD or "all" in said.cues
-        has_target = is_told or (self._has_kind([entity.domain]) and not said.qualifies_a_kind)
         is_named = self._likeness(entity) >= WELL_NAMED and entity.domain in ("scene", "script")
-        has_verb = self.verb(verb, entities) >= VERB / 2 or is_named or probability > SURE_OF_VERB
-        return (has_verb and has_target) or probability > TRUSTED
+        has_text = any(action.slot in FREE_SLOTS for action in self._table.actions(entity.domain, verb))
+        if not (is_named or self.verb(verb, entities) >= VERB / (3 if has_text else 2)):
+            return probability > SURE_WITHOUT_VERB
+        if "all" in said.cues or (has_text and self.points_at(entities)) or any(map(self._is_singled_out, entities)):
+            return True
+        is_elsewhere = said.areas and entity.areas and all(said.areas.isdisjoint(each.areas) for each in entities)
+        return (self.points_at(entities) and not is_elsewhere and not said.qualifies_a_device) or probability > TRUSTED
+
+    def points_at(self, entities: Sequence[Entity]) -> bool:
+        """Whether anything that was said has to do with them."""
+        return any(self._likeness(each) >= LEAST_TOLD or self._has_kind([each.domain]) for each in entities)
+
+    def _is_singled_out(self, entity: Entity) -> bool:
+        """By its name, by its area and kind, or as the one that was just spoken of."""
+        is_placed = self._has_kind([entity.domain]) and not self.said.areas.isdisjoint(entity.areas)
+        return is_placed or self._likeness(entity) >= min(WELL_NAMED, EARLIER)
 
     def _clause_about(self, entities: Sequence[Entity]) -> Sentence:
         """The one of several commands that names them best. Else the whole sentence."""

@@ -18,7 +18,7 @@ from edge.api.messages import Message
 from edge.api.work import Preamble
 from edge.home.dialogue import Outcome, Turn
 from edge.home.guard.openings import described
-from edge.home.house import ENTRY, Entity
+from edge.home.house import Entity, without_entities
 from edge.home.intents import CLOCK, DATE_TIME, EVERYONE, TIMER_STATUS, TIMERS, IntentTable
 from edge.home.interpreter.grammar import CHAT, NEXT, UNDO, UNKNOWN, targets_of, verbs_of, written
 from edge.home.language import FALLBACK, Language, fold, load_language
@@ -27,7 +27,7 @@ from edge.home.situation import MAX_SAID, Situation
 from edge.home.steps import CHECK, Step
 
 USER, ASSISTANT, ACTION = "User", "Assistant", "Action"
-INSTRUCTION = Message(role="user", content="Give the action for each request.")
+INSTRUCTION = "Devices:\n{devices}\n\nGive the action for each request."
 GO_ON = Message(role="user", content="Go on.")
 FREE_TEXT = re.compile(r"\[(.*?)\]")
 LONGEST_NAME, LONGEST_DESCRIPTION, LONGEST_REPLY = 60, 200, 300
@@ -52,9 +52,9 @@ def preamble(situation: Situation, turns: Sequence[Turn], thought: str = "") -> 
     if failed := _actions([each for each in turns[-1].outcomes if each.is_error and not each.is_reading], situation):
         lines += [f"{ACTION}: {failed}", f"{ASSISTANT}: {language.phrases.failed}"]
     lines += [f"Thought: {_one_line(thought, 2 * MAX_SAID, from_end=True)}"] * bool(thought)
-    system = Message(role="system", content=_system_text(situation.system, table))
+    system = Message(role="system", content=without_entities(situation.system))  # the owner's instructions
     examples = Message(role="assistant", content=examples_text(table, language))
-    return Preamble(Conversation((system, GO_ON)), (INSTRUCTION, examples), "\n".join([*lines, f"{ACTION}:"]))
+    return Preamble(Conversation((system, GO_ON)), (_instruction(table), examples), "\n".join([*lines, f"{ACTION}:"]))
 
 
 def steps_in(outcomes: Sequence[Outcome], situation: Situation) -> list[Step]:
@@ -135,11 +135,9 @@ def _is_possible(action: str, chosen: dict[str, Entity], table: IntentTable) -> 
 
 
 @functools.lru_cache(maxsize=8)
-def _system_text(system: str, table: IntentTable) -> str:
-    """The owner's instructions stay. The list of entities is replaced by one a third as long, with the scripts."""
-    entries = list(ENTRY.finditer(system := system.replace("\r\n", "\n")))
-    before, after = (system[: entries[0].start()], system[entries[-1].end() :]) if entries else (f"{system}\n", "")
-    return before + "\n".join(_listed(table)) + ENTRY.sub("", after)
+def _instruction(table: IntentTable) -> Message:
+    """Its list of the house is a third as long as Home Assistant's, and has the scripts too."""
+    return Message(role="user", content=INSTRUCTION.format(devices="\n".join(_listed(table))))
 
 
 def _listed(table: IntentTable) -> Iterator[str]:

@@ -24,6 +24,7 @@ from edge.home.steps import SECONDS_OF, Step
 WELL_NAMED = 0.7
 SENTENCE_END = re.compile(rf"(?<=[.!。{QUESTION_MARKS}])\s")
 CLAUSE_END, MOST_CLAUSES = re.compile(r"[,;.] |[\uff0c、。]"), 8
+CLOCK_TIME = re.compile(r"\d:\d\d")
 PUNCTUATION = '.,;:!?¿¡"\u201c\u201d«»'
 
 
@@ -41,6 +42,7 @@ class Sentence:
         for label in sorted((each.lower() for each in self.likeness if " " in each), key=len, reverse=True):
             plain = plain.replace(label, " ")
         self.cues, self.kinds = find_cues(fold(plain), language), find_kinds(self._folded, language)
+        self.cues |= {"later": 1} if CLOCK_TIME.search(plain) else {}
         self._shares = find_shares(fold(plain), language)
         self.colours = [
             each for name in ("color", "color_temperature_names") for each in find_listed(fold(plain), language, name)
@@ -90,11 +92,21 @@ class Sentence:
         return [word for word in fold(self._text).split() if not self._is_known(word)]
 
     @functools.cached_property
-    def qualifies_a_kind(self) -> bool:
-        """Whether a strange word stands by a word for a device, as in "the attic light" or "the light in the attic"."""
+    def qualifies_a_device(self) -> bool:
+        """Whether a strange word stands by a word for a device, as in "the attic light" or "the light in the attic".
+
+        Among other strange words it is more likely a manner of speaking.
+        """
+        if not self.has(" ".join(self.strange)) or len(self.strange) > 2:
+            return False
         words = fold(self._text).split()
-        places = (at for at, word in enumerate(words) if find_kinds(word, self.language))
-        return any(word in self.strange for at in places for word in words[max(0, at - 1) : at + 4])
+        for at, word in enumerate(words):
+            is_verb = not find_cues(word, self.language).keys() <= {"lock", "unlock"}
+            if (find_kinds(word, self.language) and not is_verb) or self._names.having(word):
+                after = next((each for each in words[at + 1 : at + 4] if len(each) > 3 or each in self.strange), "")
+                if after in self.strange or (at and words[at - 1] in self.strange):
+                    return True
+        return False
 
     def has(self, text: str) -> bool:
         return f" {fold(text)} " in f" {self._folded} "

@@ -97,13 +97,19 @@ def test_always_asks_even_for_a_plain_sentence():
         (call(POSITION, name="Garage Door", position="5"), "Set Garage Door (cover) to 5%?"),
         (call(SCHEDULE, command="unlock the front door", minutes=90), f"In 1 hour 30 minutes: {UNLOCK}"),
         (call(SCHEDULE, command="let them in", seconds=1), 'In 1 second: "let them in"?'),
-        (call("intent__HassStartTimer", conversation_command="Open the garage door", minutes=2), "In 2 minutes: Open Garage Door?"),
+        (
+            call("intent__HassStartTimer", conversation_command="Open the garage door", minutes=2),
+            "In 2 minutes: Open Garage Door?",
+        ),
         (call(OFF, name="lock.front_door"), 'Run intent__HassTurnOff {"name": "lock.front_door"}?'),
         (call("HassToggle", name="Front Door"), 'Run HassToggle {"name": "Front Door"}?'),
         (call(ACTION, action="lock.open"), f'Run {ACTION} {{"action": "lock.open"}}?'),
-        (call(ACTION, action="homeassistant.toggle", data={"a": "?"}), f'Run {ACTION} {{"action": "homeassistant.toggle", "data": {{"a": "\\u003f"}}}}?'),
+        (
+            call(ACTION, action="homeassistant.toggle", data={"a": "?"}),
+            f'Run {ACTION} {{"action": "homeassistant.toggle", "data": {{"a": "\\u003f"}}}}?',
+        ),
     ],
-)  # fmt: skip
+)
 def test_every_way_round_gets_a_question_whose_yes_does_just_that(proposed, question):
     talk, reply = proposing(proposed)
     assert reply == (question, ())
@@ -115,7 +121,8 @@ def test_every_way_round_gets_a_question_whose_yes_does_just_that(proposed, ques
     "proposed",
     [call(ON, name="Front Door"), call(OFF, area="Garage"), call(OFF, area="Hall", domain=["light"]),
      call(POSITION, name="Garage Door", position=0), call(ON, name="Left Blind"), call(ACTION, action="light.turn_on"),
-     call(SCHEDULE, command="Turn off the kettle", minutes=5), call("homeassistant__GetLiveContext", name="Front Door")],
+     call(SCHEDULE, command="Turn off the kettle", minutes=5),
+     call("homeassistant__GetLiveContext", name="Front Door")],
 )  # fmt: skip
 def test_what_opens_nothing_passes(proposed):
     assert proposing(proposed)[1].calls == (proposed,)

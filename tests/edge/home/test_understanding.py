@@ -23,11 +23,16 @@ STATES = {
         ("en", "Set a timer for ten minutes", "HassStartTimer seconds=600", "Timer set for 10 minutes."),
         ("en", "Add milk to chores", "HassListAddItem todo.chores item=milk", "Added milk."),
         ("en", "Start movie night", "1735467890123", "Started."),
-        ("en", "Turn on the hall light in 30 minutes", "schedule_command command=turn on hall light seconds=1800", "Command will be executed in 30 minutes."),
+        (
+            "en",
+            "Turn on the hall light in 30 minutes",
+            "schedule_command command=turn on hall light seconds=1800",
+            "Command will be executed in 30 minutes.",
+        ),
         ("de", "Schalte Kettle aus", "HassTurnOff switch.kettle", "Kettle ausgeschaltet."),
         ("en,fr", "verrouille Front Door", "HassTurnOn lock.front door", "Verrouillé."),
     ],
-)  # fmt: skip
+)
 def test_a_plain_sentence_and_its_reply_need_no_model(language, said, effect, reply):
     assert Talk(language=language).say(said) == (reply, [effect])
 
@@ -47,19 +52,44 @@ def test_a_plain_question_needs_none_either():
         ("The second bedroom's too", "Ceiling (Bedroom 2): turn on", ["HassTurnOn light.ceiling"]),
         ("Blinds down", "all blinds: close", ["HassTurnOff cover.left blind", "HassTurnOff cover.right blind"]),
         ("Only the right one", "all blinds except Left Blind: open", ["HassTurnOn cover.right blind"]),
-        ("Heating up by two degrees", "Heating: increase by 2 degrees", ["HassClimateSetTemperature climate.heating temperature=22.5"]),
-        ("Way warmer, by 30", "Heating: increase by 30 degrees", ["HassClimateSetTemperature climate.heating temperature=35"]),
-        ("Dim the hall by 10 percent", "Hall Light: decrease by 10 percent", ["HassLightSet light.hall light brightness=70"]),
+        (
+            "Heating up by two degrees",
+            "Heating: increase by 2 degrees",
+            ["HassClimateSetTemperature climate.heating temperature=22.5"],
+        ),
+        (
+            "Way warmer, by 30",
+            "Heating: increase by 30 degrees",
+            ["HassClimateSetTemperature climate.heating temperature=35"],
+        ),
+        (
+            "Dim the hall by 10 percent",
+            "Hall Light: decrease by 10 percent",
+            ["HassLightSet light.hall light brightness=70"],
+        ),
         ("The hall, much brighter", "Hall Light: increase", ["HassLightSet light.hall light brightness=100"]),
         ("Cosy hall", "Hall Light: set to warm white", ["HassLightSet light.hall light temperature=2700"]),
-        ("Add flour and salt to chores", "Chores: add flour, salt", [f"HassListAddItem todo.chores item={each}" for each in ("flour", "salt")]),
-        ("An hour and a half for the roast", "timer: set to 1 hours 30 minutes named roast", ["HassStartTimer seconds=5400"]),
+        (
+            "Add flour and salt to chores",
+            "Chores: add flour, salt",
+            [f"HassListAddItem todo.chores item={each}" for each in ("flour", "salt")],
+        ),
+        (
+            "An hour and a half for the roast",
+            "timer: set to 1 hours 30 minutes named roast",
+            ["HassStartTimer seconds=5400"],
+        ),
         ("Two more minutes", "timer: increase by 2 minutes", ["HassIncreaseTimer seconds=120"]),
         ("Kettle at 7 pm", "Kettle: turn on at 19:00", ["schedule_command command=turn on kettle seconds=1073"]),
         ("Call them to dinner", "everyone: announce Dinner is ready", ["HassBroadcast message=dinner is ready"]),
+        (
+            "Kettle for ten minutes",
+            "Kettle: turn on for 10 minutes",
+            ["HassTurnOn switch.kettle", "schedule_command command=turn off kettle seconds=600"],
+        ),
         ("Film time", "Movie Night: run", ["1735467890123"]),
     ],
-)  # fmt: skip
+)
 def test_the_models_line_is_carried_out(said, line, effects):
     assert Talk(system_text(room="Kitchen"), states=STATES).say(said, line).effects == effects
 
@@ -74,13 +104,26 @@ def test_the_models_line_is_carried_out(said, line, effects):
         ("Don't turn on the kettle yet", {"Kettle: turn on": 0.5}, "Turn on Kettle?"),
         ("Get the hall going at 40", "Hall Light: turn on", "Turn on Hall Light?"),
         ("Change the heating", "Heating: set to ?", "What should Heating be set to?"),
-        ("Hall to 150 percent", "Hall Light: set to 150 percent", "Hall Light goes from 0% to 100%. What should it be set to?"),
+        (
+            "Hall to 150 percent",
+            "Hall Light: set to 150 percent",
+            "Hall Light goes from 0% to 100%. What should it be set to?",
+        ),
         ("Kettle on in half an hour or so", "Kettle: turn on", "In how many minutes or hours should I do that?"),
         ("Kettle on tomorrow", "Kettle: turn on later", "In how many minutes or hours should I do that?"),
+        ("Turn off the bathroom fan", {"Tower Fan: turn off": 0.3}, "Turn off Tower Fan?"),
+        ("Close the kitchen blinds", {"blinds: close": 0.3}, "Left Blind or Right Blind?"),
+        ("I love the hall light", {"Hall Light: turn on": 0.7}, "Turn on Hall Light?"),
+        (
+            "Heating at 200 then",
+            {"Heating: set to 200 degrees": 0.3},
+            "Heating goes from 5° to 95°. What should it be set to?",
+        ),
+        ("Turn on the sauna", {"Kettle: turn on": 0.05}, "I can't find that in this home."),
         ("Turn on the sauna", "Sauna: not found", "I can't find that in this home."),
         ("Leave the kettle", "Kettle: leave", "All right, I'm changing nothing."),
     ],
-)  # fmt: skip
+)
 def test_doubt_leads_to_words(said, model, reply):
     assert Talk().say(said, model) == (reply, [])
 
@@ -90,6 +133,17 @@ def test_a_yes_to_a_doubt_needs_no_model_and_a_no_neither():
         talk = Talk()
         talk.say("Kettle, you know", {"Kettle: turn on": 0.45, "Kettle: turn off": 0.4})
         assert talk.say(answer).effects == effects
+
+
+def test_many_devices_are_counted_and_a_yes_reaches_them_all():
+    talk, model = Talk(), {"everything: turn off": 0.4}
+    assert talk.say("Bedtime", model).text == "Turn off 10 devices?"
+    assert len(talk.say("yes", model).effects) == 10
+
+
+def test_a_script_takes_a_time_as_its_argument():
+    model = Model("wake me: run", calls=[call("script__wake_me", at="6:45")])
+    assert Talk().ask("Set the alarm clock for 6:45", model).calls == tuple(model.calls)
 
 
 def test_a_bare_name_after_a_question_is_an_answer():
@@ -193,16 +247,28 @@ def test_a_condition_is_read_before_the_model_acts():
     assert talk.ask("If it is cold, boil some water", model).calls == (call("homeassistant__GetLiveContext"),)
     talk.result({"result": "- names: Heating\n  domain: climate\n  state: heat\n"})
     assert talk.reply(model).calls == tuple(model.calls)
+    schemas = repr(
+        [each.function.accepted_parameters for each in model.work[-1].callable_tools if "Turn" in each.function.name]
+    )
+    assert "Kettle" in schemas and "Hall" not in schemas
 
 
 @pytest.mark.parametrize(
     ("data", "is_error", "reply"),
     [
-        ({"data": {"success": [{"name": "Counter Strip"}], "failed": [{"name": "Kitchen Light"}]}}, False, "That worked, except for Kitchen Light."),
-        ({"data": {"success": [], "failed": [{"name": "Kitchen Light"}]}}, False, "That didn't work for Kitchen Light."),
+        (
+            {"data": {"success": [{"name": "Counter Strip"}], "failed": [{"name": "Kitchen Light"}]}},
+            False,
+            "That worked, except for Kitchen Light.",
+        ),
+        (
+            {"data": {"success": [], "failed": [{"name": "Kitchen Light"}]}},
+            False,
+            "That didn't work for Kitchen Light.",
+        ),
         ({"error": "MatchFailedError"}, True, "That didn't work for Counter Strip, Kitchen Light."),
     ],
-)  # fmt: skip
+)
 def test_a_failure_is_said(data, is_error, reply):
     talk = Talk()
     talk.ask("Turn off the lights in the galley")
