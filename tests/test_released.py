@@ -1,6 +1,7 @@
 """All that each release stored still opens, and gives what it gave then."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -11,21 +12,30 @@ from npu.bundle.reader import open_bundle
 from npu.executor import ExecutorOptions
 from npu.targets import open_executor
 from tests.support.bundles import NPU_DEVICES
+from tests.support.command import output
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto
 from tests.support.outside import program, require_rknn_toolkit, shared
 
 # Saved prefixes are keyed by these.
 IDENTITIES = {
-    "cpu": "2d0dabbd28650363",
-    "openvino": "ea2a4bb4f64ad1ec",
-    "intel-npu": "12407f73769c8281",
-    "rknn": "b87df8ad9d1350a9",
+    "30d3cbc": {
+        "cpu": "2d0dabbd28650363",
+        "openvino": "ea2a4bb4f64ad1ec",
+        "intel-npu": "12407f73769c8281",
+        "rknn": "b87df8ad9d1350a9",
+    },
+    "59f6fff": {
+        "cpu": "9ae7008d45c47c89",
+        "openvino": "be8db117530c9885",
+        "intel-npu": "7b6e3465d5b0ca18",
+        "rknn": "9103ac086e37e0a4",
+    },
 }
 
 
-@pytest.fixture(params=["30d3cbc"])
+@pytest.fixture(params=IDENTITIES)
 def release(request, tmp_path):
-    folder = shutil.copytree(shared(f"released/{request.param}"), tmp_path / "release")
+    folder = shutil.copytree(shared(f"released/{request.param}"), tmp_path / request.param)
     for path in (folder, *folder.rglob("*")):
         path.chmod(0o700)
     return folder
@@ -37,9 +47,21 @@ def test_a_released_bundle_repeats_its_golden_vectors(release, target):
         require_rknn_toolkit()
     bundle = open_bundle(release / f"{target}.bundle")
     bundle.verify()
-    assert bundle.identity.startswith(IDENTITIES[target])
+    assert bundle.identity.startswith(IDENTITIES[release.name][target])
     executor = open_executor(bundle, ExecutorOptions(context=128, device=NPU_DEVICES.get(target)))
     assert golden.replay(bundle, executor, "f16").passed
+
+
+def test_every_release_is_opened():
+    assert {path.name for path in shared("released").iterdir() if path.is_dir()} == IDENTITIES.keys()
+
+
+@pytest.mark.parametrize("release", ["59f6fff"], indirect=True)
+def test_a_released_store_lists_its_model_and_runs_it(release):
+    variables = os.environ | {"XDG_DATA_HOME": str(release / "data")}
+    (entry,) = json.loads(output("list", "--json", env=variables))
+    answer = json.loads(output("run", entry["name"], "Hi", "--max-tokens", 2, "--json", env=variables))
+    assert entry["name"] == "/models/qwen35_fused.gguf" and answer["usage"]["completion_tokens"] == 2
 
 
 def test_released_settings_and_state_give_the_released_answers(release, tmp_path):
