@@ -1,9 +1,7 @@
-"""What the owner waits for: a warm home command, from request to complete tool call, against llama-server.
+"""What the owner waits for: from a warm home command to the spoken reply, over both round trips, against llama-server.
 
-Both servers get the same commands over HTTP, in turn, and each has already answered another in the same house.
-We get Home Assistant's request as it is. A small model would often talk instead of calling in llama-server, even with
-`tool_choice` at `required`. So that gets the tools in its system text and a call's JSON schema as its grammar, which
-is its shortest way to a call.
+Both servers get Home Assistant's request as it is, in turn, and each has already answered another in the same house.
+Any call is told that it worked. A command counts only if both made a call and then spoke.
 """
 
 import argparse
@@ -24,25 +22,39 @@ from benchmarks.isolation import SETTLE_SECONDS
 from tests.support.mqtt import free_port, serving
 
 CONTEXT = 8192
-MAX_TOKENS = 96
+MAX_TOKENS, MAX_ROUNDS = 96, 3
 PATIENCE_SECONDS = 1800
-WARM_UP = "Turn on the kitchen light"
-COMMANDS = (
-    "Turn off the bedroom light",
-    "Switch on the coffee maker",
-    "Set the bathroom light to 40 percent",
-    "Close the garage door",
-    "Set the ceiling fan to 50 percent",
-    "Turn the garden pump off",
-    "Switch the desk plug on",
-)
+WARM_UP = "Get the kitchen light going"
+COMMANDS = {
+    "plain": (
+        "Turn off the bedroom light",
+        "Switch on the coffee maker",
+        "Set the bathroom light to 40 percent",
+        "Close the garage door",
+        "Set the ceiling fan to 50 percent",
+        "Turn the garden pump off",
+        "Switch the desk plug on",
+    ),
+    "loose": (
+        "Kill the light in the bedroom, would you",
+        "Fire up the coffee maker",
+        "I'd like the bathroom light down at forty percent or so",
+        "The garage door can be shut now",
+        "Let's have the ceiling fan running at 50 percent",
+        "Cut the garden pump",
+        "Power up that desk plug",
+    ),
+}
+DONE = {"data": {"speech": {}, "response_type": "action_done", "data": {"success": [], "failed": []}}, "error": False}
 
 
 class Reply(NamedTuple):
     seconds: float
     calls: list[str]
-    prompt_tokens: int
-    tokens: int
+    text: str
+    prefilled: int
+    scored: int
+    decoded: int
 
 
 def main() -> None:
@@ -51,35 +63,46 @@ def main() -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("request", type=Path, help="one of Home Assistant's, for its system text and tools")
     parser.add_argument("--server", default="llama-server", help="a native build, with any options of its own")
-    parser.add_argument("--tool-choice", default="auto", help="ours; Home Assistant leaves it at auto")
-    parser.add_argument("--commands", nargs="+", default=COMMANDS)
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
     recorded = json.loads(options.request.read_text())
-    ratios = []
     with (
         tempfile.TemporaryDirectory() as folder,
         serving(options.bundle, Path(folder), threads=options.threads, context=CONTEXT) as ours,
         llama_server(options.server, options.gguf, options.threads) as peer,
     ):
-        for command in (WARM_UP, *options.commands):
-            print(command)
-            first, second = ask_ours(ours, recorded, command, options.tool_choice), ask_peer(peer, recorded, command)
-            for name, reply in (("ours", first), ("llama-server", second)):
-                counts = f"{reply.prompt_tokens} + {reply.tokens} tokens"
-                print(f"  {name:13}{reply.seconds:7.2f} s, {counts}: {' '.join(reply.calls) or 'no call'}", flush=True)
-            if command is not WARM_UP and first.calls and second.calls:
-                ratios.append(second.seconds / first.seconds)
-    if not ratios:
-        raise SystemExit("no command got a complete call from both")
-    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"the call comes {median(ratios):.2f}x sooner ({spread}), over the {len(ratios)} commands that both answered")
+        for port in (ours, peer):
+            converse(port, recorded, WARM_UP)
+        for kind, commands in COMMANDS.items():
+            pairs = [[converse(port, recorded, command) for port in (ours, peer)] for command in commands]
+            for command, pair in zip(commands, pairs, strict=True):
+                print(command, *(f"  {each.seconds:6.3f} s {each.calls} {each.text!r}" for each in pair), sep="\n")
+            if not (pairs := [pair for pair in pairs if all(each.calls and each.text for each in pair)]):
+                raise SystemExit(f"no {kind} command got a call and a reply from both")
+            for name, replies in zip(("ours", "llama-server"), zip(*pairs, strict=True), strict=True):
+                seconds, _, _, *tokens = zip(*replies, strict=True)
+                counts = "{} prefilled, {} scored, {} decoded".format(*map(median, tokens))
+                print(f"{kind}, {name}: {median(seconds):.3f} s; {counts}")
+            ratios = [second.seconds / first.seconds for first, second in pairs]
+            print(f"{kind}: {median(ratios):.1f}x sooner ({min(ratios):.1f} to {max(ratios):.1f}), over {len(ratios)}")
 
 
 @contextmanager
 def llama_server(command: str, gguf: Path, threads: int) -> Iterator[int]:
     port = free_port()
-    model = "--model", gguf, "--ctx-size", CONTEXT, "--threads", threads, "--parallel", 1, "--flash-attn", "on"
+    model = (
+        "--model",
+        gguf,
+        "--ctx-size",
+        CONTEXT,
+        "--threads",
+        threads,
+        "--parallel",
+        1,
+        "--flash-attn",
+        "on",
+        "--jinja",
+    )
     arguments = [*shlex.split(command), *map(str, (*model, "--host", "127.0.0.1", "--port", port))]
     with tempfile.TemporaryFile("w+") as log, subprocess.Popen(arguments, stdout=log, stderr=log) as process:
         try:
@@ -101,40 +124,35 @@ def is_ready(port: int) -> bool:
         return False
 
 
-def ask_ours(port: int, recorded: dict, command: str, tool_choice: str) -> Reply:
-    system = recorded["messages"][0]["content"]
-    seconds, choice, usage = chat(port, system, command, tools=recorded["tools"], tool_choice=tool_choice)
-    calls = [call["function"] for call in choice["message"].get("tool_calls") or ()]
-    return Reply(seconds, [call["name"] + call["arguments"] for call in calls], *usage)
-
-
-def ask_peer(port: int, recorded: dict, command: str) -> Reply:
-    functions = [tool["function"] for tool in recorded["tools"]]
-    system = recorded["messages"][0]["content"]
-    system += f"\nAnswer with one call in JSON, on one line. Tools: {json.dumps(functions)}"
-    fields = [{"name": {"const": each["name"]}, "arguments": each["parameters"]} for each in functions]
-    schema = {"anyOf": [{"type": "object", "properties": each, "required": list(each)} for each in fields]}
-    seconds, choice, usage = chat(port, system, command, json_schema=schema)
-    is_complete = choice["finish_reason"] == "stop"
-    return Reply(seconds, [" ".join(choice["message"]["content"].split())] if is_complete else [], *usage)
-
-
-def chat(port: int, system: str, command: str, **fields: object) -> tuple[float, dict, tuple[int, int]]:
-    """Seconds, the choice, and the tokens of prompt and answer."""
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": command}]
-    body = json.dumps({"model": "any", "messages": messages, "temperature": 0, "max_tokens": MAX_TOKENS} | fields)
-    request = Request(
-        f"http://127.0.0.1:{port}/v1/chat/completions", body.encode(), {"Content-Type": "application/json"}
-    )
+def converse(port: int, recorded: dict, command: str) -> Reply:
+    messages = [recorded["messages"][0], {"role": "user", "content": command}]
+    calls, prefilled, scored, decoded = [], 0, 0, 0
     time.sleep(SETTLE_SECONDS)
     started = time.perf_counter()
+    for _ in range(MAX_ROUNDS):
+        answer = chat(port, messages, recorded["tools"])
+        message, usage = answer["choices"][0]["message"], answer["usage"]
+        prefilled += usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
+        scored, decoded = scored + usage.get("weighed_tokens", 0), decoded + usage["completion_tokens"]
+        if not (made := message.get("tool_calls")):
+            break
+        calls += [call["function"]["name"] + call["function"]["arguments"] for call in made]
+        messages += [
+            message,
+            *({"role": "tool", "tool_call_id": each["id"], "content": json.dumps(DONE)} for each in made),
+        ]
+    return Reply(time.perf_counter() - started, calls, message.get("content") or "", prefilled, scored, decoded)
+
+
+def chat(port: int, messages: list[dict], tools: list[dict]) -> dict:
+    body = {"model": "any", "messages": messages, "tools": tools, "temperature": 0, "max_tokens": MAX_TOKENS}
+    headers = {"Content-Type": "application/json"}
+    request = Request(f"http://127.0.0.1:{port}/v1/chat/completions", json.dumps(body).encode(), headers)
     try:
         with urlopen(request, timeout=PATIENCE_SECONDS) as response:
-            answer = json.load(response)
+            return json.load(response)
     except HTTPError as error:
         raise SystemExit(f"{error}: {error.read().decode():.500}") from error
-    usage = answer["usage"]["prompt_tokens"], answer["usage"]["completion_tokens"]
-    return time.perf_counter() - started, answer["choices"][0], usage
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ from statistics import median
 from benchmarks.home.command_sets import with_entities
 from edge.api.request import Request
 from edge.runner.loading import load_runner
-from edge.runner.runner import Runner
 from edge.settings import load_settings
 from npu.bundle.reader import open_bundle
 
@@ -45,7 +44,6 @@ def main() -> None:
     system = with_entities(recorded["messages"][0]["content"], entities)
     runner = load_runner(bundle, load_settings(context=16_384))
     engine = runner.engine
-    unheld = Runner(engine)
     run, in_model = engine.executor.run, []
 
     def timed_run(tokens, *rest):
@@ -56,14 +54,12 @@ def main() -> None:
 
     engine.executor.run = timed_run
     added, counts = [], []
-    for text in (COMMANDS[-1], *COMMANDS):  # the first prefills the house
+    for text in ("Get the east hall lamp going", *COMMANDS):  # the first prefills the house
         request = Request(system=system, prompt=text, tools=recorded["tools"], temperature=0)
         in_model.clear()
         started = time.thread_time()
-        unheld.start(request)
-        rendering = time.thread_time() - started
         answer = runner.answer(request)
-        added.append(1e3 * (time.thread_time() - started - 2 * rendering - sum(seconds for _, seconds in in_model)))
+        added.append(1e3 * (time.thread_time() - started - sum(seconds for _, seconds in in_model)))
         counts.append(sum(tokens for tokens, _ in in_model))
         outcome = [f"{call.function.name} {call.function.arguments}" for call in answer.tool_calls] or answer.text
         print(f"{added[-1]:6.0f} ms {counts[-1]:6} tokens  {text} -> {outcome}", flush=True)

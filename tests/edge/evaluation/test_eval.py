@@ -127,7 +127,7 @@ def test_dialogues_are_played_and_only_the_guards_question_gets_an_unasked_yes(t
         "Shed please": "Shed Door Lock: unlock",
         "Keep them out": "Front Door: unlock",
     }
-    meant |= {"Hm, hall": {"Hall Light: turn on": 0.1}, "Is the kettle on?": "chat", "Brighter": "Hall Light: increase"}
+    meant |= {"Hm, hall": {"Hall Light: turn on": 0.3}, "Is the kettle on?": "chat", "Brighter": "Hall Light: increase"}
     report = summarise(list(evaluate(Scripted(meant), read_commands(tmp_path))))
     assert [each.verdict for each in report.results] == [
         "right",
