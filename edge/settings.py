@@ -80,6 +80,7 @@ class Settings(BaseModel):
     warm: tuple[Path, ...] = ()
     save_conversations: bool = False
     draft: bool = True
+    head: Literal["auto", "full", "shortlist"] = "auto"
     home: Literal["on", "off"] = "on"
     home_examples: Literal["auto", "on", "off"] = "auto"
     language: tuple[str, ...] = Field(("en",), min_length=1, max_length=16)
@@ -150,7 +151,7 @@ class Settings(BaseModel):
             raise ValueError('write a list such as [4, 5] or "4-7"') from None
         return cores
 
-    @field_validator("mode", "kv", "reuse", "board", "home_confirm", mode="before")
+    @field_validator("mode", "kv", "head", "reuse", "board", "home_confirm", mode="before")
     @classmethod
     def _in_any_case(cls, word: Any) -> Any:
         return word.strip().lower() if isinstance(word, str) else word
