@@ -11,7 +11,7 @@ import numpy as np
 from converters.targets.openvino.nodes import scalar
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.golden import kl_by_row
 from npu.intel.executor import IntelNpuExecutor
 from npu.intel.graphs import Graphs
@@ -55,7 +55,7 @@ def main() -> None:
     chunks = np.split(np.array(tokens[: sum(STEPS)]), np.cumsum(STEPS)[:-1])
     options, read = ExecutorOptions(device="CPU", context=sum(STEPS)), Graphs.read
     exact = IntelNpuExecutor(bundle, options)
-    expected = np.concatenate([exact.run(chunk.tolist(), [len(chunk) - 1]) for chunk in chunks])
+    expected = np.concatenate([exact.run(Batch(chunk.tolist(), [len(chunk) - 1])) for chunk in chunks])
     del exact
 
     def read_rounded(graphs: Graphs, core: ov.Core, size: int, slots: dict) -> ov.Model:
@@ -66,7 +66,7 @@ def main() -> None:
         executor = IntelNpuExecutor(bundle, options)
     request, logits, peak = next(iter(executor._runner.requests.values())), [], 0.0
     for chunk in chunks:
-        logits.append(executor.run(chunk.tolist(), [len(chunk) - 1]))
+        logits.append(executor.run(Batch(chunk.tolist(), [len(chunk) - 1])))
         peak = max(peak, float(request.get_tensor("peaks").data.max()))
     print(f"mean KL from float32: {kl_by_row(expected, np.concatenate(logits)).mean():.2g}")
     print(f"largest magnitude: {peak:,.0f} of 65,504 (a masked score is about 30,000)")

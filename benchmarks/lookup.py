@@ -9,7 +9,7 @@ import numpy as np
 from edge.engine.live_context import LiveContext
 from edge.text.prompt import Prompt
 from npu.bundle.reader import open_bundle
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.targets import open_executor
 
 USUAL_TOKENS, TURN_TOKENS = 2800, 280
@@ -23,8 +23,8 @@ class Idle:
     def __init__(self, bundle: Path, context: int) -> None:
         self.cache = open_executor(open_bundle(bundle), ExecutorOptions(context=context)).cache
 
-    def run(self, tokens: list[int], wanted: list[int]) -> None:
-        self.cache.extend(len(tokens))
+    def run(self, batch: Batch) -> None:
+        self.cache.extend(len(batch.tokens))
 
 
 def measure(bundle: Path, length: int) -> tuple[float, int]:

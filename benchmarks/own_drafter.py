@@ -19,7 +19,7 @@ from edge.runner.runner import Runner
 from edge.settings import load_settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
-from npu.executor import Executor
+from npu.executor import Batch, Executor
 
 TURN = 8  # tokens that each engine decodes before the other's turn
 
@@ -34,7 +34,7 @@ def measured_costs(executor: Executor, rounds: int) -> DraftCosts:
     assert executor.drafter
     memory, samples = executor.cache, []
     for _ in range(rounds):
-        two, one = seconds(executor.run, [9, 9], [0, 1]), seconds(executor.run, [9], [0])
+        two, one = seconds(executor.run, Batch([9, 9], [0, 1])), seconds(executor.run, Batch([9], [0]))
         guess = seconds(executor.drafter.guess, 9, lambda logits: None)
         samples.append((guess / one, two / one - 1, seconds(lambda: memory.restore(memory.checkpoint())) / one))
     guess, extra_token, checkpoint = map(median, zip(*samples, strict=True))

@@ -12,7 +12,7 @@ import numpy as np
 
 from npu.bundle.reader import Bundle, open_bundle
 from npu.cpu.accelerator import AcceleratedExecutor
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.rknn.accelerator import GraphAccelerator
 from npu.rknn.graphs import DenseLayer, Graph, fitting_factors, slices
 from npu.targets import open_executor
@@ -39,7 +39,7 @@ def in_c(executor: AcceleratedExecutor, repeats: int) -> tuple[float, float, flo
         executor.cache.reset()
         executor.table.nanoseconds = executor.table.device_nanoseconds = 0
         start = time.perf_counter_ns()
-        executor.run(range(100, 100 + TOKENS), [])
+        executor.run(Batch(range(100, 100 + TOKENS), []))
         whole, matmuls, device = (
             time.perf_counter_ns() - start,
             executor.table.nanoseconds,

@@ -17,7 +17,7 @@ from npu.bundle.reader import Bundle
 from npu.cpu.executor import CpuExecutor
 from npu.cpu.library import load_library
 from npu.cpu.weights import WEIGHTS_FILE
-from npu.executor import ExecutorOptions, KvType
+from npu.executor import Batch, ExecutorOptions, KvType
 from npu.targets import TARGETS
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,9 @@ class ReferenceRun:
 
     def _sample(self, kv: KvType) -> Floats:
         tokens = self._tokens[:SAMPLE_TOKENS]
-        return CpuExecutor(self._bundle, ExecutorOptions(context=len(tokens), kv=kv)).run(tokens, range(len(tokens)))
+        return CpuExecutor(self._bundle, ExecutorOptions(context=len(tokens), kv=kv)).run(
+            Batch(tokens, range(len(tokens)))
+        )
 
 
 def has_kernels() -> bool:

@@ -35,6 +35,16 @@ class ExecutorOptions:
         return self.cores or sorted(os.sched_getaffinity(0))
 
 
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The input of one step."""
+
+    tokens: Sequence[int]  # at most `cache.chunk`
+    wanted: Sequence[int] = ()  # the rows that get logits
+    allowed: Flags | None = None  # a grammar's mask: the other tokens' logits may then be anything
+    tentative: int = 0  # how many of the last tokens may be taken back before the next step
+
+
 class OwnDrafter(Protocol):
     """Runs the spec's drafter."""
 
@@ -64,11 +74,8 @@ class Executor(Protocol):
     def use_threads(self, count: int) -> int:
         """Lets the others rest, if it can, and returns how many will work."""
 
-    def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
-        """Appends at most `cache.chunk` tokens, and returns [wanted, vocabulary] logits for those rows.
-
-        With `allowed`, a grammar's mask, the other tokens' logits may be anything. The allowed ones do not change.
-        """
+    def run(self, batch: Batch) -> Floats:
+        """Appends the batch's tokens, and returns [wanted, vocabulary] logits."""
 
 
 def feed(executor: Executor, tokens: Sequence[int]) -> Iterator[Floats]:
@@ -76,4 +83,4 @@ def feed(executor: Executor, tokens: Sequence[int]) -> Iterator[Floats]:
     for start in range(0, len(tokens), executor.cache.chunk):
         chunk = tokens[start : start + executor.cache.chunk]
         is_last = start + len(chunk) == len(tokens)
-        yield executor.run(chunk, [len(chunk) - 1] if is_last else [])
+        yield executor.run(Batch(chunk, [len(chunk) - 1] if is_last else []))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from common.errors import UserError
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
-from npu.executor import MAX_CONTEXT, Executor, KvType, feed
+from npu.executor import MAX_CONTEXT, Batch, Executor, KvType, feed
 from npu.spec import ModelSpec
 
 FILE = "golden.npz"
@@ -107,6 +107,9 @@ def _probe(executor: Executor, tokens: Sequence[int], stops: list[int]) -> Itera
     executor.cache.reset()
     for start, stop in pairwise([0, *stops]):
         singles = max(start + 1, stop - PROBES + 1)
-        rows = [*feed(executor, tokens[start:singles]), *(executor.run([token], [0]) for token in tokens[singles:stop])]
+        rows = [
+            *feed(executor, tokens[start:singles]),
+            *(executor.run(Batch([token], [0])) for token in tokens[singles:stop]),
+        ]
         yield stop, np.concatenate(rows)
     executor.cache.reset()

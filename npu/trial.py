@@ -22,7 +22,7 @@ from pydantic import ValidationError
 from common.errors import DeviceError, UserError
 from npu import golden
 from npu.bundle.reader import Bundle, open_bundle
-from npu.executor import Executor, ExecutorOptions
+from npu.executor import Batch, Executor, ExecutorOptions
 from npu.spec import Frozen
 from npu.targets import open_executor, target_of
 
@@ -139,10 +139,10 @@ def _speeds(executor: Executor) -> tuple[float, float]:
     singles = min(DECODE_TOKENS, executor.cache.context // 2)
     count = min(PREFILL_TOKENS, executor.cache.chunk, executor.cache.context - singles)
     start = time.perf_counter()
-    executor.run([token % executor.spec.vocabulary_size for token in range(count)], [count - 1])
+    executor.run(Batch([token % executor.spec.vocabulary_size for token in range(count)], [count - 1]))
     middle = time.perf_counter()
     for _ in range(singles):
-        executor.run([0], [0])
+        executor.run(Batch([0], [0]))
     return count / (middle - start), singles / (time.perf_counter() - middle)
 
 

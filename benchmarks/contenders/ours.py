@@ -7,6 +7,7 @@ from edge.engine.benchmark import SpeedTest
 from edge.engine.loading import load_executor
 from edge.settings import load_settings
 from npu.bundle.reader import open_bundle
+from npu.executor import Batch
 
 
 class Runtime:
@@ -35,5 +36,5 @@ class Runtime:
         self._cache.reset()
         tokens, started = random_tokens(size, self._executor.spec.vocabulary_size), time.perf_counter()
         for _ in range(count):
-            self._executor.run(tokens, range(size))
+            self._executor.run(Batch(tokens, range(size)))
         return count / (time.perf_counter() - started)

@@ -46,10 +46,10 @@ def main() -> None:
     engine = runner.engine
     run, in_model = engine.executor.run, []
 
-    def timed_run(tokens, *rest):
+    def timed_run(batch):
         started = time.thread_time()
-        logits = run(tokens, *rest)
-        in_model.append((len(tokens), time.thread_time() - started))
+        logits = run(batch)
+        in_model.append((len(batch.tokens), time.thread_time() - started))
         return logits
 
     engine.executor.run = timed_run

@@ -18,7 +18,7 @@ from edge.settings import Settings, load_settings
 from edge.text.tokenizer import Tokenizer
 from npu import golden
 from npu.bundle.reader import Bundle, open_bundle
-from npu.executor import Executor
+from npu.executor import Batch, Executor
 from npu.golden import DepthCheck, Verdict
 
 COMPARED_TOKENS = 64  # at a time
@@ -106,7 +106,7 @@ def _compare(bundle: Bundle, other: Bundle, path: Path, settings: Settings, exec
     tokens = [*start, *tokens][: min(each.cache.context for each in executors)]
     checks = []
     for piece in np.array_split(tokens, -(-len(tokens) // COMPARED_TOKENS)):
-        expected, actual = (each.run(piece.tolist(), range(len(piece))) for each in executors)
+        expected, actual = (each.run(Batch(piece.tolist(), range(len(piece)))) for each in executors)
         checks.append(DepthCheck.compare(executors[0].cache.length, expected, actual))
     return checks
 

@@ -14,7 +14,7 @@ from edge.engine.loading import load_executor
 from edge.settings import load_settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
-from npu.executor import DEFAULT_CHUNK, MAX_CHUNK
+from npu.executor import DEFAULT_CHUNK, MAX_CHUNK, Batch
 
 
 def logits(
@@ -39,7 +39,7 @@ def logits(
         np.lib.format.write_array_header_1_0(file, header)
         for start in range(0, len(ids), chunk):
             piece = ids[start : start + chunk]
-            file.write(executor.run(piece, range(len(piece))).data)
+            file.write(executor.run(Batch(piece, range(len(piece)))).data)
 
 
 def tokenize(model: options.ModelPath, as_json: Annotated[bool, Option("--json", hidden=True)] = True) -> None:

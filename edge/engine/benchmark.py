@@ -9,7 +9,7 @@ import numpy as np
 from edge.api.request import Request
 from edge.engine.sampler import Sampler
 from npu.arrays import Floats
-from npu.executor import Executor, feed
+from npu.executor import Batch, Executor, feed
 from power.energy import Energy, EnergyMeasurement
 from power.monitor import PowerMonitor
 
@@ -64,7 +64,7 @@ class SpeedTest:
     def _decode(self, count: int) -> None:
         token = 0
         for _ in range(count):
-            token = self._sampler.sample(self._executor.run([token], [0])[0], ())
+            token = self._sampler.sample(self._executor.run(Batch([token], [0]))[0], ())
 
     def _start(self) -> None:
         self._measurement = EnergyMeasurement(self._monitor) if self._monitor else None

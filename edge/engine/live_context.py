@@ -17,7 +17,7 @@ from edge.text.prompt import Prompt
 from npu.arrays import Flags, Floats, Indices
 from npu.bundle.watch import BundleWatch
 from npu.cache.blocks import Checkpoint
-from npu.executor import Executor
+from npu.executor import Batch, Executor
 from npu.footprint import PINNED_TOKENS
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ class LiveContext:
         """Returns logits for that many of the last tokens. The last `tentative` ones may then be rejected."""
         self._before_draft = self.memory.checkpoint() if tentative > self.memory.rollback else None
         with self._checked():
-            rows = self._executor.run(tokens, range(len(tokens) - logits, len(tokens)), allowed)
+            rows = self._executor.run(Batch(tokens, range(len(tokens) - logits, len(tokens)), allowed, tentative))
         self.tokens.extend(tokens)
         return rows
 

@@ -2,16 +2,17 @@
 
 import ctypes
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from ctypes import Structure, c_int32, c_int64, c_void_p
+from dataclasses import replace
 from typing import Any, Protocol
 
-from npu.arrays import Flags, Floats
+from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cpu.executor import CpuExecutor
 from npu.cpu.library import Kernels, load_library
 from npu.cpu.weights import MappedWeights
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 
 log = logging.getLogger(__name__)
 
@@ -70,8 +71,9 @@ class AcceleratedExecutor(CpuExecutor):
         self.device, self.driver, self.fault = "CPU", None, cause
         self.least_batch, self.extra_token_cost = self._costs_on_cpu
 
-    def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
-        logits = super().run(tokens, wanted)  # the accelerator may hold the head, and would round its rows otherwise
+    def run(self, batch: Batch) -> Floats:
+        # The accelerator may hold the head, and would round its rows otherwise.
+        logits = super().run(replace(batch, allowed=None))
         if self._accelerator and self.table.has_failed:
             self.fall_back(self._accelerator.explain_failure())
             self._accelerator = None  # no hook is called again, and the kernels may need its memory

@@ -1,11 +1,9 @@
 """Runs a bundle on our own kernels."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from common.errors import UserError
-from npu.arrays import Flags, Floats
+from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cache.memory import Memory
 from npu.cpu.drafter import CpuDrafter
@@ -16,7 +14,7 @@ from npu.cpu.states import HostStates
 from npu.cpu.storage import HostStorage
 from npu.cpu.weights import MappedWeights
 from npu.embeddings import open_tables
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.forward import TOKEN_TABLE
 
 
@@ -46,8 +44,8 @@ class CpuExecutor:
     def use_threads(self, count: int) -> int:
         return self._kernels.use_workers(count)
 
-    def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
-        count = len(tokens)
+    def run(self, batch: Batch) -> Floats:
+        tokens, wanted, count = batch.tokens, batch.wanted, len(batch.tokens)
         program = self._program
         if len(wanted) > count or not all(0 <= row < count for row in wanted):
             raise ValueError(f"a step of {count} tokens has no rows {wanted}")
@@ -57,7 +55,7 @@ class CpuExecutor:
         program.fill(embedded, step, self.cache.start)
         if self.drafter:
             self.drafter.follow(step.positions[list(wanted)], program.hidden)
-        return program.run(self._kernels, count, np.array(wanted, np.int64), allowed)
+        return program.run(self._kernels, count, np.array(wanted, np.int64), batch.allowed)
 
 
 def _instruction_set(device: str | None) -> str:

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from common.errors import DeviceError
-from npu.arrays import Flags, Floats
+from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cache.memory import Memory, slot_limit
 from npu.cache.slots import Placement
 from npu.embeddings import open_tables
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.golden import kl_by_row
 from npu.intel import shapes
 from npu.intel.graphs import Graphs
@@ -64,8 +64,9 @@ class IntelNpuExecutor:
     def use_threads(self, count: int) -> int:
         return self._threads  # they are fixed when the model is compiled
 
-    def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
+    def run(self, batch: Batch) -> Floats:
         """A graph gives logits for one row, so a step ends at each wanted token."""
+        tokens, wanted = batch.tokens, batch.wanted
         if len(tokens) > self.cache.chunk or self.cache.length + len(tokens) > self.cache.context:
             self.cache.extend(len(tokens))  # refuses
         logits, start = {}, 0

@@ -1,16 +1,15 @@
 """Runs a stateful IR on OpenVINO's CPU or GPU device."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npu.arrays import Flags, Floats
+from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cache.memory import Memory
 from npu.embeddings import open_tables
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.openvino import ports
 from npu.openvino.compilation import compile_bundle
 from npu.openvino.runtime import ov
@@ -46,7 +45,8 @@ class OpenVinoExecutor:
     def use_threads(self, count: int) -> int:
         return self._threads  # they are fixed when the model is compiled
 
-    def run(self, tokens: Sequence[int], wanted: Sequence[int], allowed: Flags | None = None) -> Floats:
+    def run(self, batch: Batch) -> Floats:
+        tokens, wanted = batch.tokens, batch.wanted
         inputs: dict[str, NDArray[Any]] = {name: table.gather(tokens) for name, table in self._tables.items()}
         inputs[ports.WANTED_ROWS] = np.array(wanted, np.int32)
         step = self.cache.extend(len(tokens))

@@ -9,6 +9,7 @@ from benchmarks.random_model.weights import draw
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_vocabulary
 from edge.text.tokenizer import Tokenizer
+from npu.executor import Batch
 from tests.support.text import spelt
 
 SMALL = {"width": 256, "feed_forward": 256, "heads": 2, "tokens": 32000}
@@ -29,7 +30,7 @@ def test_each_family_converts_and_runs(tmp_path, executor_of, name, sizes):
     tokenizer, text = Tokenizer(read_vocabulary(open_model_file(path).metadata)), "The value of an object, 21 °C"
     tokens = tokenizer.encode(text)
     assert spelt(tokenizer, tokens) == text and len(tokens) < len(text) / 2
-    assert 0.5 < executor_of(path).run(tokens, [len(tokens) - 1]).std() < 2
+    assert 0.5 < executor_of(path).run(Batch(tokens, [len(tokens) - 1])).std() < 2
 
 
 @pytest.mark.parametrize("kind", [Quant.Q4_0, Quant.Q5_0, Quant.Q8_0, Quant.Q4_K, Quant.Q6_K, Quant.F16])

@@ -41,7 +41,7 @@ from edge.text.grammar.constraint import Constraint
 from edge.text.schemas.limits import Deadline
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.footprint import ModelSize
 from npu.targets import TARGETS as RUNTIMES
 from npu.targets import open_executor
@@ -110,7 +110,7 @@ def manifest(work):
         with contextlib.suppress(UserError), np.errstate(all="ignore"):
             bundle = open_bundle(folders[kind & 1])
             ModelSize.of(bundle).footprint(bundle.manifest.context, "f16")
-            open_executor(bundle, ExecutorOptions(context=32, chunk=8, cores=(0,))).run([1, 2, 3], [2])
+            open_executor(bundle, ExecutorOptions(context=32, chunk=8, cores=(0,))).run(Batch([1, 2, 3], [2]))
 
     return [b"\0abc", b"\1abcdef", b"\2" + texts[0]], attempt
 

@@ -10,7 +10,7 @@ from common.errors import UserError
 from converters.convert import convert
 from converters.sizing import size_from_header
 from npu.bundle.reader import open_bundle
-from npu.executor import ExecutorOptions, feed
+from npu.executor import Batch, ExecutorOptions, feed
 from npu.footprint import ModelSize
 from npu.targets import TARGETS, open_executor
 from tests.support.bundles import BOARDS, NPU_DEVICES
@@ -48,7 +48,7 @@ def test_the_prediction_block_matches_its_oracle(executor_of, name, target, chun
     oracle = np.load(shared(f"oracles/{name}.npz"))
     executor, tokens = executor_of(shared(f"oracles/{name}.gguf"), target, kv="f32"), oracle["tokens"].tolist()
     for stop in range(chunk, len(tokens) - 2, chunk)[:20]:
-        logits = executor.run(tokens[stop - chunk : stop], [chunk - 1])
+        logits = executor.run(Batch(tokens[stop - chunk : stop], [chunk - 1]))
         assert mean_kl(oracle["logits"][stop - 1 : stop], logits) < 1e-5
         assert mean_kl(oracle["mtp_logits"][stop - 1 : stop], guesses(executor, tokens[stop : stop + 3])[:1]) < 1e-5
 
@@ -62,22 +62,22 @@ def test_the_prediction_block_is_close_on_the_npu(executor_of, predicting):
     found = []
     for target in ("cpu", "rknn"):
         executor = executor_of(predicting, target)
-        executor.run(range(20, 70), [49])
+        executor.run(Batch(range(20, 70), [49]))
         found.append(guesses(executor, [5, 6, 7]))
     assert mean_kl(*found) < 5e-3
 
 
 def test_a_restored_memory_guesses_as_before(executor_of, predicting):
     executor = executor_of(predicting)
-    executor.run(range(20, 50), [])
+    executor.run(Batch(range(20, 50), []))
     assert not len(guesses(executor, [7]))  # the step kept no hidden state
     saved = executor.cache.save()
-    executor.run([5], [0])
+    executor.run(Batch([5], [0]))
     expected = guesses(executor, [7, 8, 9])
     executor.cache.reset()
-    executor.run(range(100, 160), [])
+    executor.run(Batch(range(100, 160), []))
     executor.cache.load(saved)
-    executor.run([5], [0])
+    executor.run(Batch([5], [0]))
     assert len(expected) == 3 and np.array_equal(expected, guesses(executor, [7, 8, 9]))
 
 

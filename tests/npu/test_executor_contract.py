@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from npu.executor import feed
+from npu.executor import Batch, feed
 from tests.support.bundles import CPU_TARGETS, NPU_DEVICES
 from tests.support.models import SHAPES, TOKENS
 from tests.support.reference import Reference, all_logits, mean_kl
@@ -66,14 +66,14 @@ def test_fills_the_context_and_no_more(pair):
     for count in (1, 70, 1, 1, 77):
         pair.extend(count, seed=count)
     with pytest.raises(ValueError, match="context 150"):
-        pair.executor.run([1], [0])
+        pair.executor.run(Batch([1], [0]))
 
 
 def test_returns_only_the_wanted_rows(pair):
     tokens = random_tokens(50)
     expected = pair.reference.run(tokens)
     assert [len(logits) for logits in feed(pair.executor, tokens[:40])] == [0, 0, 1]
-    assert mean_kl(expected[[42, 49]], pair.executor.run(tokens[40:], [2, 9])) < pair.tolerance
+    assert mean_kl(expected[[42, 49]], pair.executor.run(Batch(tokens[40:], [2, 9]))) < pair.tolerance
 
 
 def test_rewinds_a_whole_chunk(pair):

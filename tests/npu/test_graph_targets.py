@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from npu.executor import Batch
 from tests.npu.test_oracles import VARIANTS, oracle
 from tests.support.models import RECURRENT_SHAPES
 from tests.support.reference import Reference, all_logits, mean_kl
@@ -24,21 +25,21 @@ def test_openvino_is_exact(executor_of, name):
 def test_the_npu_plugin_is_close(executor_of, name):
     path, tokens, expected = oracle(name)
     wanted = [0, 1, 3, 40, *range(200, 230), 255]  # single tokens, and padded and whole chunks
-    assert mean_kl(expected[wanted], executor_of(path, "intel-npu", context=256).run(tokens, wanted)) < 5e-3
+    assert mean_kl(expected[wanted], executor_of(path, "intel-npu", context=256).run(Batch(tokens, wanted))) < 5e-3
 
 
 @pytest.mark.parametrize("shape", RECURRENT_SHAPES)
 @pytest.mark.parametrize(("name", "kv"), [("openvino", "f16"), ("openvino", "f32"), ("intel-npu", "f16")])
 def test_recurrent_state_is_restored_and_cleared(tiny, executor_of, shape, name, kv):
     executor, tokens = executor_of(tiny(shape), name, device="CPU", kv=kv, context=100), list(range(20, 80))
-    empty, first = executor.cache.checkpoint(), executor.run(tokens[:30], [29])
-    executor.run(tokens[30:40], [])
-    checkpoint, last = executor.cache.checkpoint(), executor.run(tokens[40:], [19])
+    empty, first = executor.cache.checkpoint(), executor.run(Batch(tokens[:30], [29]))
+    executor.run(Batch(tokens[30:40], []))
+    checkpoint, last = executor.cache.checkpoint(), executor.run(Batch(tokens[40:], [19]))
     assert mean_kl(Reference(tiny(shape)).run(tokens)[[29, 59]], np.concatenate([first, last])) < 1e-4
     for _ in range(2):
         executor.cache.restore(checkpoint)
-        assert np.array_equal(executor.run(tokens[40:], [19]), last)
+        assert np.array_equal(executor.run(Batch(tokens[40:], [19])), last)
     executor.cache.reset()
     for layer in executor.spec.recurrent_layers:
         assert not any(array.any() for array in (*empty.layers[layer], *executor.cache.checkpoint().layers[layer]))
-    assert np.array_equal(executor.run(tokens[:30], [29]), first)
+    assert np.array_equal(executor.run(Batch(tokens[:30], [29])), first)

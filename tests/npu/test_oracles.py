@@ -9,6 +9,7 @@ import pytest
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_vocabulary
 from edge.text.tokenizer import Tokenizer
+from npu.executor import Batch
 from tests.support.bundles import CPU_TARGETS, NPU_DEVICES
 from tests.support.outside import shared
 from tests.support.reference import Reference, all_logits, mean_kl
@@ -50,7 +51,7 @@ def test_the_npu_targets_are_close(executor_of, npu, name):
     assert mean_kl(expected, all_logits(executor, tokens)) < 5e-3
     executor.cache.reset()
     wanted = [0, 1, 40, 90, 220, 255]  # so that the graphs for prompts run too
-    assert mean_kl(expected[wanted], executor.run(tokens[:256], wanted)) < 5e-3
+    assert mean_kl(expected[wanted], executor.run(Batch(tokens[:256], wanted))) < 5e-3
     assert executor.fault is None  # or the CPU gave these
 
 

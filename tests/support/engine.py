@@ -1,6 +1,7 @@
 """An engine whose every step is checked."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,11 +42,12 @@ class Watched:
         self._follow("save", after=lambda state: self._saved.update({id(state): self._copy_reference()}))
         self._follow("load", lambda state: self._restore_reference(*self._saved[id(state)]))
 
-    def run(self, tokens, wanted, allowed=None):
+    def run(self, batch):
+        tokens, wanted = batch.tokens, batch.wanted
         self._catch_up()
         expected = self._reference.run(tokens)[list(wanted)]
         self._known += tokens
-        logits = self._executor.run(tokens, wanted)
+        logits = self._executor.run(replace(batch, allowed=None))
         self._states_at[self.cache.end] = dict(self._reference.states)
         self.evaluated += len(tokens)
         self.steps += 1

@@ -8,6 +8,7 @@ import numpy as np
 
 from converters.architectures.registry import read_model
 from converters.reading.model_file import open_model_file
+from npu.executor import Batch
 from npu.forward import DECAY_BIAS, DECAY_RATES, EXPERT_MATRICES, EXPERT_SCALES, EXPERT_SELECTION_BIAS, forward
 
 
@@ -27,7 +28,7 @@ def sigmoid(x):
 
 def all_logits(executor, tokens):
     chunks = (tokens[start : start + executor.cache.chunk] for start in range(0, len(tokens), executor.cache.chunk))
-    return np.concatenate([executor.run(chunk, range(len(chunk))) for chunk in chunks])
+    return np.concatenate([executor.run(Batch(chunk, range(len(chunk)))) for chunk in chunks])
 
 
 class Reference:

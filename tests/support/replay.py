@@ -8,7 +8,7 @@ import numpy as np
 
 from npu.bundle.reader import open_bundle
 from npu.cpu.library import instruction_sets
-from npu.executor import ExecutorOptions, KvType
+from npu.executor import Batch, ExecutorOptions, KvType
 from npu.targets import open_executor
 from tests.support.builds import use_named_build
 
@@ -17,11 +17,11 @@ def replay(folder, device, kv):
     """Past the window and through a roll, with more workers than cores."""
     options = ExecutorOptions(context=56, chunk=36, kv=kv, device=device, cores=(0, 0, 0))
     executor, tokens = open_executor(open_bundle(folder), options), list(range(20, 56))
-    logits = [executor.run(tokens[:5], [4])]
+    logits = [executor.run(Batch(tokens[:5], [4]))]
     executor.cache.pin()
-    logits += [executor.run(tokens, [0, 20, 35]), executor.run(tokens[:15], range(15))]
+    logits += [executor.run(Batch(tokens, [0, 20, 35])), executor.run(Batch(tokens[:15], range(15)))]
     executor.cache.shift(9)
-    return np.concatenate([*logits, executor.run([7], [0])])
+    return np.concatenate([*logits, executor.run(Batch([7], [0]))])
 
 
 if __name__ == "__main__":

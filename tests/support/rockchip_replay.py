@@ -7,7 +7,7 @@ import numpy as np
 
 from npu.bundle.reader import open_bundle
 from npu.cpu.accelerator import AcceleratedExecutor
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.rknn.accelerator import GraphAccelerator
 from npu.rknn.graphs import DenseLayer, Graph, scaled_rows
 from npu.targets import open_executor
@@ -32,7 +32,9 @@ def graphs_in_numpy(bundle, kernels, weights):
 
 
 def logits_of(executor):
-    logits = [executor.run(tokens, range(len(tokens))) for tokens in (TOKENS[:133], TOKENS[133:134], TOKENS[134:])]
+    logits = [
+        executor.run(Batch(tokens, range(len(tokens)))) for tokens in (TOKENS[:133], TOKENS[133:134], TOKENS[134:])
+    ]
     assert executor.fault is None and executor.table.nanoseconds
     return np.concatenate(logits)
 

@@ -17,7 +17,7 @@ def tokens_to_check(folder, state):
     bundle, counts = open_bundle(folder), []
     executor = open_executor(bundle, ExecutorOptions(cores=(0,)))
     run = executor.run
-    executor.run = lambda tokens, wanted: counts.append(len(tokens)) or run(tokens, wanted)
+    executor.run = lambda batch: counts.append(len(batch.tokens)) or run(batch)
     self_test_once(bundle, load_settings(state_dir=state), executor)
     return sum(counts)
 

@@ -42,13 +42,13 @@ def test_a_step_outlives_a_truncated_file(tmp_path, bundle):
         import pathlib, sys
         from npu.bundle.reader import open_bundle
         from npu.bundle.watch import BundleWatch
-        from npu.executor import ExecutorOptions
+        from npu.executor import Batch, ExecutorOptions
         from npu.targets import open_executor
         bundle = open_bundle(pathlib.Path(sys.argv[1]))
         executor = open_executor(bundle, ExecutorOptions())
         with BundleWatch(bundle).checked():
             bundle.file("weights.bin").write_bytes(b"")
-            executor.run([20, 21], [1])
+            executor.run(Batch([20, 21], [1]))
     """
     folder = shutil.copytree(bundle, tmp_path / "bundle")
     result = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True)

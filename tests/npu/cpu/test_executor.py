@@ -17,7 +17,7 @@ from converters.convert import convert
 from npu.bundle.reader import open_bundle
 from npu.cpu import library
 from npu.cpu.executor import CpuExecutor
-from npu.executor import ExecutorOptions, KvType
+from npu.executor import Batch, ExecutorOptions, KvType
 from tests.support.bundles import rehash
 from tests.support.models import SHAPES, TinyModel
 from tests.support.reference import Reference, all_logits, mean_kl
@@ -41,7 +41,7 @@ def test_threads_are_dropped_and_taken_back_between_steps(every_format, executor
     for step, threads in enumerate([1, 4, 2, 9, 1, 3] * 5):
         assert changing.use_threads(threads) == min(threads, 4)
         tokens = TOKENS[3 * step : 3 * step + 3]
-        assert np.array_equal(changing.run(tokens, [2]), steady.run(tokens, [2]))
+        assert np.array_equal(changing.run(Batch(tokens, [2])), steady.run(Batch(tokens, [2])))
 
 
 @pytest.mark.parametrize(("kv", "tolerance"), [("f32", 1e-8), ("f16", 5e-3), ("q8_0", 1e-2), ("q4_0", 0.2)])
@@ -55,9 +55,9 @@ def test_every_format_against_the_reference(every_format, executor_of, kv, toler
 def test_rolling_builds_up_no_error(tiny, executor_of, kv):
     def prefix_after(rolls):
         executor = executor_of(tiny("long-heads"), kv=kv, context=320, chunk=300)
-        executor.run(TOKENS[:8], [])
+        executor.run(Batch(TOKENS[:8], []))
         executor.cache.pin()
-        executor.run([9] * 300, [])
+        executor.run(Batch([9] * 300, []))
         for _ in range(rolls):
             executor.cache.shift(300 // rolls)
         return np.stack(executor.cache.export(300, 308).layers[1])
@@ -80,7 +80,7 @@ def test_a_step_is_one_call_that_lets_python_run(tmp_path, executor_of, monkeypa
 
     monkeypatch.setattr(library.Kernels, "run", counted)
     threading.Thread(target=tick).start()
-    executor.run(TOKENS, [0])
+    executor.run(Batch(TOKENS, [0]))
     is_done.set()
     assert len(ticks_in_calls) == 1 and ticks_in_calls[0] > 3
 
@@ -94,7 +94,7 @@ def test_workers_are_pinned_sleep_when_idle_and_end_with_the_executor(tiny, bund
     before = threads()
     executor = executor_of(tiny("llama"), cores=(CORES[0], CORES[-1], CORES[0]))
     workers = sorted(threads() - before)
-    executor.run(TOKENS, [0])
+    executor.run(Batch(TOKENS, [0]))
     assert os.sched_getaffinity(0) == set(CORES)
 
     def states():
@@ -113,7 +113,7 @@ def test_only_the_chosen_experts_are_read(tmp_path, bundle_of):
     model = TinyModel(**SHAPES["experts"] | {"width": 512, "experts": 32, "expert_size": 512})
     folder = bundle_of(model.write(tmp_path / "model.gguf"))
     executor = CpuExecutor(open_bundle(folder), ExecutorOptions())
-    executor.run([5], [0])
+    executor.run(Batch([5], [0]))
     mapping = Path("/proc/self/smaps").read_text().partition(str(folder / "weights.bin"))[2]
     assert 0 < 1024 * int(re.search(r"Rss:\s*(\d+)", mapping)[1]) < (folder / "weights.bin").stat().st_size / 3
 
@@ -170,7 +170,7 @@ def test_no_wrong_size_reaches_the_kernels(tmp_path, tiny, bundle_of):
 def test_tokens_and_rows_are_checked(tiny, executor_of, tokens, wanted):
     executor = executor_of(tiny("llama"))
     with pytest.raises(ValueError, match=r"outside the vocabulary|has no rows"):
-        executor.run(tokens, wanted)
+        executor.run(Batch(tokens, wanted))
     assert executor.cache.length == 0
 
 

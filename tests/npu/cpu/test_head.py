@@ -1,9 +1,12 @@
 """Under a grammar, the output head computes only the allowed rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Quant
 
+from npu.executor import Batch
 from tests.support.engine import TOOLS, ask, plain_runner
 from tests.support.models import TinyModel
 
@@ -12,7 +15,7 @@ TOKENS = [5, 6, 7]
 
 def logits_of(executor, wanted, allowed=None):
     executor.cache.reset()
-    return executor.run(TOKENS, wanted, allowed)
+    return executor.run(Batch(TOKENS, wanted, allowed))
 
 
 def allowing(tokens, count):
@@ -46,8 +49,8 @@ def test_a_seeded_call_is_the_same_as_with_the_whole_head(tiny, executor_of, dra
         executor, skipped = executor_of(tiny("llama")), []
         run = executor.run
 
-        def watched(tokens, wanted, allowed=None):
-            logits = run(tokens, wanted, allowed if uses_mask else None)
+        def watched(batch):
+            logits = run(batch if uses_mask else replace(batch, allowed=None))
             skipped.append(np.count_nonzero(logits == 0))
             return logits
 

@@ -11,7 +11,7 @@ from common.errors import UserError
 from npu import golden
 from npu.bundle.reader import open_bundle
 from npu.cpu.executor import CpuExecutor
-from npu.executor import ExecutorOptions, KvType, feed
+from npu.executor import Batch, ExecutorOptions, KvType, feed
 from tests.npu.cpu.test_executor import CORES, TOKENS, edited, numbers_in
 from tests.support.models import RECURRENT_SHAPES, TinyModel
 from tests.support.reference import Reference, all_logits, mean_kl
@@ -44,13 +44,13 @@ def test_tokens_without_logits_leave_the_reference_state(tiny, executor_of, shap
 
 def test_state_is_copied_restored_and_cleared(tiny, executor_of, shape):
     executor = executor_of(tiny(shape))
-    first = executor.run(TOKENS[:40], [39])
+    first = executor.run(Batch(TOKENS[:40], [39]))
     checkpoint = executor.cache.checkpoint()
-    second = executor.run(TOKENS[40:], [49])
+    second = executor.run(Batch(TOKENS[40:], [49]))
     executor.cache.restore(checkpoint)
-    assert np.array_equal(executor.run(TOKENS[40:], [49]), second)
+    assert np.array_equal(executor.run(Batch(TOKENS[40:], [49])), second)
     executor.cache.reset()
-    assert np.array_equal(executor.run(TOKENS[:40], [39]), first)
+    assert np.array_equal(executor.run(Batch(TOKENS[:40], [39])), first)
 
 
 def test_golden_vectors_pass_with_every_kv_type(tiny, bundle_of, shape):

@@ -11,7 +11,7 @@ from common.errors import DeviceError, UserError
 from converters.convert import convert
 from npu import golden
 from npu.bundle.reader import open_bundle
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.intel import choice, system
 from npu.openvino.runtime import opset, ov
 from npu.targets import open_executor
@@ -60,14 +60,14 @@ def test_four_bit_weights_keep_the_files_own_groups(tmp_path):
     path, bundle = converted(model, tmp_path)
     assert large_constants(bundle.folder) == {("i4", 32), ("f16", 256)} and bundle.manifest.requantisation_kl is None
     executor = open_executor(bundle, ExecutorOptions(device="npuw-cpu"))
-    assert mean_kl(Reference(path).run(TOKENS)[[68, 69]], executor.run(TOKENS, [68, 69])) < 1e-3
+    assert mean_kl(Reference(path).run(TOKENS)[[68, 69]], executor.run(Batch(TOKENS, [68, 69]))) < 1e-3
 
 
 @pytest.mark.parametrize("kv", ["f16", "f32"])
 def test_as_many_kv_heads_as_heads(tiny, executor_of, kv):
     """With f16 the plugin refused such a graph, and with f32 it mixed up queries and keys."""
     path = tiny("own-kv-heads")
-    logits = executor_of(path, "intel-npu", kv=kv, context=100).run(TOKENS, [68, 69])
+    logits = executor_of(path, "intel-npu", kv=kv, context=100).run(Batch(TOKENS, [68, 69]))
     assert mean_kl(Reference(path).run(TOKENS)[[68, 69]], logits) < 1e-4
 
 
@@ -75,7 +75,7 @@ def test_as_many_kv_heads_as_heads(tiny, executor_of, kv):
 def test_padding_leaves_no_trace_in_the_state(tiny, executor_of, shape):
     padded, exact = (executor_of(tiny(shape), "intel-npu", device="CPU", kv="f32", context=100) for _ in range(2))
     for start, stop in [(0, 2), (2, 4), (4, 50)]:  # the first two are shorter than a convolution
-        padded.run(TOKENS[start:stop], [])
+        padded.run(Batch(TOKENS[start:stop], []))
         all_logits(exact, TOKENS[start:stop])  # a token at a time
         for layer, arrays in exact.cache.checkpoint().layers.items():
             for array, other in zip(arrays, padded.cache.checkpoint().layers[layer], strict=True):
@@ -90,7 +90,7 @@ def test_a_repeated_token_keeps_the_delta_rule_in_range(tmp_path, executor_of, m
     path = model.write(tmp_path / "model.gguf")
     report_peaks(monkeypatch)
     executor = executor_of(path, "intel-npu", device="CPU", context=200)
-    assert mean_kl(Reference(path).run([*tokens, 40])[-2:], executor.run([*tokens, 40], [127, 128])) < 1e-4
+    assert mean_kl(Reference(path).run([*tokens, 40])[-2:], executor.run(Batch([*tokens, 40], [127, 128]))) < 1e-4
     assert 0 < highest_peak(executor) < 65504
 
 
@@ -99,7 +99,7 @@ def test_a_long_prompt_passes_through_every_context_size_without_compiling(tiny,
     monkeypatch.delattr(ov.Core, "compile_model")
     expected, sizes = Reference(tiny("k-equals-v")).run(tokens), []
     for start, stop in [(0, 500), (500, 600), (600, 2100)]:
-        assert mean_kl(expected[stop - 1 : stop], executor.run(tokens[start:stop], [stop - start - 1])) < 5e-3
+        assert mean_kl(expected[stop - 1 : stop], executor.run(Batch(tokens[start:stop], [stop - start - 1]))) < 5e-3
         sizes.append(executor._backings["keys.1"].array.shape[1])
     assert sizes == [512, 2048, 2100]
 
@@ -127,13 +127,15 @@ def highest_peak(executor):
 def test_no_node_leaves_fp16s_range(beyond_fp16, executor_of, monkeypatch):
     report_peaks(monkeypatch)
     executor = executor_of(beyond_fp16, "intel-npu", device="CPU", context=100)
-    assert mean_kl(Reference(beyond_fp16).run(TOKENS)[[68, 69]], executor.run(TOKENS, [68, 69])) < 1e-3
+    assert mean_kl(Reference(beyond_fp16).run(TOKENS)[[68, 69]], executor.run(Batch(TOKENS, [68, 69]))) < 1e-3
     assert 0 < highest_peak(executor) < 65504
 
 
 def test_compiled_graphs_are_cached(tmp_path, tiny, executor_of):
     def run():
-        logits = executor_of(tiny("llama"), "intel-npu", device="CPU", context=100, cache_dir=tmp_path).run(TOKENS, [9])
+        logits = executor_of(tiny("llama"), "intel-npu", device="CPU", context=100, cache_dir=tmp_path).run(
+            Batch(TOKENS, [9])
+        )
         return logits.tolist(), {path: path.stat().st_mtime_ns for path in tmp_path.glob("*.blob")}
 
     first = run()
@@ -144,26 +146,27 @@ START = """
 import sys
 from pathlib import Path
 from npu.bundle.reader import open_bundle
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.targets import open_executor
 options = ExecutorOptions(device="npuw-cpu", context=100, cache_dir=Path(sys.argv[2]))
 executor = open_executor(open_bundle(Path(sys.argv[1])), options)
 cached = [each.get_compiled_model().get_property("LOADED_FROM_CACHE") for each in executor._runner.requests.values()]
-print(cached, executor.run(range(20, 90), [68, 69]).argsort().tolist())
+print(cached, executor.run(Batch(range(20, 90), [68, 69])).argsort().tolist())
 """
 
 
 def test_the_npu_plugins_cache_hits_in_a_new_process(tmp_path, bundle_of, executor_of):
     path = TinyModel(layers=6, types=(Quant.Q4_0,)).write(tmp_path / "model.gguf")
     folder, cache = bundle_of(path, "intel-npu"), tmp_path / "compiled"
-    ranks = executor_of(path, "intel-npu", context=100, cache_dir=cache).run(TOKENS, [68, 69]).argsort().tolist()
+    ranks = executor_of(path, "intel-npu", context=100, cache_dir=cache).run(Batch(TOKENS, [68, 69])).argsort().tolist()
     blobs = sorted(cache.iterdir())
     second = subprocess.run([sys.executable, "-c", START, folder, cache], capture_output=True, text=True, check=True)
     assert second.stdout == f"[True, True] {ranks}\n" and sorted(cache.iterdir()) == blobs
     blobs[0].unlink()
     blobs[0].write_bytes(b"cut short")  # one graph is then compiled, and the other comes from the cache
     assert (
-        executor_of(path, "intel-npu", context=100, cache_dir=cache).run(TOKENS, [68, 69]).argsort().tolist() == ranks
+        executor_of(path, "intel-npu", context=100, cache_dir=cache).run(Batch(TOKENS, [68, 69])).argsort().tolist()
+        == ranks
     )
 
 
@@ -175,7 +178,7 @@ def test_prefill_and_decode_on_different_devices(tiny, executor_of):
     executor = executor_of(tiny("conv"), "intel-npu", device="npuw-cpu + cpu", context=100)
     assert executor.device == "npuw-cpu+CPU" and executor.driver.startswith("prefill on npuw-cpu, decode on CPU")
     wanted = [30, 31, 32, 69]
-    assert mean_kl(Reference(tiny("conv")).run(TOKENS)[wanted], executor.run(TOKENS, wanted)) < 1e-4
+    assert mean_kl(Reference(tiny("conv")).run(TOKENS)[wanted], executor.run(Batch(TOKENS, wanted))) < 1e-4
     for name in ("CPU+", "CPU+CPU+CPU"):
         with pytest.raises(UserError, match=r"PREFILL\+DECODE"):
             executor_of(tiny("conv"), "intel-npu", device=name)
@@ -202,10 +205,10 @@ def test_the_cpu_repeats_a_step_on_which_the_device_failed(tiny, executor_of, mo
         raise RuntimeError("ZE_RESULT_ERROR_DEVICE_LOST")
 
     executor = executor_of(tiny("conv"), "intel-npu", context=100)
-    executor.run(TOKENS[:40], [])
+    executor.run(Batch(TOKENS[:40], []))
     for request in executor._runner.requests.values():
         monkeypatch.setattr(request, "infer", lost)
-    assert mean_kl(Reference(tiny("conv")).run(TOKENS)[[68, 69]], executor.run(TOKENS[40:], [28, 29])) < 1e-4
+    assert mean_kl(Reference(tiny("conv")).run(TOKENS)[[68, 69]], executor.run(Batch(TOKENS[40:], [28, 29]))) < 1e-4
     assert executor.device == "CPU" and "npuw-cpu failed: ZE_RESULT_ERROR_DEVICE_LOST" in executor.fault
 
 

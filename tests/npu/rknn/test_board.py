@@ -12,7 +12,7 @@ from edge.daemon.checks import self_test_once
 from edge.settings import load_settings
 from npu import golden
 from npu.bundle.reader import open_bundle
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.targets import open_executor
 from tests.support.command import write_tree
 from tests.support.reference import Reference, mean_kl
@@ -37,16 +37,16 @@ def load(bundle, board):
 
 
 def assert_falls_back(tiny, executor, cause):
-    assert mean_kl(Reference(tiny("shared-kv")).run(TOKENS)[-1:], executor.run(TOKENS, [149])) < 1e-3
+    assert mean_kl(Reference(tiny("shared-kv")).run(TOKENS)[-1:], executor.run(Batch(TOKENS, [149]))) < 1e-3
     assert executor.device == "CPU" and re.search(cause, executor.fault)
 
 
 @pytest.mark.parametrize("mode", ["fast", "eco"])
 def test_both_modes_share_one_cache(tiny, board, load, mode):
     executor, expected = load(mode=mode), Reference(tiny("shared-kv")).run(TOKENS)
-    logits = [executor.run(TOKENS[:149], [148])]
+    logits = [executor.run(Batch(TOKENS[:149], [148]))]
     for_prompt, board.calls = board.calls, []
-    logits.append(executor.run(TOKENS[149:], [0]))
+    logits.append(executor.run(Batch(TOKENS[149:], [0])))
     assert mean_kl(expected[148:], np.concatenate(logits)) < 1e-3
     assert for_prompt.count(("blk.2.ffn_down.0.rknn", 128)) == 2
     if mode == "fast":
@@ -114,7 +114,7 @@ def test_an_interrupt_passes_through_the_kernels(board, load):
 
     board.spoil = interrupt
     with pytest.raises(KeyboardInterrupt):
-        load().run(TOKENS, [0])
+        load().run(Batch(TOKENS, [0]))
 
 
 @pytest.mark.parametrize(("cores", "mask"), [((0, 1), 0b11), ((2,), 0b100), ((1, 2), 0b100)])

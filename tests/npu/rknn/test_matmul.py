@@ -16,7 +16,7 @@ from edge.text.tokenizer import Tokenizer
 from npu import golden
 from npu.bundle.reader import open_bundle
 from npu.cpu import abi
-from npu.executor import ExecutorOptions
+from npu.executor import Batch, ExecutorOptions
 from npu.rknn.matmul.cutting import cut_columns, cut_rows
 from npu.targets import open_executor
 from npu.trace import trace
@@ -76,12 +76,12 @@ def test_real_smollm2(smollm2, int8_bundle, load):
 def test_only_placed_layers_and_enough_tokens_reach_the_npu(tiny, npu, load):
     executor, expected = load(tiny("llama")), Reference(tiny("llama")).run(TOKENS)
     npu.reset()
-    logits = [executor.run(TOKENS[:150], [149])]
+    logits = [executor.run(Batch(TOKENS[:150], [149]))]
     assert min(npu.runs_by_core) > 0.25 * sum(npu.runs_by_core)
     assert npu.runs_by_tokens[128] == npu.runs_by_tokens[32] > 0
     assert 2 * npu.runs_by_tokens[128] == sum(npu.runs_by_core)
     npu.reset()
-    logits += [executor.run(TOKENS[150:165], [14]), executor.run(TOKENS[165:166], [0])]
+    logits += [executor.run(Batch(TOKENS[150:165], [14])), executor.run(Batch(TOKENS[165:166], [0]))]
     assert not any(npu.runs_by_core)
     assert mean_kl(expected[[149, 164, 165]], np.concatenate(logits)) < 0.01
 
@@ -143,7 +143,7 @@ def test_an_expert_goes_to_the_npu_when_enough_tokens_meet_it(tmp_path, npu, loa
     def runs(experts):
         executor = load(TinyModel("gemma4", experts=experts, expert_size=32).write(tmp_path / f"{experts}.gguf"))
         npu.reset()
-        executor.run(TOKENS[:16], [])
+        executor.run(Batch(TOKENS[:16], []))
         return npu.runs_by_tokens[32]
 
     assert runs(2) - runs(32) == 2 * (2 + 2)  # each has two pieces for gate and up, and two for down
