@@ -1,3 +1,5 @@
+import contextlib
+import fcntl
 import functools
 import os
 import shutil
@@ -21,6 +23,7 @@ from tests.support.hub import hub, repository, sent  # noqa: F401
 from tests.support.models import RECURRENT_SHAPES, SHAPES, TinyModel
 from tests.support.outside import missing, program, require_rknn_toolkit
 from tests.support.reference import Reference
+from tests.support.warm_toolkit import warm_toolkit
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,6 +31,10 @@ def _no_outside_settings(tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("EDGELLM_") and name != FOLDER_VARIABLE]:
         del os.environ[name]
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+def tools_for(target):
+    return warm_toolkit() if target == "rknn" else contextlib.nullcontext()
 
 
 @pytest.fixture(scope="session")
@@ -39,10 +46,9 @@ def bundle_of(tmp_path_factory):
         if target == "rknn":
             require_rknn_toolkit()
         folder, board = tmp_path_factory.mktemp("bundle"), find_board(BOARDS.get(target, "generic"))
-        if with_golden:
-            convert(path, folder, board, target, context=4096, sample_text=tiny_sample)
-        else:
-            convert(path, folder, board, target)
+        options = {"context": 4096, "sample_text": tiny_sample} if with_golden else {}
+        with tools_for(target):
+            convert(path, folder, board, target, **options)
         return folder
 
     return lambda path, target="cpu", with_golden=False: make(path, target, with_golden)
@@ -57,7 +63,8 @@ def target(request):
 def executor_of(bundle_of):
     def make(path, target="cpu", **options):
         options.setdefault("device", NPU_DEVICES.get(target))
-        return open_executor(open_bundle(bundle_of(path, target)), ExecutorOptions(**options))
+        with tools_for(target):
+            return open_executor(open_bundle(bundle_of(path, target)), ExecutorOptions(**options))
 
     return make
 
@@ -99,21 +106,29 @@ def beyond_fp16(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def smollm2(tmp_path_factory):
-    """The real SmolLM2-135M-Instruct as a GGUF file of a given type."""
-    folder = tmp_path_factory.mktemp("smollm2")
+    """The real SmolLM2-135M-Instruct as a GGUF file of a given type. The workers of one run share it."""
+    own = tmp_path_factory.getbasetemp()
+    (folder := (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "smollm2").mkdir(exist_ok=True)
 
-    @functools.cache
-    def make(quant):
-        path = folder / f"{quant}.gguf"
+    def write(quant, path):
         if quant == "Q4_K_M":
             subprocess.run([program("llama-quantize"), make("F16"), path, quant], check=True, capture_output=True)
-            return path
+            return
         try:
-            with fetch(f"hf:HuggingFaceTB/SmolLM2-135M-Instruct:{quant}", folder, no_progress) as imported:
-                return shutil.move(imported, path)
+            with fetch(f"hf:HuggingFaceTB/SmolLM2-135M-Instruct:{quant}", own, no_progress) as imported:
+                shutil.move(imported, path)
         except UserError as error:
             if "cannot fetch" not in str(error):
                 raise
-            return missing(str(error))
+            missing(str(error))
+
+    def make(quant):
+        path = folder / f"{quant}.gguf"
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                write(quant, partial := path.with_suffix(".partial"))
+                partial.rename(path)
+        return path
 
     return make

@@ -19,12 +19,20 @@ def use_named_build():
         library.PATH = Path(os.environ[BUILD_VARIABLE])
 
 
-def build_kernels(folder, compiler, *flags):
-    """With the package's own flags, and no warning allowed."""
+def build_kernels(folder, compiler, *flags, only_runs=None):
+    """With the package's own flags, and no warning allowed.
+
+    `only_runs` names a file of isa/. The others there are then hardly optimised, which saves most of the time.
+    """
     setup = runpy.run_path(ROOT / "setup.py")
     command = [compiler, *setup["FLAGS"], "-fPIC", "-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror", *flags]
     sources = sorted((ROOT / setup["KERNELS"]).rglob("*.c"))
+
+    def compile_one(source):
+        is_idle = only_runs and source.parent.name == "isa" and source.name != only_runs
+        subprocess.run([*command, *["-Og"] * bool(is_idle), "-c", source], cwd=folder, check=True)
+
     with ThreadPoolExecutor(2) as threads:
-        list(threads.map(lambda source: subprocess.run([*command, "-c", source], cwd=folder, check=True), sources))
+        list(threads.map(compile_one, sources))
     subprocess.run([*command, "-shared", *folder.glob("*.o"), "-o", folder / "kernels.so", "-lm"], check=True)
     return folder / "kernels.so"

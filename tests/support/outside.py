@@ -1,4 +1,4 @@
-"""What tests need from outside the checkout. They skip without it."""
+"""What tests need from outside the checkout. They skip without it, and in CI they fail."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 def shared(name):
     if not (SHARED / name).exists():
-        pytest.skip(f"../shared/{name} is absent")
+        missing(f"../shared/{name} is absent")
     return SHARED / name
 
 

@@ -3,6 +3,8 @@
 It shares the forward pass with the product, and is itself checked against transformers in `test_oracles.py`.
 """
 
+import functools
+
 import gguf
 import numpy as np
 
@@ -10,6 +12,8 @@ from converters.architectures.registry import read_model
 from converters.reading.model_file import open_model_file
 from npu.executor import Batch
 from npu.forward import DECAY_BIAS, DECAY_RATES, EXPERT_MATRICES, EXPERT_SCALES, EXPERT_SELECTION_BIAS, forward
+
+MOST_KEPT_WEIGHTS = 1 << 18  # a real model's matrices are expanded at each use
 
 
 def mean_kl(expected, actual):
@@ -26,6 +30,12 @@ def sigmoid(x):
     return (1 + np.tanh(x / 2)) / 2
 
 
+@functools.lru_cache(64)
+def phasors(frequencies, count):
+    """[count, pairs]: each position's rotations."""
+    return np.exp(1j * np.outer(np.arange(count), frequencies))
+
+
 def all_logits(executor, tokens):
     chunks = (tokens[start : start + executor.cache.chunk] for start in range(0, len(tokens), executor.cache.chunk))
     return np.concatenate([executor.run(Batch(chunk, range(len(chunk)))) for chunk in chunks])
@@ -40,7 +50,7 @@ class Reference:
 
     def __init__(self, path):
         self.spec, self._weights = read_model(open_model_file(path))
-        self.cache = {}
+        self.cache, self._expanded = {}, {}
         self.states = {
             layer: tuple(np.zeros(shape, np.float32) for shape in mixer.state_shapes)
             for layer, mixer in self.spec.recurrent_layers.items()
@@ -92,7 +102,7 @@ class Reference:
     def gate(self, gate, x, activation):
         if activation in ("identity", "sigmoid"):
             return (gate if activation == "identity" else sigmoid(gate)) * x
-        inner = gate / 2 if activation == "silu" else (2 / np.pi) ** 0.5 * (gate + 0.044715 * gate**3)
+        inner = gate / 2 if activation == "silu" else (2 / np.pi) ** 0.5 * (gate + 0.044715 * gate * gate * gate)
         return gate / 2 * (1 + np.tanh(inner)) * x
 
     def split(self, x, parts, size):
@@ -156,14 +166,18 @@ class Reference:
         return values
 
     def _dense(self, weight):
-        matrix = self._weights.matrices[weight]
-        return gguf.dequantize(matrix.tensor.data[matrix.rows], matrix.tensor.type)
+        if (values := self._expanded.get(weight)) is None:
+            matrix = self._weights.matrices[weight]
+            values = gguf.dequantize(matrix.tensor.data[matrix.rows], matrix.tensor.type)
+            if values.size <= MOST_KEPT_WEIGHTS:
+                self._expanded[weight] = values
+        return values
 
     def _turn(self, x, positions, index):
         rope = self.spec.ropes[index]
         if rope.growth:
             x = x * (1 + rope.growth.rate * np.log(1 + positions // rope.growth.period))[:, None, None]
         half = rope.size // 2
-        turns = rope.magnitude * np.exp(1j * np.outer(positions, rope.frequencies))[:, None]
+        turns = rope.magnitude * phasors(rope.frequencies, 1 << int(positions.max()).bit_length())[positions, None]
         turned = (x[..., :half] + 1j * x[..., half : 2 * half]) * turns
         return np.concatenate([turned.real, turned.imag, x[..., 2 * half :]], -1).astype(np.float32)

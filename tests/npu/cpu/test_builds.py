@@ -70,7 +70,7 @@ def test_vnni_through_simde(tmp_path, check):
     if not Path("/usr/include/simde").exists():
         missing("libsimde-dev is not installed")
     flags = "-mavx2", "-include", ROOT / "tests/support/vnni_shim.h", "-w"
-    check(build_kernels(tmp_path, program("gcc"), *flags), ["avx-vnni"])
+    check(build_kernels(tmp_path, program("gcc"), *flags, only_runs="avx_vnni.c"), ["avx-vnni"])
 
 
 @pytest.fixture(scope="module")
