@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from npu.executor import Batch
-from tests.npu.test_oracles import VARIANTS, oracle
+from tests.npu.test_oracles import VARIANTS
+from tests.oracles.models import oracle
 from tests.support.models import RECURRENT_SHAPES
 from tests.support.reference import Reference, all_logits, mean_kl
 

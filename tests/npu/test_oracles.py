@@ -3,15 +3,14 @@
 from itertools import product
 from pydoc_data.topics import topics
 
-import numpy as np
 import pytest
 
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_vocabulary
 from edge.text.tokenizer import Tokenizer
 from npu.executor import Batch
+from tests.oracles.models import oracle
 from tests.support.bundles import CPU_TARGETS, NPU_DEVICES
-from tests.support.outside import shared
 from tests.support.reference import Reference, all_logits, mean_kl
 
 DENSE = ["gemma4", "gemma4_dense", "gemma3", "gemma2", "llama", "qwen2", "qwen3", "phi3", "granite"]
@@ -19,11 +18,6 @@ VARIANTS = ["granite_v4", "smollm3", "mistral3"]
 MIXTURES = ["gemma4_moe", "qwen3moe"]
 RECURRENT = ["qwen35", "qwen35_equal", "qwen35_fused", "qwen35moe", "qwen35moe_fused", "lfm2", "lfm2moe"]
 WINDOW = 32
-
-
-def oracle(name):
-    arrays = np.load(shared(f"oracles/{name}.npz"))
-    return shared(f"oracles/{name}.gguf"), arrays["tokens"].tolist(), arrays["logits"]
 
 
 @pytest.mark.parametrize("name", DENSE)

@@ -1,9 +1,31 @@
 """Importers for the families that edgellm takes only as GGUF. They serve the small cases and no others."""
 
+import re
+
 import numpy as np
 from pydantic import ConfigDict, model_validator
 
-from converters.sources.checkpoint_families import LlamaConfig
+from converters.sources.checkpoint_families import LlamaConfig, Qwen35Config
+
+
+def set_keys(writer, keys):
+    adders = {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string, list: writer.add_array}
+    for key, value in keys.items():
+        writer.kv_data[0].pop(f"{writer.arch}.{key}", None)
+        adders[type(value)](f"{writer.arch}.{key}", value)
+
+
+def expert_keys(count, used, size):
+    return {"expert_count": count, "expert_used_count": used, "expert_feed_forward_length": size}
+
+
+def expert_tensors(stored_name, values):
+    """The GGUF tensors of a layer's experts, with gate and up apart. None for any other tensor."""
+    if not (parts := re.search(r"layers\.(\d+)\..*\.experts\.(gate_up|down)_proj", stored_name)):
+        return None
+    roles = parts[2].split("_")
+    halves = zip(roles, np.split(values, len(roles), axis=1), strict=True)
+    return [(f"blk.{parts[1]}.ffn_{role}_exps.weight", np.ascontiguousarray(half)) for role, half in halves]
 
 
 class Unpermuted(LlamaConfig):
@@ -20,10 +42,7 @@ class Unpermuted(LlamaConfig):
 
     def write_shape(self, writer):
         super().write_shape(writer)
-        for key, value in self.keys().items():
-            adders = {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string, list: writer.add_array}
-            writer.kv_data[0].pop(f"{self.architecture}.{key}", None)
-            adders[type(value)](f"{self.architecture}.{key}", value)
+        set_keys(writer, self.keys())
 
     def keys(self):
         return {}
@@ -40,8 +59,44 @@ class Qwen3(Unpermuted):
     architecture = "qwen3"
 
 
+class Qwen3Moe(Unpermuted):
+    architecture = "qwen3moe"
+
+    def keys(self):
+        return expert_keys(self.num_local_experts, self.num_experts_per_tok, self.moe_intermediate_size)
+
+    def to_gguf(self, stored_name, values):
+        return expert_tensors(stored_name, values) or super().to_gguf(stored_name, values)
+
+
+class Qwen35Moe(Qwen35Config):
+    architecture = "qwen35moe"
+    model_config = ConfigDict(extra="allow")
+
+    def write_shape(self, writer):
+        super().write_shape(writer)
+        keys = expert_keys(self.num_experts, self.num_experts_per_tok, self.moe_intermediate_size) | {
+            "expert_shared_feed_forward_length": self.shared_expert_intermediate_size,
+            "attention.recurrent_layers": [kind == "linear_attention" for kind in self.layer_types],
+        }
+        set_keys(writer, keys)
+
+    def to_gguf(self, stored_name, values):
+        return expert_tensors(stored_name, values) or super().to_gguf(stored_name, values)
+
+
 class Phi3(Unpermuted):
     architecture = "phi3"
+
+    def keys(self):
+        original = self.original_max_position_embeddings
+        magnitude = np.sqrt(1 + np.log(self.max_position_embeddings / original) / np.log(original))
+        return {"rope.scaling.original_context_length": original, "rope.scaling.attn_factor": float(magnitude)}
+
+    def write_shape(self, writer):
+        super().write_shape(writer)
+        for reach in ("short", "long"):
+            writer.add_tensor(f"rope_factors_{reach}.weight", np.array(self.whole_rope[f"{reach}_factor"], np.float32))
 
 
 class Lfm2(Unpermuted):
@@ -53,6 +108,19 @@ class Lfm2(Unpermuted):
 
     def to_gguf(self, stored_name, values):
         yield self.gguf_name(stored_name), values.squeeze()
+
+
+class Lfm2Moe(Lfm2):
+    architecture = "lfm2moe"
+
+    def keys(self):
+        keys = super().keys() | expert_keys(self.num_experts, self.num_experts_per_tok, self.moe_intermediate_size)
+        return keys | {"leading_dense_block_count": self.num_dense_layers, "expert_gating_func": 2}
+
+    def to_gguf(self, stored_name, values):
+        return expert_tensors(stored_name, values) or super().to_gguf(
+            stored_name.replace(".expert_bias", ".expert_bias.bias"), values
+        )
 
 
 class Mistral3(Unpermuted):
@@ -98,9 +166,7 @@ class Gemma4(Gemma3):
         keys = super().keys() | {
             "attention.shared_kv_layers": self.num_kv_shared_layers,
             "embedding_length_per_layer_input": self.hidden_size_per_layer_input,
-            "expert_count": self.num_experts or 0,
-            "expert_used_count": self.top_k_experts or 0,
-            "expert_feed_forward_length": self.moe_intermediate_size or 0,
+            **expert_keys(self.num_experts or 0, self.top_k_experts or 0, self.moe_intermediate_size or 0),
         }
         for key in ("attention.key_length", "attention.value_length", "rope.dimension_count"):
             keys |= {key: self.per_layer_config["1"]["head_dim"], f"{key}_swa": self.head_size}
@@ -122,8 +188,11 @@ class Gemma4(Gemma3):
 MORE_FAMILIES = {
     "qwen2": Qwen2,
     "qwen3": Qwen3,
+    "qwen3_moe": Qwen3Moe,
+    "qwen3_5_moe_text": Qwen35Moe,
     "phi3": Phi3,
     "lfm2": Lfm2,
+    "lfm2_moe": Lfm2Moe,
     "ministral3": Mistral3,
     "gemma2": Gemma2,
     "gemma3_text": Gemma3,

@@ -1,58 +1,38 @@
-"""Against models that transformers builds here and now, so that a plain clone has oracles too. See `make oracles`."""
+"""Against logits that transformers gave for seeded weights. `make oracles` records them again."""
 
-import functools
 import json
-import os
 import re
 import shutil
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from gguf import GGMLQuantizationType as Quant
 
+from converters.architectures.registry import ARCHITECTURES
+from converters.reading.model_file import open_model_file
 from converters.sources import checkpoint
 from tests.oracles.cases import CASES
-from tests.oracles.families import MORE_FAMILIES
-from tests.support.bundles import CPU_TARGETS
-from tests.support.reference import all_logits, mean_kl
-
-HERE = Path(__file__).parent
-PYTHON = Path(os.environ.get("TRANSFORMERS_PYTHON", HERE.parents[1] / ".venv-transformers/bin/python"))
-
-pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="transformers is not installed; run `make oracles`")
+from tests.oracles.models import assert_as_recorded, seeded_oracle
+from tests.support.reference import all_logits
 
 
-@pytest.fixture(scope="module")
-def oracle(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("transformers")
-    subprocess.run([PYTHON, HERE / "build.py", folder], check=True)
-
-    @functools.cache
-    def imported(name):
-        path, arrays = folder / f"{name}.gguf", np.load(folder / name / "oracle.npz")
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(checkpoint, "FAMILIES", MORE_FAMILIES | checkpoint.FAMILIES)
-            checkpoint.import_checkpoint(folder / name, path, name, Quant.F32)
-        return path, arrays["tokens"].tolist(), arrays["logits"]
-
-    return imported
+def test_every_architecture_has_a_case():
+    files = (open_model_file(seeded_oracle(name).path) for name in CASES)
+    assert {file.metadata.get("general.architecture", str) for file in files} == ARCHITECTURES.keys()
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_f32_is_exact(oracle, executor_of, name):
-    path, tokens, expected = oracle(name)
-    for target in ["cpu"] if name.endswith("moe") else CPU_TARGETS:
-        for chunk in (1, 13):
-            executor = executor_of(path, target, kv="f32", chunk=chunk)
-            assert mean_kl(expected, all_logits(executor, tokens)) < 1e-5, (target, chunk)
+def test_the_kernels_give_the_recorded_logits(executor_of, name):
+    """tests/npu/test_oracles.py has the other targets and settings."""
+    path, tokens, _ = seeded_oracle(name)
+    for chunk in (1, 13):
+        assert_as_recorded(all_logits(executor_of(path, kv="f32", chunk=chunk), tokens), name)
 
 
-def test_qwen35_as_published_imports_to_the_same_file(oracle, tmp_path):
+def test_qwen35_as_published_imports_to_the_same_file(tmp_path):
     """Its language model lies inside a vision model, beside a drafting block."""
-    path = oracle("qwen35")[0]
+    path = seeded_oracle("qwen35").path
     folder = path.with_suffix("")
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
     tensors = {re.sub(r"^model\.", "model.language_model.", name): array for name, array in tensors.items()}

@@ -11,10 +11,20 @@ from npu.rknn import environment
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 
+def has_shared():
+    """Without it, some tests use data of our own. CI must not, so there it counts as present."""
+    return SHARED.exists() or bool(os.environ.get("CI"))
+
+
 def shared(name):
     if not (SHARED / name).exists():
         missing(f"../shared/{name} is absent")
     return SHARED / name
+
+
+def from_shared(cases):
+    """Parameters that each need ../shared. Without it, the first stands for all, as one skip."""
+    return [*cases] if has_shared() else [*cases][:1]
 
 
 def missing(reason):

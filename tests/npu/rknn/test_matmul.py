@@ -20,7 +20,8 @@ from npu.executor import Batch, ExecutorOptions
 from npu.rknn.matmul.cutting import cut_columns, cut_rows
 from npu.targets import open_executor
 from npu.trace import trace
-from tests.npu.test_oracles import DENSE, VARIANTS, oracle
+from tests.npu.test_oracles import DENSE, VARIANTS
+from tests.oracles.models import oracle
 from tests.support.command import write_tree
 from tests.support.models import TinyModel
 from tests.support.outside import shared
