@@ -1,4 +1,4 @@
-"""A stand-in model that wants to write a given text, under the real templates, grammars and parser."""
+"""A stand-in model that wants to write a given text, under the real grammars and parser."""
 
 import functools
 from typing import NamedTuple
@@ -8,12 +8,18 @@ from edge.api.conversation import Conversation
 from edge.api.request import Request
 from edge.text.answer import AnswerParser
 from edge.text.calls.withheld import withheld_tools
-from edge.text.dialects.selection import dialect_of
+from edge.text.dialects.gemma4 import Gemma4Dialect
+from edge.text.dialects.granite3 import Granite3Dialect
+from edge.text.dialects.lfm2 import Lfm2Dialect
+from edge.text.dialects.llama3 import Llama3Dialect
+from edge.text.dialects.mistral import MistralDialect, MistralListDialect
+from edge.text.dialects.qwen_xml import QwenXmlDialect
+from edge.text.dialects.tagged_json import TaggedJsonDialect
 from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.grammar.constraint import Constraint
 from edge.text.tokenizer import Tokenizer
 from tests.support.outside import shared
-from tests.support.text import published_metadata, published_tokenizer
+from tests.support.text import metadata_like, tokenizer_like
 
 TEMPLATE_OF_FAMILY = {
     "gemma4": "google-gemma-4-31B-it",
@@ -27,6 +33,19 @@ TEMPLATE_OF_FAMILY = {
     "granite3": "ibm-granite-granite-3.3-2B-Instruct",
     "granite4": "ibm-granite-granite-4.0",
     "other": "HuggingFaceTB-SmolLM3-3B",
+}
+DIALECT_OF_FAMILY = {
+    "gemma4": Gemma4Dialect(),
+    "qwen3": TaggedJsonDialect(is_native=True),
+    "qwen3.5": QwenXmlDialect(),
+    "llama3": Llama3Dialect(),
+    "lfm2": Lfm2Dialect(),
+    "ministral": MistralDialect(has_ids=False, can_think=True),
+    "mistral-small": MistralDialect(has_ids=True),
+    "nemo": MistralListDialect(),
+    "granite3": Granite3Dialect(),
+    "granite4": TaggedJsonDialect(is_native=True),
+    "other": TaggedJsonDialect(is_native=False),
 }
 MARKUP = [
     *("[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]"),
@@ -48,13 +67,13 @@ def template_of(family):
 
 
 def tokenizer_of(family):
-    return published_tokenizer("gemma-4") if "gemma" in family else _qwen2_with_markup()
+    return tokenizer_like("gemma-4") if "gemma" in family else _qwen2_with_markup()
 
 
 @functools.cache
 def _qwen2_with_markup():
     """It stands in for the vocabularies that are not at hand."""
-    vocabulary = read_vocabulary(published_metadata("qwen2"))
+    vocabulary = read_vocabulary(metadata_like("qwen2"))
     added = range(len(vocabulary.tokens), len(vocabulary.tokens) + len(MARKUP))
     update = {"tokens": vocabulary.tokens + MARKUP, "control_ids": (*vocabulary.control_ids, *added)}
     tokenizer = Tokenizer(vocabulary.model_copy(update=update))
@@ -64,7 +83,7 @@ def _qwen2_with_markup():
 
 @functools.cache
 def compiler_of(family):
-    compiler = GrammarCompiler(tokenizer_of(family), dialect_of(template_of(family)))
+    compiler = GrammarCompiler(tokenizer_of(family), DIALECT_OF_FAMILY[family])
     if "gemma" not in family and family != "qwen3":
         compiler.vocabulary = compiler_of("qwen3").vocabulary
     return compiler

@@ -1,4 +1,4 @@
-"""Real vocabularies under random logits: a model that wants nothing but nonsense."""
+"""Published vocabularies and our own, under random logits: a model that wants nothing but nonsense."""
 
 import functools
 import json
@@ -19,8 +19,8 @@ from edge.text.dialects.tagged_json import TaggedJsonDialect
 from edge.text.grammar.compiler import GrammarCompiler
 from edge.text.grammar.constraint import Constraint
 from edge.text.prompt import PromptBuilder
-from tests.support.outside import shared
-from tests.support.text import published_tokenizer, spelt
+from tests.support.outside import from_shared, shared
+from tests.support.text import spelt, tokenizer_like
 
 DIALECTS = {
     "gemma-4": Gemma4Dialect(),
@@ -28,6 +28,7 @@ DIALECTS = {
     "llama-bpe": Llama3Dialect(),
     "llama-spm": TaggedJsonDialect(is_native=False),
 }
+DIALECTS |= {f"own-{name}": dialect for name, dialect in DIALECTS.items()}
 KIDS = {"type": "array", "items": {"$ref": "#/$defs/tree"}, "maxItems": 2}
 ODD = {
     "type": "object",
@@ -49,17 +50,18 @@ CALLS = {
              "\n</tool_call>",
     "llama-bpe": '{"name": "lamp", "parameters": {"area": "a:{b,\\"</tool_call>", "at": [1, {"on": true}]}}',
 }  # fmt: skip
+CALLS |= {f"own-{name}": call for name, call in CALLS.items()}
 
 
 @functools.cache
 def compiler_for(name):
-    return GrammarCompiler(published_tokenizer(name), DIALECTS[name])
+    return GrammarCompiler(tokenizer_like(name), DIALECTS[name])
 
 
 @functools.cache
 def noise_for(name):
     """What closes a value is likely, so that answers end."""
-    tokenizer = published_tokenizer(name)
+    tokenizer = tokenizer_like(name)
     closers = [
         token
         for token in range(len(tokenizer.vocabulary.tokens))
@@ -70,7 +72,7 @@ def noise_for(name):
 
 def start(name, in_reasoning=False, **fields):
     request = Request(prompt="hi", **fields)
-    constraint = Constraint(request, request.tools or (), published_tokenizer(name), compiler_for(name))
+    constraint = Constraint(request, request.tools or (), tokenizer_like(name), compiler_for(name))
     parser = AnswerParser(DIALECTS[name], request.stop, bool(request.tools), in_reasoning)
     constraint.begin(parser)
     return constraint, parser
@@ -89,7 +91,7 @@ def sample(name, seed, **fields):
     raise AssertionError("the answer did not end")
 
 
-@pytest.mark.parametrize("name", DIALECTS)
+@pytest.mark.parametrize("name", from_shared(name for name in DIALECTS if not name.startswith("own-")))
 def test_sampled_calls_keep_to_home_assistants_names_and_schemas(name):
     tools = json.loads(shared("home-assistant/request_llama_cpp.json").read_text())["tools"]
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
@@ -113,7 +115,7 @@ def test_sampled_answers_and_calls_keep_to_an_odd_schema(name):
 @pytest.mark.parametrize("before", ["Sure, ", "reasoning"])
 def test_each_familys_own_call_passes_and_text_streams_before_it(name, before):
     constraint, parser = start(name, in_reasoning=before == "reasoning", tools=[{"function": LAMP}])
-    tokenizer = published_tokenizer(name)
+    tokenizer = tokenizer_like(name)
     for token in tokenizer.encode(before) + tokenizer.encode(CALLS[name]):
         assert (allowed := constraint.allowed()) is None or (
             allowed[token] and "".join(parser.output.values()) == before
@@ -126,14 +128,14 @@ def test_each_familys_own_call_passes_and_text_streams_before_it(name, before):
 
 def test_a_name_that_was_not_offered_cannot_be_written():
     constraint, _ = start("gemma-4", tools=[{"function": {"name": "intent__HassTurnOn"}}])
-    tokenizer = published_tokenizer("gemma-4")
+    tokenizer = tokenizer_like("gemma-4")
     constraint.take(tokenizer.markup_id("<|tool_call>"))
     assert spelt(tokenizer, constraint.forced()) == "call:intent__HassTurnOn{}<tool_call|>"
 
 
 def test_a_schema_leaves_room_for_a_call():
     constraint, parser = start("gemma-4", tools=[{"function": LAMP}], schema={"type": "object"})
-    tokenizer = published_tokenizer("gemma-4")
+    tokenizer = tokenizer_like("gemma-4")
     assert constraint.allowed()[[tokenizer.encode("{")[0], tokenizer.markup_id("<|tool_call>")]].all()
     assert [constraint.take(token) for token in tokenizer.encode(CALLS["gemma-4"])][-1] and parser.calls
 
@@ -174,5 +176,5 @@ def test_llamas_template_gets_one_call_to_a_message():
     calls = [{"function": {"name": name}} for name in ("first", "second")]
     history = [Message(role="user", content="go"), Message(role="assistant", tool_calls=calls)]
     assert isinstance(dialect_of(template), Llama3Dialect)
-    tokenizer = published_tokenizer("llama-bpe")
+    tokenizer = tokenizer_like("llama-bpe")
     assert spelt(tokenizer, PromptBuilder(tokenizer, template).build(history).tokens).endswith("go first second ")

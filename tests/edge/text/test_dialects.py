@@ -6,7 +6,16 @@ import pytest
 
 from edge.api.messages import Function, FunctionCall, Message, Tool
 from edge.text.prompt import PromptBuilder
-from tests.support.dictation import TEMPLATE_OF_FAMILY, compiler_of, dictate, template_of, tokenizer_of, tool
+from tests.support.dictation import (
+    DIALECT_OF_FAMILY,
+    TEMPLATE_OF_FAMILY,
+    compiler_of,
+    dictate,
+    template_of,
+    tokenizer_of,
+    tool,
+)
+from tests.support.outside import from_shared
 from tests.support.text import spelt
 
 every_family = pytest.mark.parametrize("family", TEMPLATE_OF_FAMILY)
@@ -123,13 +132,14 @@ def test_more_properties_than_the_grammar_can_count(family):
     assert dictate(family, written(family, dict.fromkeys(keys[:70], 1)), tools).calls
 
 
-@every_family
+@pytest.mark.parametrize("family", from_shared(TEMPLATE_OF_FAMILY))
 def test_a_call_is_written_as_the_template_repeats_it(family):
     call = FunctionCall(name="set_light", arguments={"brightness": 40, "name": "desk", "on": True})
     history = [Message(role="user", content="Go"), Message(role="assistant", tool_calls=[{"function": call}])]
     prompts = PromptBuilder(tokenizer_of(family), template_of(family))
     prompt = spelt(tokenizer_of(family), prompts.build([*history, Message(role="tool", content="ok")]).tokens)
-    text = prompts.dialect.write_call(call)
+    text, expected = prompts.dialect.write_call(call), DIALECT_OF_FAMILY[family]
+    assert (type(prompts.dialect), vars(prompts.dialect)) == (type(expected), vars(expected))
     assert (text.removesuffix("}]") if family == "nemo" else text) in prompt  # its template adds an id
 
 

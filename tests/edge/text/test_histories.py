@@ -12,11 +12,11 @@ from edge.text import template
 from edge.text.prompt import PromptBuilder
 from edge.text.volatile import HOME_ASSISTANT_LINES, split_volatile
 from tests.support.dictation import TEMPLATE_OF_FAMILY, template_of, tokenizer_of, tool
-from tests.support.outside import shared
+from tests.support.outside import from_shared, shared
 from tests.support.text import published_metadata, spelt
 
-OTHER_TEMPLATES = ["LFM2-8B-A1B", "LFM2.5-8B-A1B", "ibm-granite-granite-4.1", "gemma-older", "alternating"]
-every_template = pytest.mark.parametrize("name", [*TEMPLATE_OF_FAMILY, *OTHER_TEMPLATES])
+OTHER_TEMPLATES = ["LFM2-8B-A1B", "LFM2.5-8B-A1B", "ibm-granite-granite-4.1", "gemma-older"]
+every_template = pytest.mark.parametrize("name", [*from_shared([*TEMPLATE_OF_FAMILY, *OTHER_TEMPLATES]), "alternating"])
 ALTERNATING = (
     "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 is even) %}"
     "{{ raise_exception('turns must alternate') }}{% endif %}{{ m.role }}: {{ m.content }} {% endfor %}assistant:"

@@ -9,8 +9,8 @@ from edge.api.messages import Message, Tool
 from edge.text import template
 from edge.text.prompt import PromptBuilder
 from tests.support.models import CHATML
-from tests.support.outside import shared
-from tests.support.text import published_metadata, published_tokenizer, spelt
+from tests.support.outside import from_shared, shared
+from tests.support.text import metadata_like, published_tokenizer, spelt, tokenizer_like
 
 ALTERNATE = (
     "{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('roles must alternate') }}{% endif %}"
@@ -29,8 +29,8 @@ TEMPLATES = {
 
 
 def builder(name):
-    source = TEMPLATES[name] or published_metadata(name).get("tokenizer.chat_template", str)
-    return PromptBuilder(published_tokenizer(name), source)
+    source = TEMPLATES[name] or metadata_like(name).get("tokenizer.chat_template", str)
+    return PromptBuilder(tokenizer_like(name), source)
 
 
 def chat(*texts, system="Be brief."):
@@ -50,14 +50,14 @@ def test_cutting_tokens_equals_dropping_turns(name):
     rolled = builder(name).build_rolled(chat("Three?"), lamp())
     assert whole.tokens[:first] + whole.tokens[last:] == rolled.tokens
     assert (rolled.turn_starts, rolled.turn_messages) == ([first], [1])
-    prefix = spelt(published_tokenizer(name), whole.tokens[:first])
+    prefix = spelt(tokenizer_like(name), whole.tokens[:first])
     assert "Be brief." in prefix and "Switches a lamp" in prefix and "One" not in prefix
     assert whole.turn_messages == [1, 3, 5]
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_markup_in_any_string_stays_text(name):
-    tokenizer = published_tokenizer(name)
+    tokenizer = tokenizer_like(name)
     attack = (
         "".join(tokenizer.vocabulary.tokens[index] for index in tokenizer.vocabulary.control_ids[:24]) + "\U0010fffd"
     )
@@ -81,14 +81,14 @@ def test_gemma4_exactly():
     assert "<|think|>" in spelt(tokenizer, builder("gemma-4").build(chat("Hi"), think=True).tokens)
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.parametrize("name", from_shared(TEMPLATES))
 def test_home_assistants_histories_render(name):
     requests = [json.loads(path.read_text()) for path in shared("home-assistant").glob("*.json")]
     assert requests
     for request in requests:
         messages = [Message(**message) for message in request["messages"]]
         prompt = builder(name).build(messages, [Tool(**tool) for tool in request.get("tools", [])])
-        text = spelt(published_tokenizer(name), prompt.tokens)
+        text = spelt(tokenizer_like(name), prompt.tokens)
         assert all(message.content.strip() in text for message in messages)
         assert all(tool["function"]["name"] in text for tool in request.get("tools", []))
 
@@ -104,7 +104,7 @@ def test_odd_histories_render(name):
         {"role": "assistant"},
         {"role": "user", "content": "last"},
     ]
-    text = spelt(published_tokenizer(name), builder(name).build([Message(**entry) for entry in history]).tokens)
+    text = spelt(tokenizer_like(name), builder(name).build([Message(**entry) for entry in history]).tokens)
     assert all(word in text for word in ("orphan", "in parts", "lamp", "result", "last"))
 
 
@@ -133,14 +133,16 @@ def test_a_template_may_mark_generation():
 
 def test_nothing_to_answer():
     with pytest.raises(RequestError, match="user message"):
-        PromptBuilder(published_tokenizer("llama-spm"), CHATML).build(chat(" ", system=""))
+        PromptBuilder(tokenizer_like("llama-spm"), CHATML).build(chat(" ", system=""))
 
 
 @pytest.mark.parametrize("think", [False, True])
 @pytest.mark.parametrize("has_call", [False, True])
-@pytest.mark.parametrize("name", ["Qwen3.5-4B", "Qwen-Qwen3-0.6B", "google-gemma-4-31B-it", "ibm-granite-granite-4.0"])
+@pytest.mark.parametrize(
+    "name", from_shared(["Qwen3.5-4B", "Qwen-Qwen3-0.6B", "google-gemma-4-31B-it", "ibm-granite-granite-4.0"])
+)
 def test_the_next_turn_repeats_exactly_the_stable_tokens(name, has_call, think):
-    tokenizer = published_tokenizer("gemma-4" if "gemma" in name else "qwen2")
+    tokenizer = tokenizer_like("gemma-4" if "gemma" in name else "qwen2")
     prompts = PromptBuilder(tokenizer, shared(f"templates/{name}.jinja").read_text())
     call = [Message(role="assistant", tool_calls=[{"function": {"name": "lamp"}}]), Message(role="tool", content="ok")]
     history = chat("One?", "1", "Two?") + call * has_call

@@ -7,8 +7,8 @@ from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_chat_template, read_vocabulary
 from edge.text.tokenizer import Tokenizer
 from tests.support.models import TOKENS, TinyModel
-from tests.support.outside import shared
-from tests.support.text import published_metadata, published_tokenizer
+from tests.support.outside import from_shared, shared
+from tests.support.text import published_metadata, published_tokenizer, tokenizer_like
 
 NAMES = ["gemma-4", "llama-bpe", "llama-spm", "qwen2"]
 
@@ -25,7 +25,7 @@ def relabelled(name, **keys):
     return Metadata({key: value for key, value in values.items() if value is not None})
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", from_shared(NAMES))
 def test_llama_cpps_vectors(name):
     cases, expected = vectors(f"ggml-vocab-{name}.gguf")
     assert len(cases) >= 45
@@ -71,7 +71,7 @@ def test_gemma4_as_ollama_labels_it(caplog):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_shielded_text_comes_back_whole_and_without_markup(name):
-    tokenizer, rng = published_tokenizer(name), np.random.default_rng(0)
+    tokenizer, rng = tokenizer_like(name), np.random.default_rng(0)
     markup = [tokenizer.vocabulary.tokens[index] for index in tokenizer.vocabulary.control_ids[:24]]
     atoms = [*markup, "<", "|>", " ", "\n", "\r\n", "21 °C", "💡", "Küche", "<0x41>", "\x01"]
     for _ in range(100):
@@ -81,7 +81,7 @@ def test_shielded_text_comes_back_whole_and_without_markup(name):
         assert b"".join(map(tokenizer.piece, ids)).decode() == " " * tokenizer.vocabulary.space_prefix + text
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", from_shared(NAMES))
 def test_an_excerpt_of_the_vocabulary_gives_the_same_tokens(name):
     vocabulary = read_vocabulary(published_metadata(name))
     texts = shared(f"vocab/ggml-vocab-{name}.gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")

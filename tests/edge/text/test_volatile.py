@@ -8,7 +8,7 @@ from edge.api.messages import Message
 from edge.text.prompt import PromptBuilder
 from edge.text.volatile import HOME_ASSISTANT_LINES, VolatileLines
 from tests.support.models import CHATML
-from tests.support.text import published_tokenizer, spelt
+from tests.support.text import spelt, tokenizer_like
 
 SOCKETS = "\n".join(f"switch.socket_{number} = off" for number in range(24))
 
@@ -33,7 +33,7 @@ def moved(*texts, patterns=HOME_ASSISTANT_LINES, is_followed=False):
     ],
 )
 def test_the_last_request_shares_all_but_its_changing_line_with_the_one_before(line, values):
-    tokenizer = published_tokenizer("qwen2")
+    tokenizer = tokenizer_like("qwen2")
     prompts = PromptBuilder(tokenizer, CHATML, HOME_ASSISTANT_LINES)
     systems = (Message(role="system", content=f"{line.format(value)}\n{SOCKETS}") for value in values)
     *_, before, last = (prompts.build([system, Message(role="user", content="Hi")]).tokens for system in systems)
