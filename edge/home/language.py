@@ -57,6 +57,7 @@ class Answers(_Table):
 class Words(_Table):
     """A file of `languages/`."""
 
+    name: str  # in English, as a model is told it
     unmatched_domains: list[str] = []  # for which Home Assistant's sentences cannot be trusted
     phrases: Phrases
     units: dict[str, tuple[str, str]]
@@ -64,8 +65,10 @@ class Words(_Table):
     answers: Answers
     names: Entries
     shares: dict[int, list[str]] = {}
+    numbers: dict[int, list[str]] = {}  # beyond the standard spellings
     cues: Entries = {}
     kinds: Entries = {}
+    synonyms: Entries = {}
     examples: Entries = {}
 
 
