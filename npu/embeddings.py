@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import gguf
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 from npu.arrays import Floats
 from npu.bundle.manifest import Table
 from npu.bundle.reader import Bundle
-from npu.forward import table_widths
+from npu.executor import Batch
+from npu.forward import TOKEN_TABLE, table_widths
+from npu.spec import ModelSpec
 
 
 class EmbeddingTable:
@@ -41,3 +43,13 @@ def open_tables(bundle: Bundle) -> dict[str, EmbeddingTable]:
     if {name: table.width for name, table in tables.items()} != table_widths(bundle.manifest.spec):
         raise bundle.damaged("its embedding tables are not those that the model needs")
     return {name: EmbeddingTable(bundle, table) for name, table in tables.items()}
+
+
+def embed(tables: Mapping[str, EmbeddingTable], spec: ModelSpec, batch: Batch) -> dict[str, Floats]:
+    """Each table's rows for the batch. A picture's are not to be scaled, so they undo the forward pass's factor."""
+    embedded = {name: table.gather(batch.tokens) for name, table in tables.items()}
+    if batch.rows:
+        replaced = embedded[TOKEN_TABLE] = embedded[TOKEN_TABLE].copy()  # a table of floats gives a read-only view
+        for start, rows in batch.rows.items():
+            replaced[start : start + len(rows)] = rows / np.float32(spec.embedding_scale)
+    return embedded

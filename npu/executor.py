@@ -1,12 +1,12 @@
 """What every target's executor offers."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from npu.arrays import Flags, Floats
+from npu.arrays import Flags, Floats, Indices
 from npu.cache.memory import Memory
 from npu.spec import ModelSpec
 
@@ -43,6 +43,25 @@ class Batch:
     wanted: Sequence[int] = ()  # the rows that get logits
     allowed: Flags | None = None  # a grammar's mask: the other tokens' logits may then be anything
     tentative: int = 0  # how many of the last tokens may be taken back before the next step
+    rows: Mapping[int, Floats] = field(default_factory=dict)  # a picture's, in place of the embeddings from an index on
+    rope_offsets: Indices | int = 0  # of the RoPE positions from the memory's: [3, tokens], or one for all
+    bidirectional: Sequence[range] = ()  # in layers with a window, each of these tokens sees all of its range
+
+    def part(self, start: int, stop: int) -> "Batch":
+        """The input of those tokens alone. It must not cut a bidirectional range."""
+        rows = {
+            max(0, at - start): each[max(0, start - at) : stop - at]
+            for at, each in self.rows.items()
+            if at < stop and start < at + len(each)
+        }
+        offsets = self.rope_offsets
+        return Batch(
+            self.tokens[start:stop],
+            [row - start for row in self.wanted if start <= row < stop],
+            rows=rows,
+            rope_offsets=offsets if isinstance(offsets, int) else offsets[:, start:stop],
+            bidirectional=[range(r.start - start, r.stop - start) for r in self.bidirectional if start <= r[0] < stop],
+        )
 
 
 class OwnDrafter(Protocol):

@@ -10,8 +10,12 @@ from npu.spec import Rope
 
 
 def turns(rope: Rope, positions: Indices, start: int) -> tuple[Floats, Floats]:
-    """cos and sin, each [positions, frequencies]. `start` is the position of the cache's first token."""
-    angles = np.outer(positions, rope.frequencies)
+    """cos and sin, each [tokens, frequencies], for positions that are [tokens] or [3, tokens].
+
+    `start` is the position of the cache's first token.
+    """
+    by_axis = np.broadcast_to(positions, (3, positions.shape[-1]))
+    angles, positions = by_axis[list(rope.axes) or [0]].T * np.array(rope.frequencies), by_axis[0]
     magnitudes = np.full((len(positions), 1), rope.magnitude)
     if rope.growth:
         magnitudes[:, 0] *= 1 + rope.growth.rate * np.log1p((positions - start) // rope.growth.period)

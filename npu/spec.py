@@ -30,10 +30,18 @@ class Rope(Frozen):
     frequencies: tuple[float, ...]  # radians per position
     magnitude: PositiveFloat = 1.0  # multiplies cos and sin
     growth: Growth | None = None  # multiplies them too; for queries only, since cached keys move
+    # M-RoPE: which of a token's three positions each frequency takes. They differ only within a picture.
+    axes: tuple[Literal[0, 1, 2], ...] = Field(default=(), exclude_if=lambda axes: not axes)
 
     @property
     def size(self) -> int:
         return 2 * len(self.frequencies)
+
+    @model_validator(mode="after")
+    def _axes_agree(self) -> Self:
+        if self.axes and len(self.axes) != len(self.frequencies):
+            raise ValueError("it needs one axis for each frequency")
+        return self
 
 
 class Attention(Frozen):
@@ -190,6 +198,8 @@ class ModelSpec(Frozen):
     logit_softcap: PositiveFloat | None = None
     ropes: tuple[Rope, ...]
     layers: tuple[Layer, ...]
+    # In layers with a window, a picture's rows also see its later ones.
+    bidirectional_pictures: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
     drafter: Drafter | None = Field(default=None, exclude_if=lambda drafter: drafter is None)
 
     @property

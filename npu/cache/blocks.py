@@ -67,6 +67,7 @@ class Anchor:
     offset: int  # that token's place in the sequence
     kv: KvBlock
     checkpoint: Checkpoint
+    rope_lag: int = 0  # the memory's, when it was computed
 
     @property
     def length(self) -> int:
@@ -82,3 +83,4 @@ class MemoryState:
     anchors: tuple[Anchor, ...]
     kv: KvBlock  # after the anchors
     checkpoint: Checkpoint
+    rope_lag: int = 0

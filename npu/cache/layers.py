@@ -75,16 +75,19 @@ class _Kv:
         unbroken = positions == np.arange(stop - len(positions), stop)  # a truncated ring may have a gap
         return KvBlock(stop, {layer: self._storage.read(layer, slots[unbroken]) for layer in self.table.layers})
 
-    def insert(self, block: KvBlock, end: int, distance: int = 0) -> None:
-        """Writes the block `distance` positions later, as far as a sequence that ends at `end` holds it."""
-        stop, layers = block.stop + distance, self.table.layers
+    def insert(self, block: KvBlock, end: int, distance: int = 0, rope_lag: int = 0) -> None:
+        """Writes the block `distance` positions later, as far as a sequence that ends at `end` holds it.
+
+        Its keys are rotated by `rope_lag` positions less than that.
+        """
+        stop, layers, turn = block.stop + distance, self.table.layers, distance - rope_lag
         count = min(block.layers[layers[0]].keys.shape[1], stop - (end - self.table.limit))
         if count <= 0:
             return
         slots = self.table.place(np.arange(stop - count, stop))
         for layer in layers:
             rows = Rows(*(array[:, -count:] for array in block.layers[layer]))
-            self._storage.write(layer, slots, self._storage.moved(layer, rows, distance) if distance else rows)
+            self._storage.write(layer, slots, self._storage.moved(layer, rows, turn) if turn else rows)
 
     def decode_block(self, arrays: NamedArrays, stop: int) -> tuple[KvBlock, int]:
         """With its number of tokens."""

@@ -1,6 +1,6 @@
 """What an executor remembers of one sequence. Its users see positions and opaque checkpoints."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from npu.spec import ModelSpec
 class Step(NamedTuple):
     positions: Indices
     placements: dict[int | None, Placement]  # by window
+    rope_positions: Indices  # [tokens], or [3, tokens] for M-RoPE
 
 
 def slot_limit(window: int | None, context: int, chunk: int) -> int:
@@ -40,6 +41,8 @@ class Memory:
         self._storage = storage
         self._states = states
         self._anchors: tuple[Anchor, ...] = ()  # none before the first shift
+        self._rope_lag = 0  # how many more tokens than RoPE positions have been dropped, as an M-RoPE picture has
+        self._rope_offset = 0  # the last step's
         self._tables = [
             SlotTable(
                 window,
@@ -87,19 +90,33 @@ class Memory:
         """Forgets all. An unshifted memory can `keep` its first tokens, as if they had just been appended."""
         self.start, self.end = 0, keep
         self.pinned, self._anchors = None, ()
+        self._rope_lag = self._rope_offset = 0
         for part in self._parts:
             if keep and isinstance(part, GlobalKv):
                 part.truncate(keep)
             else:
                 part.clear()
 
-    def extend(self, count: int) -> Step:
-        """Makes room for the next tokens. The executor must then write them."""
+    def extend(
+        self, count: int, rope_offsets: Indices | int | None = None, bidirectional: Sequence[range] = ()
+    ) -> Step:
+        """Makes room for the next tokens. The executor must then write them.
+
+        The other arguments are a `Batch`'s. Without offsets, the tokens go on from the last step's last.
+        """
         if not 0 < count <= self.chunk or self.length + count > self.context:
             raise ValueError(f"cannot add {count} tokens to {self.length}: chunk {self.chunk}, context {self.context}")
         positions = np.arange(self.end, self.end + count)
         self.end += count
-        return Step(positions, {table.window: Placement(table, positions) for table in self._tables})
+        offsets = self._rope_offset if rope_offsets is None else rope_offsets
+        self._rope_offset = offsets if isinstance(offsets, int) else int(offsets[0, -1])
+        horizons = positions.copy() if bidirectional else positions
+        for span in bidirectional:
+            horizons[span.start : span.stop] = positions[span[-1]]
+        placements = {
+            table.window: Placement(table, positions, horizons if table.window else positions) for table in self._tables
+        }
+        return Step(positions, placements, positions + (offsets - self._rope_lag))
 
     @contextmanager
     def looking_ahead(self) -> Iterator[None]:
@@ -181,10 +198,11 @@ class Memory:
             self.pinned = pinned
         self.restore(pinned)
 
-    def shift(self, count: int, keep: int = 0, checkpoint: Checkpoint | None = None) -> None:
+    def shift(self, count: int, keep: int = 0, checkpoint: Checkpoint | None = None, rope_lag: int = 0) -> None:
         """Drops the `count` tokens after the pinned prefix, and moves the prefix up to the oldest kept token.
 
-        To let the first `keep` tokens stay too, from now on, give a checkpoint at their end.
+        To let the first `keep` tokens stay too, from now on, give a checkpoint at their end. The dropped tokens took
+        `rope_lag` fewer RoPE positions than their number.
         """
         pinned = self._require_pinned()
         anchored = max(pinned.stop, self.first_unshifted - self.start)
@@ -193,15 +211,17 @@ class Memory:
         self._anchors = self._anchors or (Anchor(0, 0, self.export(0, pinned.stop), pinned),)
         if keep > anchored:
             first = self.first_unshifted
-            self._anchors += (Anchor(first, anchored, self.export(first, self.start + keep), checkpoint or pinned),)
+            kept = self.export(first, self.start + keep)
+            self._anchors += (Anchor(first, anchored, kept, checkpoint or pinned, self._rope_lag),)
         self.start += count
+        self._rope_lag += rope_lag
         for part in self._parts:
             part.drop_before(self.first_unshifted, self.first_unshifted - self.start)
         self._place_anchors(in_global=True)
 
     def save(self) -> MemoryState:
         kv = self.export(self.first_unshifted, self.end)
-        return MemoryState(self.start, self.pinned, self._anchors, kv, self.checkpoint())
+        return MemoryState(self.start, self.pinned, self._anchors, kv, self.checkpoint(), self._rope_lag)
 
     @property
     def saved_bytes(self) -> int:
@@ -211,7 +231,7 @@ class Memory:
     def load(self, state: MemoryState) -> None:
         self.reset()
         self.start, self.pinned, self._anchors = state.start, state.pinned, state.anchors
-        self.end = self.first_unshifted
+        self.end, self._rope_lag = self.first_unshifted, state.rope_lag
         self._place_anchors(in_global=True, in_windows=False)
         self.append(state.kv)
         self.restore(state.checkpoint)
@@ -239,12 +259,12 @@ class Memory:
 
     def _place_anchors(self, in_global: bool, in_windows: bool = True) -> None:
         for anchor in self._anchors:
-            distance = self.start + anchor.offset - anchor.first
+            distance, lag = self.start + anchor.offset - anchor.first, self._rope_lag - anchor.rope_lag
             for part in self._global if in_global else ():
-                part.insert(anchor.kv, self.end, distance)
+                part.insert(anchor.kv, self.end, distance, lag)
             for window in self._windows if in_windows else ():
                 entries = anchor.checkpoint.entries(window.table.layers).between(anchor.first, anchor.kv.stop)
-                window.insert(entries, self.end, distance)
+                window.insert(entries, self.end, distance, lag)
 
 
 def _joined(parts: list[Checkpoint]) -> Checkpoint:

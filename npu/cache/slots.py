@@ -52,11 +52,10 @@ class SlotTable:
         slots = slots[np.argsort(self._positions[slots], kind="stable")]  # quick on runs that are in order
         return self._positions[slots], slots
 
-    def visible(self, positions: Indices) -> Flags:
-        """[positions, slots]: which slots each position attends to."""
-        age = positions[:, None] - self._positions
-        seen: Flags = (age >= 0) & (self._positions != FREE)
-        return seen if self.window is None else seen & (age < self.window)
+    def visible(self, positions: Indices, horizons: Indices) -> Flags:
+        """[positions, slots]: which slots each position attends to. Its horizon is the last position that it sees."""
+        seen: Flags = (self._positions <= horizons[:, None]) & (self._positions != FREE)
+        return seen if self.window is None else seen & (positions[:, None] - self._positions < self.window)
 
     def _between(self, start: int, stop: int) -> Flags:
         return (self._positions >= max(start, 0)) & (self._positions < stop)
@@ -75,18 +74,18 @@ class SlotTable:
 class Placement:
     """Where a step's tokens are written, and what they see, in either form. It holds until the table next changes."""
 
-    def __init__(self, table: SlotTable, positions: Indices) -> None:
+    def __init__(self, table: SlotTable, positions: Indices, horizons: Indices) -> None:
         self.slots = table.place(positions)
         self._table = table
-        self._positions = positions
+        self._positions, self._horizons = positions, horizons
 
     def visible(self) -> Flags:
-        return self._table.visible(self._positions)
+        return self._table.visible(self._positions, self._horizons)
 
     def spans(self) -> tuple[Indices, Indices, Indices]:
         """The held slots by rising position, and where in that order each token's view starts and stops."""
         held, order = self._table.find(0, int(self._positions[-1]) + 1)
-        stop = held.searchsorted(self._positions, "right")
+        stop = held.searchsorted(self._horizons, "right")
         window = self._table.window
         first = np.zeros_like(stop) if window is None else held.searchsorted(self._positions - window, "right")
         return order, first, stop

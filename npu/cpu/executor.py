@@ -13,7 +13,7 @@ from npu.cpu.program import Program
 from npu.cpu.states import HostStates
 from npu.cpu.storage import HostStorage
 from npu.cpu.weights import MappedWeights
-from npu.embeddings import open_tables
+from npu.embeddings import embed, open_tables
 from npu.executor import Batch, ExecutorOptions
 from npu.forward import TOKEN_TABLE
 
@@ -28,7 +28,7 @@ class CpuExecutor:
         # Tokens share the reading of the weights, but seldom that of their experts.
         self.extra_token_cost = 0.6 if spec.has_experts else 0.35
         self.least_batch = 16
-        self._kernels = Kernels(_instruction_set(options.device), options.worker_cores, is_exact=options.kv == "f32")
+        self._kernels = open_kernels(options)
         context = options.context or bundle.manifest.context
         self._storage = HostStorage(spec, self._kernels, options.kv, context, options.chunk)
         self.states = states = HostStates(spec)
@@ -45,17 +45,21 @@ class CpuExecutor:
         return self._kernels.use_workers(count)
 
     def run(self, batch: Batch) -> Floats:
-        tokens, wanted, count = batch.tokens, batch.wanted, len(batch.tokens)
+        wanted, count = batch.wanted, len(batch.tokens)
         program = self._program
         if len(wanted) > count or not all(0 <= row < count for row in wanted):
             raise ValueError(f"a step of {count} tokens has no rows {wanted}")
-        embedded = {name: table.gather(tokens) for name, table in self._tables.items()}
-        step = self.cache.extend(count)
+        embedded = embed(self._tables, self.spec, batch)
+        step = self.cache.extend(count, batch.rope_offsets, batch.bidirectional)
         self._storage.show(step)
         program.fill(embedded, step, self.cache.start)
         if self.drafter:
             self.drafter.follow(step.positions[list(wanted)], program.hidden)
         return program.run(self._kernels, count, np.array(wanted, np.int64), batch.allowed)
+
+
+def open_kernels(options: ExecutorOptions) -> Kernels:
+    return Kernels(_instruction_set(options.device), options.worker_cores, is_exact=options.kv == "f32")
 
 
 def _instruction_set(device: str | None) -> str:

@@ -48,7 +48,7 @@ class Program:
         for name, value in self.lowering.tables.items():
             self.buffer(value)[:count] = embedded[name]
         for rope, value in self.lowering.turns.items():
-            cos_and_sin = turns(self.lowering.spec.ropes[rope], step.positions, start)
+            cos_and_sin = turns(self.lowering.spec.ropes[rope], step.rope_positions, start)
             np.concatenate(cos_and_sin, axis=1, out=self.buffer(value)[:count])
 
     def run(self, kernels: Kernels, tokens: int, wanted: Indices, allowed: Flags | None = None) -> Floats:

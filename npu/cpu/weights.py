@@ -41,16 +41,17 @@ class WeightIndex(Frozen):
 
 
 class MappedWeights:
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, prefix: str = "") -> None:
+        """`prefix` begins the names of both files."""
         self.damaged = bundle.damaged
         try:
-            self._index = WeightIndex.model_validate_json(bundle.file(INDEX_FILE).read_bytes())
-            with bundle.file(WEIGHTS_FILE).open("rb") as file:
+            self._index = WeightIndex.model_validate_json(bundle.file(prefix + INDEX_FILE).read_bytes())
+            with bundle.file(prefix + WEIGHTS_FILE).open("rb") as file:
                 self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         except ValidationError as error:
-            raise self.damaged(f"{INDEX_FILE}: {describe_faults(error)}") from error
+            raise self.damaged(f"{prefix}{INDEX_FILE}: {describe_faults(error)}") from error
         except ValueError as error:
-            raise self.damaged(f"{WEIGHTS_FILE} is empty") from error
+            raise self.damaged(f"{prefix}{WEIGHTS_FILE} is empty") from error
         self._base = self._bytes.ctypes.data
 
     def matrix(self, name: str, columns: int, count: int = 1) -> abi.Matrix:

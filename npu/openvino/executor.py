@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.cache.memory import Memory
-from npu.embeddings import open_tables
+from npu.embeddings import embed, open_tables
 from npu.executor import Batch, ExecutorOptions
 from npu.openvino import ports
 from npu.openvino.compilation import compile_bundle
@@ -46,12 +46,12 @@ class OpenVinoExecutor:
         return self._threads  # they are fixed when the model is compiled
 
     def run(self, batch: Batch) -> Floats:
-        tokens, wanted = batch.tokens, batch.wanted
-        inputs: dict[str, NDArray[Any]] = {name: table.gather(tokens) for name, table in self._tables.items()}
-        inputs[ports.WANTED_ROWS] = np.array(wanted, np.int32)
-        step = self.cache.extend(len(tokens))
+        inputs: dict[str, NDArray[Any]] = embed(self._tables, self.spec, batch)
+        inputs[ports.WANTED_ROWS] = np.array(batch.wanted, np.int32)
+        step = self.cache.extend(len(batch.tokens), batch.rope_offsets, batch.bidirectional)
         for index, rope in ports.turning_ropes(self.spec).items():
-            inputs[ports.cos(index)], inputs[ports.sin(index)] = cos_and_sin(rope, step.positions, self.cache.start)
+            angles = cos_and_sin(rope, step.rope_positions, self.cache.start)
+            inputs[ports.cos(index)], inputs[ports.sin(index)] = angles
         for window, placement in step.placements.items():
             inputs[ports.slots(window)] = placement.slots.astype(np.int32)
             inputs[ports.mask(window)] = np.where(placement.visible(), SEEN, HIDDEN)
