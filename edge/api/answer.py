@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from edge.api.messages import ToolCall
+from edge.api.trace import Trace
 from power.energy import Energy
 
 Channel = Literal["text", "reasoning"]
@@ -61,3 +62,4 @@ class Answer:
     energy: Energy | None = None
     estimated_joules: float | None = None
     stop_string: str | None = None  # the one of the request's that ended it
+    trace: Trace | None = None

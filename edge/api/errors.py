@@ -12,9 +12,11 @@ ErrorCode = Literal[
 
 
 class RequestError(UserError):
-    def __init__(self, code: ErrorCode, message: str) -> None:
+    def __init__(self, code: ErrorCode, message: str, quoted: str = "") -> None:
+        """`quoted` is the part of the message that may repeat what the user or the model said."""
         super().__init__(message)
         self.code = code
+        self.without_words = message.replace(quoted, "…") if quoted else message
         self.is_reported = False  # to the telemetry
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from edge.api.conversation import Conversation
 from edge.api.messages import FunctionCall, Message, Tool
 from edge.api.request import Request
+from edge.api.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Reply(NamedTuple):
 
     text: str = ""
     calls: tuple[FunctionCall, ...] = ()
+    trace: Trace | None = None
 
 
 Work = Generate | Score | Complete

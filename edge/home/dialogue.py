@@ -28,7 +28,11 @@ class Outcome:
         return self.intent in READING
 
     def field(self, name: str) -> Any:
-        return next((layer[name] for layer in self._layers if name in layer), None)
+        return next(iter(self.fields(name)), None)
+
+    def fields(self, name: str) -> list[Any]:
+        """The outermost first."""
+        return [layer[name] for layer in self._layers if name in layer]
 
     @property
     def is_error(self) -> bool:

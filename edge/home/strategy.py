@@ -8,8 +8,9 @@ from dataclasses import replace
 from edge.api.conversation import Conversation
 from edge.api.messages import FunctionCall
 from edge.api.request import Request
+from edge.api.trace import Decider, Trace
 from edge.api.work import Generate, Reply, Strategy, Working
-from edge.home import planning, replies, writing
+from edge.home import planning, replies, tracing, writing
 from edge.home.cues import prepare_cues
 from edge.home.guard.guard import guard
 from edge.home.guard.ways_in import is_listed
@@ -65,34 +66,36 @@ class HomeStrategy:
 
     def _guarded(self, situation: Situation) -> Strategy:
         """Every reply passes here."""
-        try:
-            reply = yield from self._reply(situation)
-        except planning.Unready as unready:
-            reply = unready.reply
-        reply = guard(reply, situation)
-        return reply if situation.request.parallel_tool_calls else reply._replace(calls=reply.calls[:1])
+        proposed = yield from _decided("model", "written", self._reply(situation), situation)
+        reply = guard(proposed, situation)
+        reason = "always_confirms" if situation.always_confirms else "way_in"
+        trace = reply.trace or Trace("guard", reason, held=tracing.of_calls(proposed.calls, situation))
+        calls = reply.calls if situation.request.parallel_tool_calls else reply.calls[:1]
+        return Reply(reply.text, calls, tracing.completed(trace, calls, situation))
 
     def _reply(self, situation: Situation) -> Strategy:
         has_acted = bool(situation.turn.acts)
         if situation.request.answer_start:
             return (yield from writing.write_calls(situation))
         if situation.confirmed and not has_acted and situation.request.output_schema is None:
-            return (yield from _carry_out(situation.confirmed, situation))
+            return (yield from _decided("matcher", "confirmed", _carry_out(situation.confirmed, situation), situation))
         if not (situation.request.is_free and situation.house.entities):
             return (yield from writing.write_calls(situation))
         if has_acted:
             return (yield from self._after_acting(situation))
         if (match := situation.matched) and _has_a_tool(match.step, situation):
             text = replies.answer_to(match, situation) if match.step.verb == CHECK and situation.turn.rounds else None
-            return Reply(text) if text else (yield from _carry_out([match.step], situation))
+            if text:
+                return Reply(text, trace=Trace("matcher", "matched"))
+            return (yield from _decided("matcher", "matched", _carry_out([match.step], situation), situation))
         if step := situation.own_command:
-            return (yield from _carry_out([step], situation))
+            return (yield from _decided("matcher", "scheduled", _carry_out([step], situation), situation))
         if situation.answer == "no" and situation.wording.read_question(situation.previous.reply):
-            return Reply(situation.language.phrases.unchanged)
+            return Reply(situation.language.phrases.unchanged, trace=Trace("matcher", "refused"))
         if steps := (yield from self._agreed(situation)):
-            return (yield from _carry_out(steps, situation))
+            return (yield from _decided("model", "confirmed", _carry_out(steps, situation), situation))
         if proposal := (yield from self._interpret(situation)):
-            return (yield from _follow(proposal, situation))
+            return (yield from _decided("model", "interpreted", _follow(proposal, situation), situation))
         return (yield from writing.write_calls(situation))
 
     def _agreed(self, situation: Situation) -> Working[Sequence[Step]]:
@@ -110,17 +113,20 @@ class HomeStrategy:
         turn, acts = situation.turn, situation.turn.acts
         has_failed = any(each.is_error or each.names("failed") for each in acts)
         if not (situation.request.parallel_tool_calls or has_failed) and (rest := (yield from self._rest(situation))):
-            return Reply(calls=rest)
+            if situation.confirmed or situation.matched:
+                return Reply(calls=rest, trace=Trace("matcher", "confirmed" if situation.confirmed else "matched"))
+            return Reply(calls=rest, trace=Trace("model", "interpreted"))
         is_first_try = all(each.is_reading for outcomes in turn.rounds[:-1] for each in outcomes)
         if is_first_try and all(each.is_error for each in acts) and not situation.confirmed:
             if not self._interpreter:
                 return (yield from writing.write_calls(situation))
-            if offer := (yield from self._other_reading(situation)):
-                return Reply(f"{situation.language.phrases.failed} {offer}")
+            if offered := (yield from self._other_reading(situation)):
+                trace = Trace("model", "other_reading", held=tracing.of_steps(offered, situation))
+                return Reply(f"{situation.language.phrases.failed} {_question(offered, situation)}", trace=trace)
         is_ours = self._interpreter or situation.matched or situation.confirmed
         is_over = has_failed or (is_ours and not any(each.is_reading for each in turn.rounds[-1]))
         if is_over and (text := replies.report(acts, situation)):
-            return Reply(text)
+            return Reply(text, trace=Trace(None, "reported"))
         tools = writing.tools_for(steps_in(acts, situation), situation, is_done=True) if is_ours else None
         return (yield from writing.write_calls(situation, tools))
 
@@ -132,13 +138,13 @@ class HomeStrategy:
         plain = [step for step in steps if not needs_arguments(step, situation.table)]
         return situation.turn.unmade(planning.calls_for(planning.settled(plain, situation), situation))
 
-    def _other_reading(self, situation: Situation) -> Working[str]:
+    def _other_reading(self, situation: Situation) -> Working[Sequence[Step]]:
         """After an error. It is only offered, since what failed may be just what the user meant."""
         proposal = yield from self._interpret(situation)
         steps = proposal.steps if proposal and proposal.is_sure and not proposal.is_conditional else ()
         failed = {entity for step in steps_in(situation.turn.acts, situation) for entity in step.entities}
         is_new = all(step.verb != CHECK and not step.clock and failed.isdisjoint(step.entities) for step in steps)
-        return _question(steps, situation) if is_new else ""
+        return steps if is_new else ()
 
     def _interpret(self, situation: Situation) -> Working[Proposal | None]:
         return (yield from self._interpreter.interpret(situation)) if self._interpreter else None
@@ -151,6 +157,16 @@ class HomeStrategy:
         return Reply()
 
 
+def _decided(decider: Decider, reason: str, strategy: Strategy, situation: Situation) -> Strategy:
+    """Gives the reply a trace, unless it has one. A step that is not ready ends here."""
+    try:
+        reply = yield from strategy
+    except planning.Unready as unready:
+        reply = unready.reply
+        reason = "reads_first" if reply.calls else tracing.reason_of(reply.text, situation.language.phrases) or reason
+    return reply._replace(trace=reply.trace or Trace(decider, reason))
+
+
 def _has_a_tool(step: Step, situation: Situation) -> bool:
     """Else the model may find another way, though none to a timer."""
     return step.verb in (CHECK, RUN) or step.entities == (TIMERS,) or bool(action_of(step, situation.table))
@@ -159,9 +175,9 @@ def _has_a_tool(step: Step, situation: Situation) -> bool:
 def _follow(proposal: Proposal, situation: Situation) -> Strategy:
     found = undone(situation) if proposal.is_undo else proposal.reply or proposal.steps
     if isinstance(found, str):
-        return Reply(found)
+        raise planning.Unready(found)
     if not found:
-        return (yield from writing.talk(situation))
+        return (yield from _decided("model", "talk", writing.talk(situation), situation))
     if proposal.is_conditional:
         return (yield from _on_condition(proposal, situation))
     acts = [step for step in found if step.verb != CHECK]
@@ -170,16 +186,16 @@ def _follow(proposal: Proposal, situation: Situation) -> Strategy:
     if not proposal.is_sure and acts:
         question = _question(planning.settled(acts, situation) if any(step.clock for step in acts) else acts, situation)
         if not (situation.answer == "yes" and question == situation.previous.reply):
-            return Reply(question)
+            return Reply(question, trace=Trace("model", "unsure", held=tracing.of_steps(acts, situation)))
     return (yield from _carry_out(found, situation))
 
 
 def _on_condition(proposal: Proposal, situation: Situation) -> Strategy:
     """The model sees the house's state, and may then act on the devices that the request is about."""
     if not situation.turn.rounds and (reading := planning.reading_calls((), situation)):
-        return Reply(calls=tuple(reading))
+        raise planning.Unready(calls=reading)
     if not proposal.is_sure:
-        return (yield from writing.talk(situation))
+        return (yield from _decided("model", "talk", writing.talk(situation), situation))
     said = fold(situation.said)
     entities = {entity for entity in situation.house.entities if any(fold(name) in said for name in entity.names)}
     entities.update(*(step.entities for step in proposal.steps))

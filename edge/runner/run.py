@@ -7,6 +7,7 @@ from edge.api.conversation import Conversation
 from edge.api.errors import RequestError
 from edge.api.messages import ToolCall
 from edge.api.request import Request
+from edge.api.trace import Trace, trace_of
 from edge.api.work import Reply, Strategy
 from edge.engine.generation import Generation
 from edge.engine.sequence import Owner, Phase, Sequence
@@ -29,6 +30,7 @@ class Run:
     calls: tuple[ToolCall, ...] = ()
     finish_reason: FinishReason = "stop"
     stop_string: str | None = None
+    trace: Trace | None = None  # the strategy's own
     error: RequestError | None = None  # raised once the last pieces have been streamed
 
     @property
@@ -49,6 +51,7 @@ class Run:
     def add_reply(self, reply: Reply, parser: AnswerParser, pieces: list[bytes], is_cut: bool) -> None:
         """`pieces` are those of the reply's tokens that the request's limit allows."""
         self.calls = tuple(ToolCall(id=f"call_{at}", function=call) for at, call in enumerate(reply.calls))
+        self.trace = reply.trace
         if reply.text:
             parser.feed(b"".join(pieces))
             parser.finish()
@@ -69,6 +72,7 @@ class Run:
             usage=usage,
             timing=stopwatch.timing(usage),
             stop_string=self.stop_string,
+            trace=self.trace or trace_of([call.function for call in self.calls], self.conversation.tools),
         )
 
     def kept_history(self) -> Conversation:

@@ -41,7 +41,6 @@ def _question(calls: Sequence[FunctionCall], situation: Situation) -> Reply:
         steps += named if is_exact else [Step.as_written(call)]
     question = wording.question(list(dict.fromkeys(steps)))
     if situation.request.output_schema is not None:
-        raise RequestError(
-            "tool_call", f"an answer under a schema cannot ask the user, and this needs a yes: {question}"
-        )
+        cause = f"an answer under a schema cannot ask the user, and this needs a yes: {question}"
+        raise RequestError("tool_call", cause, quoted=question)
     return Reply(question)

@@ -222,7 +222,7 @@ def test_music_is_searched_for_and_then_played():
     assert talk.reply(model).text == "Playing media."
     talk.ask("And now Blue Train again", model)
     talk.result({"results": []})
-    assert talk.reply(model) == ("I found nothing for Blue Train.", ())
+    assert talk.reply(model)[:2] == ("I found nothing for Blue Train.", ())
 
 
 def test_the_model_writes_the_arguments_of_the_one_tool_that_was_asked_for():
@@ -273,14 +273,14 @@ def test_a_failure_is_said(data, is_error, reply):
     talk = Talk()
     talk.ask("Turn off the lights in the galley")
     talk.result(data, is_error)
-    assert talk.reply(Model("Kitchen lights: turn off")) == (reply, ())
+    assert talk.reply(Model("Kitchen lights: turn off"))[:2] == (reply, ())
 
 
 def test_after_an_error_another_reading_is_offered():
     talk = Talk()
     talk.ask("Turn on the kettle")
     talk.result({"error": "IntentHandleError"}, error=True)
-    assert talk.reply(Model("Hall Light: turn on")) == ("That didn't work. Turn on Hall Light?", ())
+    assert talk.reply(Model("Hall Light: turn on"))[:2] == ("That didn't work. Turn on Hall Light?", ())
 
 
 def test_a_client_that_takes_one_call_at_a_time_gets_them_all():
