@@ -58,21 +58,36 @@ TRANSCRIPT_TEMPLATE = (
     "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}\n\n{% endfor %}"
     "{% if add_generation_prompt %}Assistant:{% endif %}"
 )
-# Ollama keeps Gemma 4's chat format in its program, so its files have none.
-GEMMA4_TEMPLATE = (
-    "{{ bos_token }}{% for message in messages %}"
-    "<|turn>{{ 'model' if message.role == 'assistant' else message.role }}\n{{ message.content | trim }}<turn|>\n"
-    "{% endfor %}{% if add_generation_prompt %}<|turn>model\n{% endif %}"
-)
+
+
+def _plain_turns(start: str, end: str, assistant: str = "model", system: str = "system", first: str = "") -> str:
+    roles = repr({"assistant": assistant, "system": system})
+    turn = start + "{{ " + roles + ".get(message.role, message.role) }}\n{{ message.content | trim }}" + end + "\n"
+    prompt = "{% if add_generation_prompt %}" + start + assistant + "\n{% endif %}"
+    return first + "{% for message in messages %}" + turn + "{% endfor %}" + prompt
+
+
+# Ollama keeps chat formats in its program, so its files may have none.
+GEMMA4_TEMPLATE = _plain_turns("<|turn>", "<turn|>", first="{{ bos_token }}")
+GEMMA_TEMPLATE = _plain_turns("<start_of_turn>", "<end_of_turn>", system="user", first="{{ bos_token }}")
+QWEN_TEMPLATE = _plain_turns("<|im_start|>", "<|im_end|>", "assistant")
 
 
 def read_chat_template(metadata: Metadata) -> str:
     if template := metadata.get("tokenizer.chat_template", str, ""):
         return template
-    is_gemma4 = "<|turn>" in metadata.array("tokenizer.ggml.tokens", str)
-    form = "Gemma 4's plain turns, without tools or thinking" if is_gemma4 else "a plain transcript"
+    tokens = metadata.array("tokenizer.ggml.tokens", str)
+    if "<|turn>" in tokens:
+        family, template = "Gemma 4", GEMMA4_TEMPLATE
+    elif "<start_of_turn>" in tokens:
+        family, template = "Gemma", GEMMA_TEMPLATE
+    elif "<|im_start|>" in tokens and metadata.get("general.architecture", str, "").startswith("qwen"):
+        family, template = "Qwen", QWEN_TEMPLATE
+    else:
+        family, template = None, TRANSCRIPT_TEMPLATE
+    form = f"{family}'s plain turns, without tools or thinking" if family else "a plain transcript"
     log.warning("the model has no chat template, so messages will be given to it as %s; --template gives one", form)
-    return GEMMA4_TEMPLATE if is_gemma4 else TRANSCRIPT_TEMPLATE
+    return template
 
 
 def read_template_file(path: Path) -> str:

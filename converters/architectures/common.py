@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.errors import UserError
+from converters.architectures.unread import refuse_unread
 from converters.reading.model_file import ModelFile
 from npu.forward import TOKEN_TABLE
 from npu.spec import Activation, Attention, Dense, Experts, Layer, ModelSpec, Rope
@@ -23,6 +24,7 @@ class Shape:
 
     def __init__(self, model: ModelFile, is_drafter: bool = False) -> None:
         self.model = model
+        self._is_drafter = is_drafter
         self.architecture = model.metadata.get("general.architecture", str)
         self.keys = keys = model.metadata.under(self.architecture)
         self.expert_count = keys.count("expert_count", 0, least=0, most=MAX_EXPERTS)
@@ -110,7 +112,7 @@ class Shape:
         table = self.model.tensors.get(f"{TOKEN_TABLE}.weight")
         if table is None:
             raise UserError(f"{self.model.paths[0]} lacks the tensor {TOKEN_TABLE}.weight; get the complete model")
-        return ModelSpec(
+        spec = ModelSpec(
             architecture=self.architecture,
             vocabulary_size=table.shape[0],
             width=self.width,
@@ -124,6 +126,9 @@ class Shape:
             ropes=tuple(ropes),
             layers=tuple(layers),
         )
+        if not self._is_drafter:  # no draft can change an answer
+            refuse_unread(self.keys)
+        return spec
 
     def _yarn_ramp(self, size: int, theta: float) -> NDArray[np.float64]:
         """0 for the pairs that turn often within the original context, rising to 1 for those that hardly do."""

@@ -9,9 +9,10 @@ GEMMA2_27B_LAYERS, GEMMA3_27B_LAYERS = 46, 62
 
 
 def gemma2(shape: Shape) -> ModelSpec:
-    rope = shape.rope(shape.head_size())
+    size, base = shape.head_size(), shape.keys.positive("rope.freq_base", 1e4)
+    ropes = [shape.rope(size), shape.rope(size, "_swa", base=base)]
     windows = _windows(shape, period=2, default_window=4096)
-    return _classic(shape, windows, [rope, rope], qk_norm=False, is_27b=shape.layer_count == GEMMA2_27B_LAYERS)
+    return _classic(shape, windows, ropes, qk_norm=False, is_27b=shape.layer_count == GEMMA2_27B_LAYERS)
 
 
 def gemma3(shape: Shape) -> ModelSpec:

@@ -23,11 +23,10 @@ def phi3(shape: Shape) -> ModelSpec:
 
 def granite(shape: Shape) -> ModelSpec:
     """Granite 3, and the Granite 4 models that have no Mamba layers."""
-    keys = shape.keys
-    rope = shape.rope(shape.head_size()) if keys.get("rope.scaling.finetuned", bool, True) else NO_ROPE
+    keys, rope = shape.keys, shape.rope(shape.head_size())
     return shape.spec(
         _layers(shape, scale=shape.optional("attention.scale") or shape.head_size() ** -0.5),
-        [rope],
+        [rope if keys.get("rope.scaling.finetuned", bool, True) else NO_ROPE],
         embedding_scale=shape.optional("embedding_scale") or 1.0,
         residual_scale=shape.optional("residual_scale") or 1.0,
         logit_scale=1 / keys.positive("logit_scale"),

@@ -11,12 +11,21 @@ Item = TypeVar("Item", int, float, str, bool)
 class Metadata:
     """The keys under one prefix. A key without a default is required."""
 
-    def __init__(self, values: dict[str, Any], prefix: str = "") -> None:
+    def __init__(self, values: dict[str, Any], prefix: str = "", read: set[str] | None = None) -> None:
         self._values = values
         self._prefix = prefix
+        self._read = set() if read is None else read  # the full names of all that was asked for
 
     def under(self, prefix: str) -> "Metadata":
-        return Metadata(self._values, f"{self._prefix}{prefix}.")
+        return Metadata(self._values, f"{self._prefix}{prefix}.", self._read)
+
+    def full_name(self, key: str) -> str:
+        return self._prefix + key
+
+    def unread(self) -> dict[str, Any]:
+        """The keys whose values nobody has asked for."""
+        names = (name for name in self._values if name.startswith(self._prefix) and name not in self._read)
+        return {name.removeprefix(self._prefix): self._values[name] for name in names}
 
     def __contains__(self, key: str) -> bool:
         return self._prefix + key in self._values
@@ -57,6 +66,7 @@ class Metadata:
         return UserError(f"the GGUF metadata key {self._prefix}{key} {fault}; get a sound copy of the model")
 
     def _raw(self, key: str, default: object) -> Any:
+        self._read.add(self._prefix + key)
         value = self._values.get(self._prefix + key, default)
         if value is None:
             raise self.invalid(key, "is missing")

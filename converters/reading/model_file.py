@@ -12,6 +12,7 @@ import numpy as np
 from common.errors import UserError
 from converters.reading.header import GgufFile, Tensor, read_gguf
 from converters.reading.metadata import Metadata
+from converters.reading.ollama import to_llama_cpp_form
 from npu.arrays import Bytes, Floats
 
 PART_NAME = re.compile(r"(?P<stem>.*)-(?P<part>\d{5})-of-(?P<count>\d{5})\.gguf")
@@ -89,6 +90,7 @@ def open_model_file(path: Path, is_header_only: bool = False) -> ModelFile:
         for tensor in part.tensors:
             if tensors.setdefault(tensor.name, tensor) is not tensor:
                 raise UserError(f"{part.path} repeats the tensor {tensor.name!r:.80}; get a sound copy of the model")
+    to_llama_cpp_form(parts[0].metadata, tensors)
     return ModelFile([part.path for part in parts], Metadata(parts[0].metadata), tensors, is_header_only)
 
 
