@@ -24,6 +24,7 @@ def provision(
     config: Annotated[Path | None, Option(help="Settings for the board. Default: those that it has.")] = None,
     wheelhouse: Annotated[bool, Option("--wheelhouse", help="Add all that it needs to install offline.")] = False,
     python: Annotated[str | None, Option(metavar="3.N", help="The board's Python. Default: the tree's.")] = None,
+    pin_clocks: Annotated[bool | None, Option(help="Top clock rates while it runs. Default: as before, or no.")] = None,
 ) -> None:
     """Lay the service, its settings and a model into a root tree. Run it again to upgrade."""
     from edge.provisioning import configuration, model, software  # serving needs none of their libraries
@@ -42,11 +43,11 @@ def provision(
     with progress_bars() as progress:
         model.lay_model(tree, opened, progress)
     has_new_settings = configuration.lay_configuration(tree, settings)
-    service.lay_service(tree)
+    service.lay_service(tree, pin_clocks)
     print(f"{'Wrote' if has_new_settings else 'Kept'} the settings in {tree.path(layout.SETTINGS)}")
     if not service.is_running_system(tree):
         print("Done. The board installs and starts edgellm when it boots.")
-    elif is_new_software or has_new_settings:
+    elif is_new_software or has_new_settings or pin_clocks is not None:
         print("Done. Now run: systemctl daemon-reload && systemctl restart edgellm")
     else:
         print("Done. Now run: systemctl reload-or-restart edgellm")

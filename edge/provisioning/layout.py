@@ -16,10 +16,11 @@ CREDENTIALS = SETTINGS_FOLDER / "credentials"
 STATE = Path("var/lib/edgellm")
 
 UNITS = Path("etc/systemd/system")
-SCRIPTS = {"prepare": HOME / "prepare", "install": HOME / "install"}
+SCRIPTS = {"prepare": HOME / "prepare", "install": HOME / "install", "clocks": HOME / "clocks"}
 FILES = {
     "edgellm.service": UNITS / "edgellm.service",
     "edgellm-prepare.service": UNITS / "edgellm-prepare.service",
+    "edgellm-clocks.service": UNITS / "edgellm-clocks.service",
     "sysusers.conf": Path("etc/sysusers.d/edgellm.conf"),
     "70-edgellm.rules": Path("etc/udev/rules.d/70-edgellm.rules"),
 }
@@ -27,3 +28,4 @@ LINKS = {
     Path("usr/local/bin/edgellm"): "../../../opt/edgellm/venv/bin/edgellm",
     UNITS / "multi-user.target.wants/edgellm.service": "../edgellm.service",
 }
+CLOCKS_LINK = UNITS / "edgellm.service.wants/edgellm-clocks.service"  # as `systemctl enable` makes it

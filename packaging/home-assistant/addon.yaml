@@ -1,11 +1,12 @@
 name: edgellm
 slug: edgellm
 version: "0.1.0"
-description: A small language model as a local voice agent, with the energy that each answer cost
+description: A small language model as a local voice agent
 arch: [aarch64, amd64]
 startup: application
 init: true
 timeout: 90
+uart: true  # for serial power meters
 services: ["mqtt:want"]
 ports:
   11434/tcp: null
@@ -30,7 +31,10 @@ schema:
   home_guarded: [str]
   home_blinds: [str]
   record_house: bool?
+  score_house: bool?
   context: int(2,)?
   threads: int(1,)?
   meter: str?
   max_watts: float?
+  estimate_idle_watts: float?
+  estimate_core_watts: float?

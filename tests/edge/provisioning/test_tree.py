@@ -14,6 +14,7 @@ import pytest
 from boards.profile import find_board
 from common.errors import UserError
 from edge.provisioning.configuration import lay_configuration, read_configuration
+from edge.provisioning.service import lay_service
 from edge.provisioning.software import Software
 from edge.provisioning.tree import Tree
 from edge.settings import load_settings
@@ -56,11 +57,19 @@ def test_systemd_accepts_the_units_and_finds_little_exposed(root):
     write_tree(root / "etc/systemd/system", {"sysinit.target": "[Unit]"})
     analyze = [program("systemd-analyze"), f"--root={root}"]
     for command in (
-        ["verify", "--recursive-errors=no", "edgellm.service", "edgellm-prepare.service"],
+        ["verify", "--recursive-errors=no", "edgellm.service", "edgellm-prepare.service", "edgellm-clocks.service"],
         ["security", "--offline=true", "--threshold=30", "edgellm.service"],
     ):
         result = subprocess.run([*analyze, *command], capture_output=True, text=True)
         assert result.returncode == 0, result.stderr + result.stdout
+
+
+def test_the_clocks_are_pinned_only_for_an_owner_who_asks(root, provisioned):
+    link = "etc/systemd/system/edgellm.service.wants/edgellm-clocks.service"
+    assert not (provisioned / link).exists()
+    for choice, is_pinned in [(True, True), (None, True), (False, False)]:
+        lay_service(Tree(root), choice)
+        assert (root / link).is_file() == is_pinned
 
 
 def test_an_upgrade_keeps_settings_state_and_the_model_before(root, bundle, tiny, bundle_of):
