@@ -13,6 +13,7 @@ from npu.arrays import Floats
 class RandomMatrix:
     shape: tuple[int, ...]
     type: Quant | None  # None: the recipe chooses
+    published: Quant | None = None  # where the published Q4_K_M file departs from the recipe
 
 
 @dataclass
@@ -21,8 +22,8 @@ class Blueprint:
     keys: dict[str, int | float | list[int] | list[bool]]  # without the architecture's prefix
     tensors: dict[str, RandomMatrix | Floats] = field(default_factory=dict)
 
-    def matrix(self, name: str, *shape: int, kind: Quant | None = None) -> None:
-        self.tensors[f"{name}.weight"] = RandomMatrix(shape, kind)
+    def matrix(self, name: str, *shape: int, kind: Quant | None = None, published: Quant | None = None) -> None:
+        self.tensors[f"{name}.weight"] = RandomMatrix(shape, kind, published)
 
     def vector(self, name: str, values: ArrayLike) -> None:
         self.tensors[name] = np.asarray(values, np.float32)

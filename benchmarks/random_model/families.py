@@ -9,6 +9,8 @@ from gguf import GGMLQuantizationType as Quant
 
 from benchmarks.random_model.blueprint import Blueprint
 
+QWEN35_TYPES = {"attn_qkv": Quant.Q5_K, "ssm_alpha": Quant.Q8_0, "ssm_beta": Quant.Q8_0}
+
 
 def llama(*, layers: int, width: int, feed_forward: int, heads: int, kv_heads: int, tokens: int = 128256) -> Blueprint:
     head_size = width // heads
@@ -65,12 +67,12 @@ def gemma4(
         model.keys |= {key: global_size, f"{key}_swa": local_size}
     if experts:
         model.keys |= {"expert_count": experts, "expert_used_count": 8, "expert_feed_forward_length": expert_size}
-    model.matrix("token_embd", tokens, width, kind=Quant.Q6_K)
+    model.matrix("token_embd", tokens, width, kind=Quant.Q6_K, published=Quant.Q4_K if per_layer else None)
     model.norms("", width, "output_norm")
     model.vector("rope_freqs.weight", np.where(np.arange(global_size // 2) < global_size // 8, 1, 1e30))
     if per_layer:
-        model.matrix("per_layer_token_embd", tokens, layers * per_layer, kind=Quant.Q6_K)
-        model.matrix("per_layer_model_proj", layers * per_layer, width, kind=Quant.F16)
+        model.matrix("per_layer_token_embd", tokens, layers * per_layer, kind=Quant.Q6_K, published=Quant.Q5_K)
+        model.matrix("per_layer_model_proj", layers * per_layer, width, kind=Quant.F16, published=Quant.BF16)
         model.norms("", per_layer, "per_layer_proj_norm")
     for index, local in enumerate(is_local):
         block, size = f"blk.{index}.", local_size if local else global_size
@@ -87,8 +89,8 @@ def gemma4(
         model.matrix(block + "attn_output", width, heads * size)
         model.feed_forward(block, width, sizes[index])
         if per_layer:
-            model.matrix(block + "inp_gate", per_layer, width)
-            model.matrix(block + "proj", width, per_layer)
+            model.matrix(block + "inp_gate", per_layer, width, published=Quant.F32)
+            model.matrix(block + "proj", width, per_layer, published=Quant.F32)
             model.norms(block, width, "post_norm")
         if experts:
             model.matrix(block + "ffn_gate_inp", experts, width, kind=Quant.F32)
@@ -156,13 +158,13 @@ def qwen35(
             model.vector(block + "ssm_a", -np.logspace(0, -3, value_heads))  # memories of 1 to 1,000 tokens
             model.vector(block + "ssm_dt.bias", np.zeros(value_heads))
             model.norms(block, state_size, "ssm_norm")
-            model.matrix(block + "ssm_out", width, inner)
+            model.matrix(block + "ssm_out", width, inner, published=Quant.Q5_K)
         else:
             rows = {"attn_q": 2 * heads * head_size, "attn_k": kv_heads * head_size, "attn_v": kv_heads * head_size}
             model.norms(block, head_size, "attn_q_norm", "attn_k_norm")
             model.matrix(block + "attn_output", width, heads * head_size)
         for name, count in rows.items():
-            model.matrix(block + name, count, width)
+            model.matrix(block + name, count, width, published=QWEN35_TYPES.get(name))
         model.feed_forward(block, width, feed_forward)
     return model
 
