@@ -1,7 +1,9 @@
 """Imports a safetensors checkpoint to GGUF, without torch."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +11,25 @@ import gguf
 import numpy as np
 import safetensors
 from gguf import GGMLQuantizationType as Quant
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from common.errors import UserError
 from common.validation import describe_faults
+from converters.parallel import in_parallel
 from converters.progress import Progress, no_progress
 from converters.sources.checkpoint_families import FAMILIES, LlamaConfig
 from converters.sources.checkpoint_tokenizer import TOKENIZER_FILES, read_json, write_tokenizer
 from converters.sources.file_names import usual_spelling
-from npu.arrays import Floats
+from npu.arrays import Bytes, Floats
 
 WEIGHT_FILES = re.compile(r"model(\.safetensors)?(-\d+-of-\d+)?\.safetensors")
 SAMPLING_KEYS = {"temperature": "temp", "top_p": "top_p", "min_p": "min_p", "repetition_penalty": "penalty_repeat"}
 SIDE_FILES = ("config.json", *TOKENIZER_FILES)
 TENSOR_TYPES = {kind.name: kind for kind in (Quant.Q8_0, Quant.Q4_0, Quant.Q5_0, Quant.F16, Quant.BF16, Quant.F32)}
-STORED_TYPES = {"F32": Quant.F32, "F16": Quant.F16, "BF16": Quant.BF16}
+BFLOAT = np.dtype("V2")  # NumPy has no such type, and refuses any arithmetic on this one
+STORED_TYPES: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": BFLOAT}
+BATCH_WEIGHTS = 1 << 18
 
 
 def tensor_type(quant: str | None) -> Quant:
@@ -53,11 +59,22 @@ def import_checkpoint(folder: Path, output: Path, name: str, kind: Quant, progre
     writer = _start(config, output, name, kind)
     write_tokenizer(writer, folder, config.vocab_size)
     _write_sampling(writer, read_json(folder / "generation_config.json", required=False))
-    for gguf_name, values, chosen in _converted(config, _tensors(folder, progress), kind):
-        writer.add_tensor(gguf_name, gguf.quantize(values, chosen), raw_dtype=chosen)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
+    tensors = dict(
+        each for path in sorted(folder.iterdir()) if WEIGHT_FILES.fullmatch(path.name) for each in _mapped(path)
+    )
+    _write_header(writer, config, {stored_name: values.shape for stored_name, values in tensors.items()}, kind)
+    for made in [each.tensor for each in writer.tensors[0].values() if each.tensor is not None]:  # by the config
+        writer.write_tensor_data(made)
+    advance = progress("Importing", sum(values.size for values in tensors.values()))
+    # A matrix is only rearranged, so it can stay in its own type until a batch of it is quantised.
+    stored = (
+        (stored_name, values if values.ndim == 2 else _widened(values)) for stored_name, values in tensors.items()
+    )
+    for _, values, chosen in _converted(config, stored, kind):
+        rows = values.reshape(-1, values.shape[-1])
+        batches = np.array_split(rows, min(len(rows), -(-rows.size // BATCH_WEIGHTS)))
+        writer.write_tensor_data(np.concatenate(list(in_parallel(partial(_quantised, chosen), batches))))
+        advance(values.size)
     writer.close()
 
 
@@ -66,6 +83,13 @@ def import_header(
 ) -> None:
     """Writes the header that `import_checkpoint` would, less the tokenizer, from the tensors' shapes."""
     writer = _start(config, output, name, kind)
+    _write_header(writer, config, shapes, kind)
+    writer.close()
+
+
+def _write_header(
+    writer: gguf.GGUFWriter, config: LlamaConfig, shapes: Mapping[str, Sequence[int]], kind: Quant
+) -> None:
     blanks = ((stored_name, np.broadcast_to(np.float32(0), shape)) for stored_name, shape in shapes.items())
     for gguf_name, values, chosen in _converted(config, blanks, kind):
         size = int(np.prod(gguf.quant_shape_to_byte_shape(values.shape, chosen)))
@@ -73,7 +97,6 @@ def import_header(
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    writer.close()
 
 
 def _start(config: LlamaConfig, output: Path, name: str, kind: Quant) -> gguf.GGUFWriter:
@@ -111,18 +134,33 @@ def _converted(
             raise UserError(f"the shape of {stored_name} does not fit config.json; get a sound copy") from error
 
 
-def _tensors(folder: Path, progress: Progress) -> Iterator[tuple[str, Floats]]:
-    shards = sorted(path for path in folder.iterdir() if WEIGHT_FILES.fullmatch(path.name))
-    advance = progress("Importing", sum(shard.stat().st_size for shard in shards))
-    for shard in shards:
-        try:
-            # NumPy has no bfloat16, so the library's typed readers cannot be used.
-            entries = safetensors.deserialize(shard.read_bytes())  # type: ignore[no-untyped-call]
-        except safetensors.SafetensorError as error:
-            raise UserError(f"{shard} is damaged ({error}); delete it and try again") from error
-        for name, entry in sorted(entries, key=lambda item: item[0]):
-            advance(len(entry["data"]))
-            if entry["dtype"] not in STORED_TYPES:
-                raise UserError(f"the checkpoint's tensor {name} is {entry['dtype']}; name an unquantised repository")
-            values = gguf.dequantize(np.frombuffer(entry["data"], np.uint8), STORED_TYPES[entry["dtype"]])
-            yield name, values.reshape(entry["shape"])
+def _mapped(shard: Path) -> list[tuple[str, NDArray[Any]]]:
+    """Its tensors, by name. The library checks that they lie end to end, but cannot hand out BF16 to NumPy."""
+    try:
+        with safetensors.safe_open(shard, "numpy") as file:
+            slices = {name: file.get_slice(name) for name in file.offset_keys()}
+            entries = {name: (each.get_dtype(), each.get_shape()) for name, each in slices.items()}
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{shard} is damaged ({error}); delete it and try again") from error
+    data, tensors = np.asarray(np.memmap(shard, mode="r")), {}
+    at = 8 + int.from_bytes(data[:8].tobytes(), "little")
+    for name, (kind, shape) in entries.items():
+        if kind not in STORED_TYPES:
+            raise UserError(f"the checkpoint's tensor {name} is {kind}; name an unquantised repository")
+        size = math.prod(shape) * STORED_TYPES[kind].itemsize
+        tensors[name] = data[at : at + size].view(STORED_TYPES[kind]).reshape(shape)
+        at += size
+    return [(name, tensors[name]) for name in sorted(tensors)]
+
+
+def _widened(values: NDArray[Any]) -> Floats:
+    if values.dtype != BFLOAT:
+        return values.astype(np.float32)
+    bits = values.view(np.uint16).astype(np.uint32)
+    bits <<= 16
+    return bits.view(np.float32)
+
+
+def _quantised(kind: Quant, rows: NDArray[Any]) -> Bytes:
+    """As one long row, or the library would work on 16 at a time, and spend that time holding the GIL."""
+    return np.asarray(gguf.quantize(_widened(rows).reshape(1, -1), kind)).view(np.uint8).ravel()
