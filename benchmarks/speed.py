@@ -1,6 +1,8 @@
 """Prompt speed, decode speed and peak memory of a bundle and of a peer on its GGUF, in alternating runs."""
 
 import argparse
+import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
@@ -23,11 +25,15 @@ def main() -> None:
     parser.add_argument("--depths", type=int, nargs="*", default=[0])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--head", choices=["auto", "full", "shortlist"], default="auto", help="ours")
+    parser.add_argument(
+        "--neighbour", action="store_true", help="decode again, beside a process that keeps one core busy"
+    )
     options = parser.parse_args()
     if options.peer == "memory":
         options.prompt = []
     context = max(4096, *options.prompt, max(options.depths, default=0) + options.generate)
-    setup = Setup(options.gguf, options.bundle, options.threads, context, device=options.device)
+    setup = Setup(options.gguf, options.bundle, options.threads, context, device=options.device, head=options.head)
     with ExitStack() as stack:
         ours = stack.enter_context(Isolated("ours", setup))
         for size in options.steps:
@@ -52,15 +58,19 @@ def main() -> None:
         for depth in options.depths:
             against_peer(f"decode at depth {depth}", "decode", options.generate, depth)
         print(f"peak memory: {ours.peak_bytes() / 1e9:.2f} / {other.peak_bytes() / 1e9:.2f} GB")
+        if options.neighbour:
+            neighbour = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            stack.callback(neighbour.kill)
+            against_peer("decode beside a busy neighbour", "decode", options.generate, 0)
 
 
 def compare(title: str, calls: list[tuple], rounds: int, unit: str = "tok/s") -> float:
     """The first round warms up. The ratio is taken within each round, since a shared machine's speed drifts."""
     speeds = [[runtime.call(*call) for runtime, *call in calls] for _ in range(rounds + 1)][1:]
     ratios = [first / second for first, second in speeds]
-    first, second = (median(column) for column in zip(*speeds, strict=True))
+    first, second = (f"{median(each):.1f} ({min(each):.1f} to {max(each):.1f})" for each in zip(*speeds, strict=True))
     print(
-        f"{title}: {first:.1f} / {second:.1f} {unit}, {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
+        f"{title}: {first} / {second} {unit}, {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
         flush=True,
     )
     return median(ratios)

@@ -10,11 +10,17 @@ from pathlib import Path
 
 from boards.profile import Board
 from common.errors import UserError
+from converters.architectures.drafters import is_assistant
 from converters.architectures.registry import read_model
+from converters.draft_model import DraftFile
+from converters.hashing import hash_all
 from converters.progress import Progress, no_progress
 from converters.reading.model_file import open_model_file
-from converters.reference import ReferenceRun, has_kernels, tables_of
+from converters.reading.weights import Weights
+from converters.reference import ReferenceRun, has_kernels
 from converters.sampling import read_sampling
+from converters.sizing import coarse_heads_bytes
+from converters.tables import tables_of, write_tables
 from converters.targets.cpu.writer import CpuWriter
 from converters.targets.selection import check_can_run, choose_target, writer_for
 from converters.targets.writer import Job
@@ -23,16 +29,14 @@ from npu.bundle.manifest import (
     MANIFEST_FILE,
     TEMPLATE_FILE,
     VOCABULARY_FILE,
-    FileRecord,
     Manifest,
-    Source,
     default_context,
 )
 from npu.bundle.staging import staged_bundle
-from npu.golden import golden_depth
+from npu.golden import LEAST_CPU_DEPTH, LEAST_DEPTH, golden_depth
+from npu.targets import Target
 from npu.vocabulary import Vocabulary
 
-TABLE_BATCH_ROWS = 4096
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 # Tries the model's tokenizer and chat template, and returns some text's tokens for the golden vectors.
@@ -52,25 +56,34 @@ def convert(
     graphs: bool = True,
     drafter: Path | None = None,
 ) -> Manifest:
-    """Without `sample_text`, the bundle gets no golden vectors."""
+    """Without `sample_text`, the bundle gets no golden vectors and no shortlist.
+
+    `drafter` is Gemma 4's assistant, or a draft model.
+    """
     chosen = choose_target(target, board)
     writer = writer_for(chosen, graphs)
     writer.check_ready(board)
     model = open_model_file(source)
-    if drafter and not writer.keeps_drafters:
-        raise UserError(f"the {chosen.name} target runs no drafter; leave --drafter out, or use the cpu target")
-    spec, weights = read_model(model, writer.keeps_drafters, open_model_file(drafter) if drafter else None)
+    if drafter:
+        check_runs_drafters(chosen)
+    second = open_model_file(drafter) if drafter else None
+    assistant, small = (second, None) if second and is_assistant(second) else (None, second)
+    spec, weights = read_model(model, writer.keeps_drafters and not small, assistant)
     check_can_run(chosen, spec)
     vocabulary = read_vocabulary(model.metadata)
     if len(vocabulary.tokens) > spec.vocabulary_size:
         raise UserError(
             f"{source} has {len(vocabulary.tokens)} tokens for {spec.vocabulary_size} embeddings; get it again"
         )
+    draft = DraftFile.read(small, vocabulary) if small else None
     template = read_template_file(template_file) if template_file else read_chat_template(model.metadata)
     context = context or default_context(spec)
     sample = sample_text(vocabulary, template) if sample_text else []
-    tokens = list(islice(cycle(sample), golden_depth(spec, context))) if has_kernels() else []
-    needed = sum(tensor.data.nbytes for tensor in weights.tables.values()) + writer.disk_bytes(spec, weights)
+    depth = golden_depth(spec, context, LEAST_CPU_DEPTH if chosen.name == "cpu" else LEAST_DEPTH)
+    tokens = list(islice(cycle(sample), depth)) if has_kernels() else []
+    needed = _table_bytes(weights) + writer.disk_bytes(spec, weights) + coarse_heads_bytes(weights) * bool(tokens)
+    if draft:
+        needed += _table_bytes(draft.weights) + CpuWriter().disk_bytes(draft.spec, draft.weights)
     if tokens and not isinstance(writer, CpuWriter):
         needed += CpuWriter().disk_bytes(spec, weights)
     checkpoints = destination.resolve().with_name(f".{destination.resolve().name}.checkpoints")
@@ -84,11 +97,14 @@ def convert(
                 original = Job(spec, weights, board, context, folder, Path(scratch), checkpoints, progress, regroup)
                 job = replace(original, weights=writer.adapt(original))
                 writer.write(job)
-                _write_tables(job)
+                write_tables(job)
+                draft_model = draft.write(job, tokens) if draft else None
                 reference = ReferenceRun(job, tokens) if tokens else None
                 tolerances = reference.write_golden() if reference else {}
                 is_adapted = reference and tolerances and job.weights is not weights
                 cost = reference.distance_from(ReferenceRun(original, tokens)) if reference and is_adapted else None
+                shortlist = reference.write_shortlist() if reference and tolerances else None
+            described, files = hash_all(model, folder, progress)
             manifest = Manifest(
                 target=chosen.name,
                 board=board.name,
@@ -100,8 +116,10 @@ def convert(
                 golden_tolerances=tolerances,
                 sampling=read_sampling(model.metadata),
                 requantisation_kl=cost,
-                files=_record_files(folder, progress),
-                source=Source(name=model.name, sha256=model.sha256(), tensor_types=model.type_counts()),
+                shortlist=shortlist,
+                draft_model=draft_model,
+                files=files,
+                source=described,
             )
             (folder / MANIFEST_FILE).write_bytes(manifest.model_dump_json(indent=1).encode())
     except OSError as error:
@@ -114,20 +132,10 @@ def convert(
     return manifest
 
 
-def _write_tables(job: Job) -> None:
-    advance = job.progress("Copying embeddings", sum(tensor.data.nbytes for tensor in job.weights.tables.values()))
-    for name, table in tables_of(job).items():
-        rows = job.weights.tables[name].data
-        with (job.folder / table.file).open("wb") as file:
-            for start in range(0, len(rows), TABLE_BATCH_ROWS):
-                advance(file.write(rows[start : start + TABLE_BATCH_ROWS].data))
+def check_runs_drafters(target: Target) -> None:
+    if not writer_for(target).keeps_drafters:
+        raise UserError(f"the {target.name} target runs no drafter; leave --drafter out, or use the cpu target")
 
 
-def _record_files(folder: Path, progress: Progress) -> dict[str, FileRecord]:
-    paths = sorted(folder.iterdir())
-    advance = progress("Hashing", sum(path.stat().st_size for path in paths))
-    records = {}
-    for path in paths:
-        records[path.name] = FileRecord.of(path)
-        advance(records[path.name].size)
-    return records
+def _table_bytes(weights: Weights) -> int:
+    return sum(tensor.data.nbytes for tensor in weights.tables.values())

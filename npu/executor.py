@@ -11,6 +11,7 @@ from npu.cache.memory import Memory
 from npu.spec import ModelSpec
 
 KvType = Literal["f32", "f16", "q8_0", "q4_0"]
+HeadMode = Literal["auto", "full", "shortlist"]
 Mode = Literal["fast", "eco"]  # an NPU only prefills, or also decodes
 DEFAULT_CHUNK = 256
 MAX_CHUNK = 8192
@@ -22,6 +23,7 @@ class ExecutorOptions:
     context: int | None = None  # None: the bundle's
     chunk: int = DEFAULT_CHUNK
     kv: KvType = "f16"
+    head: HeadMode = "auto"
     device: str | None = None  # None: the target's usual one
     cores: tuple[int, ...] = ()  # one for each worker; by default, all that the process may use
     mode: Mode | None = None  # None: the device's usual one
@@ -35,6 +37,16 @@ class ExecutorOptions:
         return self.cores or sorted(os.sched_getaffinity(0))
 
 
+@dataclass(frozen=True)
+class TopTokens:
+    """Says that only the largest logits are needed. An executor may then give minus infinity for others."""
+
+    count: int
+    ignored: Sequence[Sequence[int]] = ()  # for each wanted row: tokens that will be lowered, and so do not count
+    limit: int | None = None  # nor do those from this one on
+    is_for_draft: bool = False  # a miss then costs only time
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     """The input of one step."""
@@ -42,10 +54,11 @@ class Batch:
     tokens: Sequence[int]  # at most `cache.chunk`
     wanted: Sequence[int] = ()  # the rows that get logits
     allowed: Flags | None = None  # a grammar's mask: the other tokens' logits may then be anything
-    tentative: int = 0  # how many of the last tokens may be taken back before the next step
+    tentative: int = 0  # how many of the last tokens may be taken back; see `Memory.max_tentative`
     rows: Mapping[int, Floats] = field(default_factory=dict)  # a picture's, in place of the embeddings from an index on
     rope_offsets: Indices | int = 0  # of the RoPE positions from the memory's: [3, tokens], or one for all
     bidirectional: Sequence[range] = ()  # in layers with a window, each of these tokens sees all of its range
+    top: TopTokens | None = None
 
     def part(self, start: int, stop: int) -> "Batch":
         """The input of those tokens alone. It must not cut a bidirectional range."""
@@ -64,16 +77,17 @@ class Batch:
         )
 
 
-class OwnDrafter(Protocol):
+Choose = Callable[[Floats], int | None]  # takes a drafter's logits, of which only the largest are sure to be there
+
+
+class DraftHead(Protocol):
     """Runs the spec's drafter."""
 
-    guess_cost: float  # as a share of a step of one token
-
-    def guess(self, token: int, choose: Callable[[Floats], int | None]) -> None:
+    def draft(self, token: int, choose: Choose) -> None:
         """Shows `choose` the logits for what follows `token`, then for what follows each choice, until that is None.
 
         `token` is the next to be run, and the context needs room for it and the choices. The memory stays as it is.
-        There is no guess unless the last step gave logits for the memory's last position.
+        There is no draft unless the last step gave logits for the memory's last position.
         """
 
 
@@ -84,11 +98,13 @@ class Executor(Protocol):
     driver: str | None  # all that decides an accelerator's results; None for the CPU
     fault: str | None  # why it runs on less than was asked for: at the start, or since a failure in a step
     rounding_kl: float  # the mean KL that its own rounding may add in the golden check
-    extra_token_cost: float  # what one more token adds to a step, as a share of a step of one
     least_batch: int  # a prefill is efficient in multiples of this
 
     @property
-    def drafter(self) -> OwnDrafter | None: ...
+    def drafter(self) -> DraftHead | None: ...
+
+    def open_draft_model(self) -> "Executor | None":
+        """An executor for the bundle's draft model, with the same workers."""
 
     def use_threads(self, count: int) -> int:
         """Lets the others rest, if it can, and returns how many will work."""

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
-from npu.bundle.manifest import Offload, accelerator_bytes
+from npu.bundle.manifest import DRAFT_PREFIX, Offload, accelerator_bytes
 from npu.bundle.reader import Bundle
 from npu.cache.layers import SPARE_ROWS
 from npu.cache.memory import slot_limit
 from npu.cpu.formats import FORMATS
+from npu.cpu.shortlist import COARSE_FILES
+from npu.cpu.weights import WEIGHTS_FILE
 from npu.executor import DEFAULT_CHUNK, KvType, Mode
 from npu.spec import Attention, Mixer, ModelSpec
 from npu.targets import Target, target_of
@@ -19,7 +21,8 @@ PROGRAM_BYTES = 75_000_000
 TOKENIZER_BYTES_PER_TOKEN = 600
 GRAMMAR_BYTES_PER_TOKEN = 450
 PINNED_TOKENS = 8192  # of a longer prefix that rolls, the prefix cache makes room for the rest
-LIVE_CHECKPOINTS = 3  # at the pinned prefix's end, at the prompt's, and before a draft
+LIVE_CHECKPOINTS = 3  # at the pinned prefix's end, at the prompt's, and before a draft or in its records
+DRAFT_CHECKPOINTS = 4  # in a draft model's prefix cache
 
 
 @dataclass(frozen=True)
@@ -62,22 +65,29 @@ class ModelSize:
     expert_bytes: int
     offloads: tuple[Offload, ...] = ()
     mode: Mode = "fast"
+    drafting_bytes: int = 0  # the coarse copies of heads, and a draft model's weights
+    draft_spec: ModelSpec | None = None
 
     @classmethod
     def of(cls, bundle: Bundle, mode: Mode = "fast") -> "ModelSize":
         target, experts = target_of(bundle), bundle.manifest.expert_bytes
         dense = bundle.file(target.weights_file).stat().st_size - experts
-        return cls(bundle.manifest.spec, target, dense, experts, bundle.manifest.offloads, mode)
+        mapped = [*COARSE_FILES.values(), *(DRAFT_PREFIX + name for name in (WEIGHTS_FILE, *COARSE_FILES.values()))]
+        drafting = sum(record.size for name, record in bundle.manifest.files.items() if name in mapped)
+        draft_spec = bundle.manifest.draft_model.spec if bundle.manifest.draft_model else None
+        return cls(bundle.manifest.spec, target, dense, experts, bundle.manifest.offloads, mode, drafting, draft_spec)
 
     def footprint(self, context: int, kv: KvType) -> Footprint:
         spec, target = self.spec, self.target
         in_use = [offload for offload in self.offloads if offload.is_used_in(self.mode)]
         unread = sum(offload.host_bytes for offload in in_use) if self.mode == "eco" else 0
+        draft = self.draft_spec
+        draft_kv = kv_bytes(draft, context, "f16") + draft_cache_bytes(draft, context) if draft else 0
         return Footprint(
-            weights=int((self.weight_bytes - unread) * target.weight_copies),
+            weights=int((self.weight_bytes - unread) * target.weight_copies) + self.drafting_bytes,
             accelerator=accelerator_bytes(in_use),
             experts=self.expert_bytes,
-            kv=kv_bytes(spec, context, kv),
+            kv=kv_bytes(spec, context, kv) + draft_kv,
             pinned=min(context, PINNED_TOKENS) * token_bytes(spec, kv),
             checkpoints=LIVE_CHECKPOINTS * checkpoint_bytes(spec, context, kv),
             grammar=GRAMMAR_BYTES_PER_TOKEN * spec.vocabulary_size,
@@ -94,6 +104,11 @@ class ModelSize:
 def kv_bytes(spec: ModelSpec, context: int, kv: KvType) -> int:
     """With the recurrent layers' state."""
     return _state_bytes(spec) + _entries_bytes(spec, kv, lambda window: slot_limit(window, context, DEFAULT_CHUNK))
+
+
+def draft_cache_bytes(spec: ModelSpec, context: int) -> int:
+    """The budget of a draft model's prefix cache."""
+    return context * token_bytes(spec, "f16") + DRAFT_CHECKPOINTS * checkpoint_bytes(spec, context, "f16")
 
 
 def token_bytes(spec: ModelSpec, kv: KvType) -> int:

@@ -118,7 +118,7 @@ def evaluate(ops: Operations[Value], spec: ModelSpec) -> Outputs[Value]:
     return Outputs(ops.softcap(logits, spec.logit_softcap) if spec.logit_softcap else logits, hidden)
 
 
-def guess(ops: Operations[Value], spec: ModelSpec) -> Outputs[Value]:
+def draft(ops: Operations[Value], spec: ModelSpec) -> Outputs[Value]:
     """The drafter's pass: from a token and the hidden state before it, to the logits of the token after it."""
     assert spec.drafter
     embedded = ops.scale(ops.embed(TOKEN_TABLE, spec.width), spec.embedding_scale)

@@ -17,6 +17,7 @@ from npu.spec import ModelSpec
 
 FILE = "golden.npz"
 LEAST_DEPTH = 3072  # some accelerators go wrong only after thousands of tokens
+LEAST_CPU_DEPTH = 768  # the kernels do nothing new once the windows are full
 DEPTHS = 12
 PROBES = 4  # at each check: the end of a run of tokens, then single ones
 DEPTH_ALLOWANCE = 5  # a check has few probes, so its mean strays further than the whole's
@@ -55,21 +56,25 @@ class Verdict:
 
 
 def kl_by_row(expected: Floats, actual: Floats) -> NDArray[np.float64]:
-    def log_softmax(logits: Floats) -> NDArray[np.float64]:
-        shifted: NDArray[np.float64] = logits.astype(np.float64) - logits.max()
-        return shifted - float(np.log(np.exp(shifted).sum()))
-
+    divergences = np.empty(len(expected))
+    p, q, weights = np.empty((3, expected.shape[-1]))  # used again, since fresh pages cost more than the arithmetic
     with np.errstate(all="ignore"):
-        rows = zip(map(log_softmax, expected), map(log_softmax, actual), strict=True)
-        return np.array([np.maximum(0, np.exp(p) @ (p - q)) for p, q in rows])
+        for row, (first, second) in enumerate(zip(expected, actual, strict=True)):
+            np.subtract(first, first.max(), out=p, dtype=np.float64)
+            np.subtract(second, second.max(), out=q, dtype=np.float64)
+            total_q, total_p = (np.exp(each, out=weights).sum() for each in (q, p))
+            p -= q
+            p *= weights
+            divergences[row] = p.sum() / total_p + np.log(total_q / total_p)
+        return np.maximum(0, divergences)
 
 
 def can_replay(bundle: Bundle, executor: Executor, kv: KvType) -> bool:
     return kv in bundle.manifest.golden_tolerances and executor.cache.context >= 2 * PROBES
 
 
-def golden_depth(spec: ModelSpec, context: int) -> int:
-    return min(context, max(LEAST_DEPTH, *(2 * LEAST_DEPTH // DEPTHS + (window or 0) for window in spec.windows)))
+def golden_depth(spec: ModelSpec, context: int, least: int = LEAST_DEPTH) -> int:
+    return min(context, max(least, *(2 * least // DEPTHS + (window or 0) for window in spec.windows)))
 
 
 def record(path: Path, executor: Executor, tokens: Sequence[int]) -> bool:

@@ -12,8 +12,8 @@ from npu.forward import (
     EXPERT_SELECTION_BIAS,
     HIDDEN_INPUT,
     Gating,
+    draft,
     forward,
-    guess,
 )
 from npu.spec import ModelSpec
 
@@ -50,8 +50,8 @@ class Trace:
 def trace(spec: ModelSpec) -> Trace:
     tracer = _Tracer(spec)
     if spec.drafter:
-        guess(tracer, spec)
-        del tracer.found.tables[HIDDEN_INPUT], tracer.found.matmuls[:]  # guesses stay on the host
+        draft(tracer, spec)
+        del tracer.found.tables[HIDDEN_INPUT], tracer.found.matmuls[:]  # drafts stay on the host
     forward(tracer, spec)
     return tracer.found
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import mode
 
 KERNELS = Path(__file__).parents[2] / "npu/cpu/kernels"
-FORMATS = "Q4_0", "Q4_K", "Q6_K", "Q8_0"
+FORMATS = "Q4_0", "Q4_K", "Q5_K", "Q6_K", "Q8_0"
 ROWS, COLUMNS, TOKENS = 32, 768, 128
 SDOT_PRODUCTS = 16
 FIRST_LLVM_WITH_N1 = 17  # older ones take the name for a Cortex-A57

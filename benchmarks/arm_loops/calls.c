@@ -10,7 +10,7 @@
 typedef void Gemm(int columns, float *out, size_t stride, const void *weights, const void *x, int tokens, int rows);
 
 /* What llama.cpp chooses on a core with `sdot` and without `smmla`, such as Cortex-A76. */
-Gemm ggml_gemm_q4_0_4x4_q8_0, ggml_gemm_q4_K_8x4_q8_K, ggml_gemm_q6_K_8x4_q8_K, ggml_gemm_q8_0_4x4_q8_0;
+Gemm ggml_gemm_q4_0_4x4_q8_0, ggml_gemm_q4_K_8x4_q8_K, ggml_gemm_q5_K_8x4_q8_K, ggml_gemm_q6_K_8x4_q8_K, ggml_gemm_q8_0_4x4_q8_0;
 extern const Isa ISA_NEON_DOT;
 
 static const struct {
@@ -20,6 +20,7 @@ static const struct {
 } KERNELS[] = {
     {"Q4_0", Q4_0, ggml_gemm_q4_0_4x4_q8_0},
     {"Q4_K", Q4_K, ggml_gemm_q4_K_8x4_q8_K},
+    {"Q5_K", Q5_K, ggml_gemm_q5_K_8x4_q8_K},
     {"Q6_K", Q6_K, ggml_gemm_q6_K_8x4_q8_K},
     {"Q8_0", Q8_0, ggml_gemm_q8_0_4x4_q8_0},
 };

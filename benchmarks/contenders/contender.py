@@ -15,6 +15,7 @@ class Setup:
     context: int
     kv: str = "f16"
     device: str | None = None  # ours
+    head: str = "auto"  # ours
     state_dir: Path | None = None  # for reuse: ours saves there, and llama.cpp keeps full caches for window layers
 
 

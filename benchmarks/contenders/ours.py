@@ -1,21 +1,33 @@
 """edgellm, on whichever target the bundle is for."""
 
 import time
+from functools import cached_property
 
 from benchmarks.contenders.contender import Setup, random_tokens
+from edge.api.request import Request
 from edge.engine.benchmark import SpeedTest
+from edge.engine.engine import Engine
 from edge.engine.loading import load_executor
+from edge.engine.options import EngineOptions
+from edge.runner.runner import Runner
 from edge.settings import load_settings
+from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
-from npu.executor import Batch
+from npu.executor import Batch, TopTokens
 
 
 class Runtime:
     def __init__(self, setup: Setup) -> None:
         settings = load_settings(
-            environment={}, threads=setup.threads, context=setup.context, kv=setup.kv, device=setup.device
+            environment={},
+            threads=setup.threads,
+            context=setup.context,
+            kv=setup.kv,
+            device=setup.device,
+            head=setup.head,
         )
-        executor = load_executor(open_bundle(setup.bundle), settings)
+        self._bundle = open_bundle(setup.bundle)
+        executor = load_executor(self._bundle, settings)
         self._executor, self._cache, self._test = executor, executor.cache, SpeedTest(executor)
 
     def prompt(self, count: int) -> float:
@@ -36,5 +48,17 @@ class Runtime:
         self._cache.reset()
         tokens, started = random_tokens(size, self._executor.spec.vocabulary_size), time.perf_counter()
         for _ in range(count):
-            self._executor.run(Batch(tokens, range(size)))
+            self._executor.run(Batch(tokens, range(size), tentative=size - 1, top=TopTokens(1)))
         return count / (time.perf_counter() - started)
+
+    def story(self, count: int, top_k: int) -> float:
+        """Of a real answer, through the engine and without drafts."""
+        request = Request(prompt="Tell a long story about a lighthouse.", max_tokens=count, top_k=top_k, seed=1)
+        return self._runner.answer(request).timing.decode_tokens_per_s
+
+    @cached_property
+    def _runner(self) -> Runner:
+        self._cache.reset()
+        return Runner(
+            Engine(self._executor, Tokenizer(self._bundle.vocabulary()), self._bundle.chat_template(), EngineOptions())
+        )

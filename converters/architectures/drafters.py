@@ -21,10 +21,14 @@ ASSISTANT_NAMES = {"output_norm": "output_norm", "token_embd": "output", "nextn.
 PREDICTION_NAMES = {"enorm": "embedding_norm", "hnorm": "hidden_norm", "shared_head_norm": "output_norm"}
 
 
+def is_assistant(model: ModelFile) -> bool:
+    return model.metadata.get("general.architecture", str) == ASSISTANT
+
+
 def with_assistant(model: ModelFile, spec: ModelSpec, assistant: ModelFile) -> tuple[ModelFile, ModelSpec]:
-    path, architecture = assistant.paths[0], assistant.metadata.get("general.architecture", str)
-    if architecture != ASSISTANT:
-        raise UserError(f"{path} is a {architecture!r:.60} model, not a drafter; give a {ASSISTANT} file")
+    path = assistant.paths[0]
+    if not is_assistant(assistant):
+        raise UserError(f"{path} is not an assistant; give a {ASSISTANT} file")
     if spec.architecture != "gemma4":
         raise UserError(f"{path} drafts for Gemma 4, not for {spec.architecture}; leave --drafter out")
     shape, first = Shape(assistant, is_drafter=True), len(spec.layers)

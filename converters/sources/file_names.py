@@ -13,6 +13,7 @@ NOT_MODELS = re.compile(r"mmproj|^(?!.*Q\d).*imatrix", re.IGNORECASE)  # "NAME-Q
 DRAFTER_PREFIX = re.compile(r"(^|/)(mtp|draft|drafter|dflash|eagle3?)[-._/]", re.IGNORECASE)
 # "NAME-MTP-Q4_0" may be a drafter or a whole model that includes one.
 DRAFTER_WORD = re.compile(r"[-._](mtp|draft|drafter|assistant|dflash|eagle3?)([-._/]|$)", re.IGNORECASE)
+ASSISTANT_WORD = re.compile(r"gemma|assistant", re.IGNORECASE)
 
 
 def is_model_gguf(name: str) -> bool:
@@ -44,6 +45,17 @@ def choose_gguf(files: list[str], quant: str | None) -> list[str]:
             return models[min(matches, key=len)]
     offered = ", ".join(sorted({re.split(r"[-./]", stem)[-1] for stem in models}))
     raise UserError(f"the repository has no {quant or 'usual'} file; end the name with a colon and one of {offered}")
+
+
+def choose_assistant(files: list[str], quant: str | None) -> str | None:
+    """Gemma 4's, where it lies beside its model, unless a file is named that is no assistant."""
+    names = [
+        name for name in files if name.endswith(".gguf") and DRAFTER_PREFIX.search(name) and ASSISTANT_WORD.search(name)
+    ]
+    if quant and quant.endswith(".gguf"):
+        return next((name for name in names if quant in (name, PurePosixPath(name).name)), None)
+    typed = [name for name in names if quant and usual_spelling(quant) in _endings(name.removesuffix(".gguf"))]
+    return min(typed or names, key=len, default=None)
 
 
 def _endings(stem: str) -> set[str]:

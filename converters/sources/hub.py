@@ -19,7 +19,7 @@ from converters.reading.header import HeaderCutShort, read_gguf
 from converters.reading.model_file import ModelFile, open_model_file
 from converters.sources import checkpoint
 from converters.sources.download import RemoteFile, download, link
-from converters.sources.file_names import choose_gguf, is_model_gguf
+from converters.sources.file_names import choose_assistant, choose_gguf, is_model_gguf
 
 REFERENCE = re.compile(r"hf:/*(?P<repository>[\w.-]+/[\w.-]+)(?::(?P<quant>[\w./-]+))?")
 FIRST_FETCH_BYTES = 1 << 20
@@ -27,10 +27,13 @@ MAX_HEADER_BYTES = 256 << 20  # the largest vocabularies take 16 MB
 
 
 @contextmanager
-def fetch(reference: str, scratch_parent: Path, progress: Progress, resumes: bool = False) -> Iterator[Path]:
+def fetch(
+    reference: str, scratch_parent: Path, progress: Progress, resumes: bool = False, is_drafter: bool = False
+) -> Iterator[Path]:
     """Yields a GGUF file. One that was imported from safetensors lasts until the block ends.
 
     With `resumes`, weights that the hub's cache lacks go to `scratch_parent` instead, and the caller deletes them.
+    With `is_drafter`, an assistant is preferred to the model beside which it lies.
     """
 
     def get(names: list[str]) -> list[Path]:
@@ -38,6 +41,9 @@ def fetch(reference: str, scratch_parent: Path, progress: Progress, resumes: boo
 
     repository, quant = _parse(reference)
     files = _list_files(repository)
+    if is_drafter and (assistant := choose_assistant(files, quant)):
+        yield get([assistant])[0]
+        return
     if _has_gguf(files):
         yield get(choose_gguf(files, quant))[0]
         return
@@ -65,6 +71,14 @@ def fetch_header(reference: str) -> ModelFile:
         shapes = {tensor: shape for name in weights for tensor, shape in _safetensors_shapes(repository, name).items()}
         checkpoint.import_header(config, shapes, Path(scratch, "imported.gguf"), repository, tensor_type)
         return open_model_file(Path(scratch, "imported.gguf"), is_header_only=True)
+
+
+def fetch_assistant_header(reference: str) -> ModelFile:
+    repository, quant = _parse(reference)
+    if not (name := choose_assistant(_list_files(repository), quant)):
+        raise UserError(f"{repository} has no assistant")
+    with tempfile.TemporaryDirectory() as scratch:
+        return open_model_file(_gguf_header(repository, name, Path(scratch)), is_header_only=True)
 
 
 def _parse(reference: str) -> tuple[str, str | None]:

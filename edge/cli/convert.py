@@ -25,7 +25,11 @@ def convert(
     ] = None,
     regroup: Annotated[bool, Option("--regroup", help="For intel-npu: 4-bit groups of 128, not the file's.")] = False,
     drafter: Annotated[
-        Path | None, Option(exists=True, dir_okay=False, help="Gemma 4's assistant, a GGUF file, to draft tokens with.")
+        str | None,
+        Option(
+            metavar="SOURCE",
+            help="To draft tokens with: Gemma 4's assistant, or a small model with the same vocabulary.",
+        ),
     ] = None,
     no_graphs: Annotated[bool, Option("--no-graphs", help="For rknn: int8 matmuls only, with no toolkit.")] = False,
 ) -> None:
@@ -41,11 +45,30 @@ def convert(
         raise UserError(f"--regroup is for the intel-npu target, not {chosen.name}; leave it out")
     graphs = not no_graphs
     writer_for(chosen, graphs).check_ready(profile)  # before any download
+    if drafter:
+        converter.check_runs_drafters(chosen)
+    if drafter and not (drafter.startswith("hf:") or Path(drafter).is_file()):
+        raise UserError(f"--drafter {drafter} does not exist; give a GGUF file, or hf:OWNER/REPO")
     with progress_bars() as progress, contextlib.ExitStack() as stack:
-        is_remote = source.startswith("hf:")
-        path = stack.enter_context(hub.fetch(source, output.parent, progress)) if is_remote else Path(source)
+
+        def file_of(name: str, is_drafter: bool = False) -> Path:
+            if not name.startswith("hf:"):
+                return Path(name)
+            return stack.enter_context(hub.fetch(name, output.parent, progress, is_drafter=is_drafter))
+
+        second = file_of(drafter, is_drafter=True) if drafter else None
         manifest = converter.convert(
-            path, output, profile, chosen.name, context, progress, sample_text, template, regroup, graphs, drafter
+            file_of(source),
+            output,
+            profile,
+            chosen.name,
+            context,
+            progress,
+            sample_text,
+            template,
+            regroup,
+            graphs,
+            second,
         )
     size = sum(record.size for record in manifest.files.values())
     print(f"Wrote {output}: target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB")

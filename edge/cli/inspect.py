@@ -11,6 +11,7 @@ from rich.table import Table
 
 from edge.cli.options import AsJson, ModelPath
 from edge.store.names import for_header
+from npu.bundle.manifest import ShortlistCheck
 from npu.bundle.reader import open_bundle
 from npu.spec import DeltaRule, DenseAndExperts, Experts, FeedForward, Layer, Mixer, ModelSpec, ShortConvolution
 
@@ -21,6 +22,8 @@ class Description(BaseModel):
     context: int | None = None
     tensor_types: dict[str, int]
     spec: ModelSpec
+    draft_model: str | None = None  # its name
+    shortlist: ShortlistCheck | None = None
 
     @field_serializer("spec")
     def _with_released_fields(self, spec: ModelSpec) -> dict[str, Any]:
@@ -42,6 +45,13 @@ def inspect(model: ModelPath, as_json: AsJson = False) -> None:
     print(f"Vocabulary {spec.vocabulary_size}, trained context {spec.trained_context}")
     if spec.drafter:
         print(f"Drafter: {spec.drafter.kind}, width {spec.drafter.width}, layers: {len(spec.drafter.layers)}")
+    if description.draft_model:
+        print(f"Draft model: {description.draft_model}")
+    if check := description.shortlist:
+        print(
+            f"Shortlist: {'used' if check.is_safe and check.saves_time else 'not used'} by default; it found "
+            f"{check.recall:.2%} of the top tokens, and reads {check.bytes_share:.0%} of the head"
+        )
     if description.target:
         print(f"Bundle for {description.target}, context {description.context}")
     print("Tensor types:", ", ".join(f"{name} ({count})" for name, count in description.tensor_types.items()))
@@ -61,6 +71,8 @@ def _describe(path: Path) -> Description:
             context=manifest.context,
             tensor_types=manifest.source.tensor_types,
             spec=manifest.spec,
+            draft_model=manifest.draft_model.source.name if manifest.draft_model else None,
+            shortlist=manifest.shortlist,
         )
     from converters.architectures.registry import read_model  # serving imports no converter code
     from converters.reading.model_file import open_model_file

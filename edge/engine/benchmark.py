@@ -62,9 +62,9 @@ class SpeedTest:
         return self._stop(count)
 
     def _decode(self, count: int) -> None:
-        token = 0
+        token, top = 0, self._sampler.top_tokens(())
         for _ in range(count):
-            token = self._sampler.sample(self._executor.run(Batch([token], [0]))[0], ())
+            token = self._sampler.sample(self._executor.run(Batch([token], [0], top=top))[0], ())
 
     def _start(self) -> None:
         self._measurement = EnergyMeasurement(self._monitor) if self._monitor else None

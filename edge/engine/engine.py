@@ -1,8 +1,9 @@
 """Starts sequences and steps them. It holds what outlives a request, and runs one sequence at a time."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,11 +14,10 @@ from edge.engine import rolling, scoring
 from edge.engine.generation import Generation
 from edge.engine.live_context import LiveContext, Prefill
 from edge.engine.options import EngineOptions
-from edge.engine.own_drafts import ModelDrafter, TrackRecord
 from edge.engine.sampler import Sampler
 from edge.engine.scoring import Scorer
 from edge.engine.sequence import Owner, Sequence
-from edge.engine.speculation import MAX_DRAFT, Drafter, EarlierAnswers, NgramDrafter
+from edge.engine.speculation.speculator import Speculator
 from edge.engine.suspension import Suspended
 from edge.text.answer import AnswerParser
 from edge.text.calls.withheld import withheld_tools
@@ -48,6 +48,7 @@ class Engine:
         template: str,
         options: EngineOptions,
         watch: BundleWatch | None = None,
+        clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self.executor = executor
         self.tokenizer = tokenizer
@@ -60,8 +61,7 @@ class Engine:
         self.grammars = GrammarCompiler(tokenizer, self.prompts.dialect)
         self.options = options
         self._path = functools.lru_cache(CACHED_CONTINUATIONS)(functools.partial(scoring.path_of, tokenizer))
-        self._earlier_answers = EarlierAnswers()
-        self.track_record = TrackRecord.of(executor) if options.drafts else None  # of the model's own drafter
+        self.speculator = Speculator(executor, self.live, options, watch, clock)
         self._running: Sequence | None = None  # the one whose tokens the executor holds
 
     def render(self, work: Generate) -> Prompt:
@@ -100,7 +100,9 @@ class Engine:
         opening = self.tokenizer.encode(dialect.call.opening)
         if work.avoids_calls or (withheld and len(opening) == 1):
             sampler.suppress(opening[:1])
-        generation = Generation(work, prompt, owner, sampler, constraint, parser, self._drafter(prompt), max_tokens)
+        generation = Generation(
+            work, prompt, owner, sampler, constraint, parser, self.speculator.drafter_for, max_tokens
+        )
         if request.conversation is None and request.truncate:
             generation.drop_turns(rolling.turns_to_cut(prompt, context))
         return generation
@@ -173,8 +175,7 @@ class Engine:
     def forget(self, conversation: str, with_drafts: bool) -> None:
         """Forgets its cached tokens. None of its sequences may be under way."""
         self.live.forget(conversation)
-        if with_drafts:
-            self._earlier_answers = EarlierAnswers()
+        self.speculator.forget(conversation, with_drafts)
 
     def _finish(self, sequence: Sequence) -> None:
         if sequence is self._running:
@@ -185,17 +186,14 @@ class Engine:
         self.abort(sequence)
         self.finished += 1
 
-    def _drafter(self, prompt: Prompt) -> Drafter:
-        cost = self.executor.extra_token_cost if self.options.drafts else 1
-        ngrams = NgramDrafter(cost, prompt.tokens, self._earlier_answers)
-        return ModelDrafter(ngrams, self.live.guess, self.track_record) if self.track_record else ngrams
-
     def _decode(self, generation: Generation, tokens: list[int]) -> list[Piece]:
-        live, generated = self.live, generation.generated
-        draft = generation.draft(min(MAX_DRAFT + 1, live.memory.chunk, live.room), len(tokens))
-        allowed = None if draft else generation.constraint.allowed()  # a draft's masks are not yet known
-        logits = live.evaluate(tokens + draft, len(draft) + 1, tentative=len(draft), allowed=allowed)
-        live.reject(len(draft) - generation.advance(logits, draft, allowed))
+        live, generated, speculator = self.live, generation.generated, self.speculator
+        draft = generation.draft(min(speculator.largest_step, live.memory.chunk, live.room), len(tokens))
+        allowed = generation.constraint.allowed()  # of the first row; a draft's masks are not yet known
+        top = generation.sampler.top_tokens(generation.tokens, draft) if allowed is None else None
+        with speculator.timing(len(tokens) + len(draft)) if generated else nullcontext():
+            logits = live.evaluate(tokens + draft, len(draft) + 1, len(draft), None if draft else allowed, top)
+        live.reject(len(draft) - generation.advance(logits, draft, allowed, has_only_top=top is not None))
         self.generated += generation.generated - generated
         pieces = generation.parser.take_pieces()
         return [piece for piece in pieces if piece.channel == "reasoning" or not generation.work.only_reasoning]
@@ -235,5 +233,6 @@ class Engine:
         except BaseException as error:
             if sequence is self._running and (not isinstance(error, RequestError) or error.code == "internal"):
                 self.live.reset()  # a step may be half done
+                self.speculator.reset()
             self.abort(sequence)
             raise

@@ -1,12 +1,13 @@
 """A sequence whose answer the model writes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from edge.api.answer import Answer, FinishReason, Usage
 from edge.api.work import Generate
 from edge.engine.sampler import Sampler
 from edge.engine.sequence import Owner, Phase, Sequence
-from edge.engine.speculation import Drafter
+from edge.engine.speculation.drafter import Drafter
 from edge.text.answer import AnswerParser
 from edge.text.grammar.constraint import Constraint
 from edge.text.prompt import Prompt
@@ -22,12 +23,12 @@ class Generation(Sequence):
         sampler: Sampler,
         constraint: Constraint,
         parser: AnswerParser,
-        drafter: Drafter,
+        drafter_for: Callable[[Sequence], Drafter],
         max_tokens: int,
     ) -> None:
         super().__init__(prompt, owner)
         self.work, self.max_tokens = work, max_tokens
-        self.sampler, self.constraint, self.parser, self.drafter = sampler, constraint, parser, drafter
+        self.sampler, self.constraint, self.parser, self.drafter = sampler, constraint, parser, drafter_for(self)
         self.finish_reason: FinishReason | None = None
         self.generated = 0
         self.decode_steps = 0
@@ -50,10 +51,10 @@ class Generation(Sequence):
         most = min(room - pending, self.max_tokens - self.generated - 1)
         return self.drafter.propose(most, pending) if self.generated else []
 
-    def advance(self, logits: Floats, draft: list[int], allowed: Flags | None = None) -> int:
+    def advance(self, logits: Floats, draft: list[int], allowed: Flags | None, has_only_top: bool) -> int:
         """Samples from each row while the draft holds, and adds what the grammar then forces.
 
-        Returns how many draft tokens were accepted. Without a draft, `allowed` may give the mask that is known already.
+        Returns how many draft tokens stay. `allowed` is the first row's mask.
         """
         if not self.generated:
             self.owner.stopwatch.switch("decode")
@@ -63,7 +64,9 @@ class Generation(Sequence):
             if forced:
                 token = forced.pop(0)
             else:
-                mask = self.constraint.allowed() if allowed is None else allowed
+                mask = self.constraint.allowed() if accepted else allowed
+                if has_only_top and mask is not None:  # a grammar has begun, so the last token is run again
+                    return accepted - 1
                 token = self.sampler.sample(logits[accepted], self.tokens, mask)
             self._append(token)
             forced = [] if self.is_finished else forced or self.constraint.forced()

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,7 +16,7 @@ from edge.text.prompt import Prompt
 from npu.arrays import Flags, Floats, Indices
 from npu.bundle.watch import BundleWatch
 from npu.cache.blocks import Checkpoint
-from npu.executor import Batch, Executor
+from npu.executor import Batch, Choose, Executor, TopTokens
 from npu.footprint import PINNED_TOKENS
 
 log = logging.getLogger(__name__)
@@ -90,31 +89,39 @@ class LiveContext:
         self.follow(prefill)
         return prefill
 
-    def next_chunk(self, tokens: list[int], prefill: Prefill, most: int) -> list[int]:
+    def next_chunk(self, tokens: list[int], prefill: Prefill | None, most: int) -> list[int]:
         """Of those that are not yet held. It ends where a move begins, or before a checkpoint would be out of reach."""
         stop = len(self.tokens) + min(most, self.memory.chunk, self.room)
-        if prefill.moves:
+        if prefill and prefill.moves:
             stop = min(stop, prefill.moves[0].start)
-        if prefill.checkpoints:
+        if prefill and prefill.checkpoints:
             stop = min(stop, prefill.checkpoints[0] + self.memory.rollback)
         return tokens[len(self.tokens) : stop]
 
-    def evaluate(self, tokens: list[int], logits: int = 0, tentative: int = 0, allowed: Flags | None = None) -> Floats:
+    def evaluate(
+        self,
+        tokens: list[int],
+        logits: int = 0,
+        tentative: int = 0,
+        allowed: Flags | None = None,
+        top: TopTokens | None = None,
+    ) -> Floats:
         """Returns logits for that many of the last tokens. The last `tentative` ones may then be rejected."""
-        self._before_draft = self.memory.checkpoint() if tentative > self.memory.rollback else None
+        self._before_draft = self.memory.checkpoint() if tentative > self.memory.max_tentative else None
+        wanted = range(len(tokens) - logits, len(tokens))
         with self._checked():
-            rows = self._executor.run(Batch(tokens, range(len(tokens) - logits, len(tokens)), allowed, tentative))
+            rows = self._executor.run(Batch(tokens, wanted, allowed, tentative, top=top))
         self.tokens.extend(tokens)
         return rows
 
-    def guess(self, token: int, choose: Callable[[Floats], int | None]) -> None:
-        """Asks the model's own drafter, as `OwnDrafter.guess` describes."""
+    def draft(self, token: int, choose: Choose) -> None:
+        """Asks the model's own drafter, as `DraftHead.draft` describes."""
         if drafter := self._executor.drafter:
             with self._checked():
-                drafter.guess(token, choose)
+                drafter.draft(token, choose)
 
     def reject(self, count: int) -> None:
-        """Takes back the last tokens. Recurrent state goes back to before their step, which leaves more to evaluate."""
+        """Takes back the last tokens. Recurrent state without records goes back to before their whole step."""
         before, self._before_draft = self._before_draft, None
         if count and before:
             self.memory.restore(before)
@@ -122,9 +129,9 @@ class LiveContext:
             self.memory.truncate(self.memory.end - count)
         self._follow_memory()
 
-    def rewind(self, length: int, earlier: Checkpoint) -> None:
+    def rewind(self, length: int, earlier: Checkpoint | None = None) -> None:
         """Takes back the tokens of any number of steps. Where it cannot truncate, it goes back to `earlier`."""
-        if self.memory.can_truncate(end := self.memory.start + length):
+        if self.memory.can_truncate(end := self.memory.start + length) or earlier is None:
             self.memory.truncate(end)
         else:
             self.memory.restore(earlier)

@@ -43,6 +43,7 @@ def prepare_options(settings: Settings, chunk: int = DEFAULT_CHUNK) -> ExecutorO
         context=settings.context,
         chunk=chunk,
         kv=settings.kv,
+        head=settings.head,
         device=settings.device,
         cores=tuple(cores),
         mode=settings.mode,

@@ -33,7 +33,7 @@ Evaluating = Generator[_Need, list[Floats], Logprobs]
 
 
 class Scorer(Sequence):
-    """It holds no state of the executor's but a checkpoint, so it can be suspended between any two steps."""
+    """It can be suspended between any two steps. Its tokens are tentative; only for many does it take a checkpoint."""
 
     def __init__(
         self,
@@ -79,28 +79,31 @@ class Scorer(Sequence):
     def begin(self, live: LiveContext, prompt_logits: Floats) -> None:
         """When the memory holds just the prompt; again, if a suspended sequence has replayed it."""
         is_first = self._after_prompt is None
-        self._after_prompt, self._checkpoint = _log_softmax(prompt_logits), live.memory.checkpoint()
+        self._after_prompt, self._checkpoint = _log_softmax(prompt_logits), None
         self.owner.stopwatch.switch("decode")
         if is_first:
             self._go_on(None)
 
     def step(self, live: LiveContext, max_chunk: int) -> int:
         """Evaluates one chunk, and returns its size."""
-        assert self._checkpoint
         length, tokens = len(self.tokens), self.tokens + self._need.tokens
         first_row = len(tokens) - self._need.rows + len(self._rows)
         held = common_length(np.array(live.tokens[length:]), np.array(tokens[length:first_row]))
         live.rewind(length + held, self._checkpoint)
         start = len(live.tokens)
         chunk = tokens[start : start + min(max_chunk, live.memory.chunk)]
-        self._rows += map(_log_softmax, live.evaluate(chunk, logits=max(0, start + len(chunk) - first_row)))
+        memory, stop = live.memory, start + len(chunk)
+        if self._checkpoint is None and stop - length > memory.max_tentative:
+            self._checkpoint = memory.checkpoint(memory.start + length)
+        logits = live.evaluate(chunk, max(0, stop - first_row), tentative=min(stop - length, memory.max_tentative))
+        self._rows += map(_log_softmax, logits)
         self._scored += len(chunk)
         if len(self._rows) == self._need.rows:
             self._go_on(self._rows)
         return len(chunk)
 
     def roll_back(self, live: LiveContext) -> None:
-        if self._checkpoint and len(live.tokens) > len(self.tokens):
+        if self._after_prompt is not None and len(live.tokens) > len(self.tokens):
             live.rewind(len(self.tokens), self._checkpoint)
 
     def _go_on(self, rows: list[Floats] | None) -> None:

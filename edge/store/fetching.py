@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 from boards.memory import usable_memory
@@ -14,13 +15,14 @@ from converters.sizing import size_from_header
 from converters.sources import hub
 from converters.sources.headers import open_header
 from converters.targets.selection import choose_target, writer_for
-from edge.store.names import ModelSource
+from edge.store.names import ASSISTANTS, DRAFTING_EDITIONS, ModelSource
 from edge.text.sample import sample_text
 from npu.bundle.manifest import default_context
 from npu.footprint import ModelSize
 
 log = logging.getLogger(__name__)
 LEAST_CONTEXT = 1024
+DRAFTER_FOLDER = "drafter"
 
 
 def fetch_and_convert(
@@ -29,11 +31,31 @@ def fetch_and_convert(
     chosen = choose_target(target, board)
     writer_for(chosen).check_ready(board)
     file = source.file if source.file and (not source.hub_reference or _is_complete(source.file)) else None
-    size = size_from_header(file or Path(source.hub_reference or ""), chosen)
+    reference, assistant, size = source.hub_reference or "", None, None
+    if writer_for(chosen).keeps_drafters:
+        with _doing_without_drafter():
+            if not file and (edition := DRAFTING_EDITIONS.get(source.name)):
+                size, reference = size_from_header(Path(edition), chosen), edition
+            elif repository := ASSISTANTS.get(source.name):
+                header = hub.fetch_assistant_header(repository)
+                size, assistant = size_from_header(file or Path(reference), chosen, header), repository
+    size = size or size_from_header(file or Path(reference), chosen)
     context = _context_that_fits(source.name, size) if board == find_board() else None
     with contextlib.ExitStack() as stack:
-        file = file or stack.enter_context(hub.fetch(source.hub_reference or "", downloads, progress, resumes=True))
-        convert(file, destination, board, chosen.name, context, progress, sample_text)
+        file, drafter = file or stack.enter_context(hub.fetch(reference, downloads, progress, resumes=True)), None
+        if assistant:
+            with _doing_without_drafter():
+                fetched = hub.fetch(assistant, downloads / DRAFTER_FOLDER, progress, resumes=True, is_drafter=True)
+                drafter = stack.enter_context(fetched)
+        convert(file, destination, board, chosen.name, context, progress, sample_text, drafter=drafter)
+
+
+@contextlib.contextmanager
+def _doing_without_drafter() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        log.warning("the model gets no drafter, and will decode more slowly, because %s", error)
 
 
 def _is_complete(file: Path) -> bool:

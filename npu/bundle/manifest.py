@@ -11,11 +11,13 @@ from npu.bundle.sampling import SamplingDefaults
 from npu.executor import KvType, Mode
 from npu.spec import Frozen, ModelSpec
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 VOCABULARY_FILE = "vocabulary.json"
 TEMPLATE_FILE = "chat_template.jinja"
+DRAFT_PREFIX = "draft."  # of the draft model's files
 DEFAULT_CONTEXT = 8192
+LEAST_CHECKED_POSITIONS, LEAST_RECALL, MOST_BYTES_SHARE = 200, 0.999, 0.75
 
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
@@ -62,6 +64,31 @@ def accelerator_bytes(offloads: Sequence[Offload]) -> int:
     return max(sum(each.device_bytes for each in offloads), sum(each.graph_bytes for each in offloads))
 
 
+class ShortlistCheck(Frozen):
+    """The shortlisted head against the whole one, on text that its coarse copy was not fitted to."""
+
+    positions: NonNegativeInt
+    top_token_misses: NonNegativeInt
+    recall: float  # of the top 40
+    bytes_share: float  # what finding those reads, of the whole head
+
+    @property
+    def is_safe(self) -> bool:
+        return self.positions >= LEAST_CHECKED_POSITIONS and not self.top_token_misses and self.recall >= LEAST_RECALL
+
+    @property
+    def saves_time(self) -> bool:
+        return self.bytes_share <= MOST_BYTES_SHARE
+
+
+class DraftModel(Frozen):
+    """A small model with the same vocabulary, in the `cpu` target's files."""
+
+    source: Source
+    spec: ModelSpec
+    tables: dict[str, Table]
+
+
 class Manifest(Frozen):
     format_version: int = FORMAT_VERSION
     target: str
@@ -76,6 +103,8 @@ class Manifest(Frozen):
     golden_tolerances: dict[KvType, float] = Field(default_factory=dict)  # mean KL; empty without golden vectors
     sampling: SamplingDefaults = SamplingDefaults()
     requantisation_kl: float | None = None  # what changing the weights for the device cost
+    shortlist: ShortlistCheck | None = None  # None: the head has no coarse copy
+    draft_model: DraftModel | None = None
 
 
 def default_context(spec: ModelSpec) -> int:

@@ -10,7 +10,15 @@ from pydantic_core import to_json
 
 from common.errors import UserError
 from common.validation import describe_faults
-from npu.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, TEMPLATE_FILE, VOCABULARY_FILE, FileRecord, Manifest
+from npu.bundle.manifest import (
+    DRAFT_PREFIX,
+    FORMAT_VERSION,
+    MANIFEST_FILE,
+    TEMPLATE_FILE,
+    VOCABULARY_FILE,
+    FileRecord,
+    Manifest,
+)
 from npu.bundle.migration import migrated
 from npu.vocabulary import Vocabulary
 
@@ -23,11 +31,25 @@ class Bundle:
     folder: Path
     manifest: Manifest
     identity: str = ""  # the hash of the manifest as stored; empty until there is one
+    prefix: str = ""  # that its files' names have in the folder
 
     def file(self, name: str) -> Path:
         if name not in self.manifest.files:
-            raise self.damaged(f"the manifest does not list {name}")
-        return self.folder / name
+            raise self.damaged(f"the manifest does not list {self.prefix}{name}")
+        return self.folder / (self.prefix + name)
+
+    def draft_model(self) -> "Bundle | None":
+        """As a `cpu` bundle of its own, without a tokenizer."""
+        whole = self.manifest
+        if whole.draft_model is None:
+            return None
+        files = {
+            name.removeprefix(DRAFT_PREFIX): each for name, each in whole.files.items() if name.startswith(DRAFT_PREFIX)
+        }
+        manifest = Manifest(
+            target="cpu", board=whole.board, context=whole.context, files=files, **dict(whole.draft_model)
+        )
+        return Bundle(self.folder, manifest, self.identity, DRAFT_PREFIX)
 
     def vocabulary(self) -> Vocabulary:
         try:
@@ -41,7 +63,7 @@ class Bundle:
     def verify(self, hash_up_to: float = float("inf")) -> None:
         """Checks the size of every file, and the hash of each that has at most `hash_up_to` bytes."""
         for name, record in self.manifest.files.items():
-            path = self.folder / name
+            path = self.file(name)
             if not path.is_file():
                 raise self.damaged(f"{name} is missing")
             if (size := path.stat().st_size) != record.size:

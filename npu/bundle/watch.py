@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from common.errors import UserError
 from npu.bundle.reader import Bundle
 from npu.cpu.library import load_library
-from npu.targets import target_of
 
 
 class BundleWatch:
@@ -17,7 +16,7 @@ class BundleWatch:
     def __init__(self, bundle: Bundle) -> None:
         self._folder = bundle.folder
         self._opened: dict[int, os.stat_result] = {}
-        for name in {target_of(bundle).weights_file, *(table.file for table in bundle.manifest.tables.values())}:
+        for name in (name for name in bundle.manifest.files if name.endswith(".bin")):  # weights and tables
             descriptor = os.open(bundle.file(name), os.O_RDONLY)
             weakref.finalize(self, os.close, descriptor)
             self._opened[descriptor] = os.fstat(descriptor)

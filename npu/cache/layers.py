@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from npu.cache.blocks import Checkpoint, KvBlock
 from npu.cache.slots import SlotTable
-from npu.cache.storage import KvStorage, LayerArrays, Rows, StateStorage
+from npu.cache.storage import KvStorage, LayerArrays, RecordingStorage, Rows, StateStorage
 
 SPARE_ROWS = 48  # beyond the window, so that a checkpoint also serves a prompt that differs this much earlier
 LAST_POSITION = np.iinfo(np.int64).max
@@ -195,3 +195,31 @@ class RecurrentState:
             if [(a.shape, a.dtype) for a in layers[layer]] != [(form.shape, form.dtype) for form in forms]:
                 raise ValueError(f"layer {layer} has another state")
         return Checkpoint(stop, stop, layers)
+
+
+class RecordedState(RecurrentState):
+    """Its last tokens may be tentative. They are then only recorded, and so can be truncated without a copy."""
+
+    def __init__(self, storage: RecordingStorage) -> None:
+        super().__init__(storage)
+        self._records = storage
+        self._first = 0  # the position of the first record
+
+    def record(self, end: int, count: int, tentative: int) -> tuple[int, int]:
+        """For a step that adds `count` tokens. Returns the numbers of records before it and after."""
+        before, most = self._records.recorded, self._records.max_records
+        after = before + count if count < tentative and before + count <= most else min(tentative, count, most)
+        self._records.recorded, self._first = after, end - after
+        return before, after
+
+    def earliest(self, start: int, end: int) -> int:
+        return end - self._records.recorded
+
+    def truncate(self, end: int) -> None:
+        self._records.recorded = self._records_before(end)
+
+    def checkpoint(self, start: int, stop: int) -> Checkpoint:
+        return Checkpoint(stop, stop, self._records.read(self._records_before(stop)))
+
+    def _records_before(self, position: int) -> int:
+        return min(self._records.recorded, max(0, position - self._first))

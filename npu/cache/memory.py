@@ -8,9 +8,9 @@ import numpy as np
 
 from npu.arrays import Indices
 from npu.cache.blocks import Anchor, Checkpoint, KvBlock, MemoryState
-from npu.cache.layers import SPARE_ROWS, GlobalKv, LayerMemory, NamedArrays, RecurrentState, WindowKv
+from npu.cache.layers import SPARE_ROWS, GlobalKv, LayerMemory, NamedArrays, RecordedState, RecurrentState, WindowKv
 from npu.cache.slots import Placement, SlotTable
-from npu.cache.storage import KvStorage, StateStorage
+from npu.cache.storage import KvStorage, RecordingStorage, StateStorage
 from npu.spec import ModelSpec
 
 
@@ -54,7 +54,12 @@ class Memory:
         ]
         self._global = [GlobalKv(table, storage) for table in self._tables if table.window is None]
         self._windows = [WindowKv(table, storage) for table in self._tables if table.window is not None]
-        recurrent = [] if states is None else [RecurrentState(states)]
+        self._recorded = RecordedState(states) if isinstance(states, RecordingStorage) else None
+        recurrent = [] if states is None else [self._recorded or RecurrentState(states)]
+        # So many tokens can be truncated if they were run as tentative, in one step or in several.
+        self.max_tentative = (
+            min(self.chunk, states.max_records) if isinstance(states, RecordingStorage) else self.rollback
+        )
         self._parts: list[LayerMemory] = [*self._global, *self._windows, *recurrent]
         self.needs_checkpoints = bool(self._windows or recurrent)
 
@@ -117,6 +122,10 @@ class Memory:
             table.window: Placement(table, positions, horizons if table.window else positions) for table in self._tables
         }
         return Step(positions, placements, positions + (offsets - self._rope_lag))
+
+    def record(self, count: int, tentative: int) -> tuple[int, int]:
+        """After `extend`, for recurrent layers that keep records: how many there are before the step, and after."""
+        return self._recorded.record(self.end, count, tentative) if self._recorded else (0, 0)
 
     @contextmanager
     def looking_ahead(self) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """What `Memory` needs from the places where an executor keeps keys, values and recurrent state."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -45,3 +45,14 @@ class StateStorage(Protocol):
 
     def clear(self) -> None:
         """Sets it to zero."""
+
+
+@runtime_checkable
+class RecordingStorage(StateStorage, Protocol):
+    """Tentative tokens leave records in it, which a later step folds into the state. `write` and `clear` drop them."""
+
+    max_records: int
+    recorded: int  # lowering it takes tokens back
+
+    def read(self, records: int | None = None) -> LayerArrays:
+        """A copy, with that many records folded in: by default, all."""

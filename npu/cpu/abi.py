@@ -1,15 +1,15 @@
 """kernels/edgellm.h, for ctypes."""
 
-from ctypes import Structure, c_bool, c_char_p, c_float, c_int, c_int32, c_void_p
+from ctypes import Structure, c_bool, c_char_p, c_float, c_int, c_int32, c_int64, c_void_p
 from enum import IntEnum
 from typing import Any
 
-VERSION = 4
+VERSION = 5
 ACTIVATIONS = {"gelu": 0, "silu": 1, "sigmoid": 2, "identity": 3}
 STRIP = 16
 Kind = IntEnum(
     "Kind",
-    "LINEAR EXPERTS NORM ADD SCALE SOFTCAP GATE PART ROPE STORE ATTEND NARROW ROW_GATE CONVOLVE DELTA_RULE",
+    "LINEAR EXPERTS NORM ADD SCALE SOFTCAP GATE PART ROPE STORE ATTEND NARROW ROW_GATE CONVOLVE DELTA_RULE SHORTLIST",
     start=0,
 )
 
@@ -35,7 +35,19 @@ class Convolution(Structure):
 
 
 class DeltaRule(Structure):
-    _fields_ = _of(c_void_p, "decay_rates decay_bias matrices") + _of(c_int32, "key_heads value_heads head_size")
+    _fields_ = _of(c_void_p, "decay_rates decay_bias matrices records") + _of(
+        c_int32, "key_heads value_heads head_size"
+    )
+
+
+class Shortlist(Structure):
+    _fields_ = (
+        _of(Matrix, "head")
+        + _of(c_void_p, "coarse mean balances spreads directions ignored ignored_starts")
+        + _of(c_int64, "head_offset tiles_read")
+        + _of(c_int32, "file count limit")
+        + _of(c_float, "margin logit_scale softcap")
+    )
 
 
 class Window(Structure):
@@ -57,7 +69,7 @@ class Op(Structure):
 
 
 class Step(Structure):
-    _fields_ = _of(c_void_p, "wanted") + _of(c_int32, "tokens wanted_count")
+    _fields_ = _of(c_void_p, "wanted") + _of(c_int32, "tokens wanted_count recorded tentative")
 
 
 # The result's type, then the arguments'.
@@ -68,6 +80,8 @@ FUNCTIONS: dict[str, list[Any]] = {
     "edgellm_use_workers": [c_int, c_void_p, c_int],
     "edgellm_run": [c_bool, c_void_p, c_void_p, c_int, c_void_p],
     "edgellm_dequantise": [None, c_void_p, c_void_p, c_int, c_int, c_void_p],
+    "edgellm_fold": [None, c_void_p, c_void_p, c_int],
+    "edgellm_coarsen": [c_bool, c_void_p, c_void_p, c_int, c_int, c_void_p],
     "edgellm_encode": [None, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p],
     "edgellm_decode": [None, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p],
 }

@@ -54,7 +54,7 @@ class AcceleratedExecutor(CpuExecutor):
         super().__init__(bundle, options)
         self.table = HookTable()
         self._accelerator: Accelerator | None = None
-        self._costs_on_cpu = self.least_batch, self.extra_token_cost
+        self._least_batch_on_cpu = self.least_batch
 
     def accelerate(self, device: str, make: Callable[[Kernels, MappedWeights], Accelerator]) -> None:
         self._accelerator = accelerator = make(self._kernels, self._weights)
@@ -63,13 +63,11 @@ class AcceleratedExecutor(CpuExecutor):
         exported("edgellm_accelerate", None, c_void_p, c_void_p)(self._kernels.runtime, ctypes.byref(self.table))
         self.device, self.driver, self.fault = device, accelerator.driver, accelerator.fault
         self.least_batch, self.rounding_kl = accelerator.batch, accelerator.rounding_kl
-        if any(hook.least_tokens == 1 for hook in accelerator.hooks):
-            self.extra_token_cost = 1.0
 
     def fall_back(self, cause: str) -> None:
         log.warning("falling back to CPU, because %s", cause)
         self.device, self.driver, self.fault = "CPU", None, cause
-        self.least_batch, self.extra_token_cost = self._costs_on_cpu
+        self.least_batch = self._least_batch_on_cpu
 
     def run(self, batch: Batch) -> Floats:
         # The accelerator may hold the head, and would round its rows otherwise.

@@ -1,28 +1,25 @@
 """Runs a model's own drafter on the kernels, over the model's own memory."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from npu.arrays import Floats, Indices
 from npu.cache.memory import Memory
-from npu.cpu.abi import Kind
-from npu.cpu.formats import FORMATS
+from npu.cpu import abi
 from npu.cpu.library import Kernels
 from npu.cpu.lowering import Lowering
 from npu.cpu.program import Program
 from npu.embeddings import EmbeddingTable
-from npu.forward import HIDDEN_INPUT, TOKEN_TABLE, guess
+from npu.executor import Choose, TopTokens
+from npu.forward import HIDDEN_INPUT, TOKEN_TABLE, draft
 
 ONLY_ROW = np.zeros(1, np.int64)
+ONE_TOKEN = abi.Step(ONLY_ROW.ctypes.data, 1, 1)
+BEST_TOKEN = TopTokens(1, is_for_draft=True)
 
 
-class CpuDrafter:
-    def __init__(
-        self, lowering: Lowering, model: Lowering, kernels: Kernels, memory: Memory, table: EmbeddingTable
-    ) -> None:
-        self._program = Program(lowering, 1, guess)
-        self.guess_cost = _bytes_read(lowering) / _bytes_read(model)
+class CpuDraftHead:
+    def __init__(self, lowering: Lowering, kernels: Kernels, memory: Memory, table: EmbeddingTable) -> None:
+        self.program = Program(lowering, 1, draft)
         self._kernels, self._memory, self._table = kernels, memory, table
         self._positions: list[int] = []
         self._hidden: Floats = np.empty((0, 0), np.float32)
@@ -31,8 +28,8 @@ class CpuDrafter:
         """Takes the hidden states of a step's wanted tokens, which must stay as they are until the next step."""
         self._positions, self._hidden = positions.tolist(), hidden
 
-    def guess(self, token: int, choose: Callable[[Floats], int | None]) -> None:
-        memory, program, lowering = self._memory, self._program, self._program.lowering
+    def draft(self, token: int, choose: Choose) -> None:
+        memory, program, lowering = self._memory, self.program, self.program.lowering
         if memory.end - 1 not in self._positions:
             return
         hidden = self._hidden[self._positions.index(memory.end - 1)]
@@ -41,23 +38,10 @@ class CpuDrafter:
         step = None
         with memory.looking_ahead():
             while chosen is not None:
-                if has_own_kv or step is None:  # without keys, every guess stands where the first does
+                if has_own_kv or step is None:  # without keys, every draft stands where the first does
                     step = memory.extend(1)
                     # The first token has no hidden state before it, and so no sound keys in a prediction layer.
                     lowering.storage.show(step, sees_first=not has_own_kv, sees_itself=has_own_kv)
                 program.fill({TOKEN_TABLE: self._table.gather([chosen]), HIDDEN_INPUT: hidden}, step, memory.start)
-                chosen = choose(program.run(self._kernels, 1, ONLY_ROW)[0])
+                chosen = choose(program.run(self._kernels, ONE_TOKEN, top=BEST_TOKEN)[0])
                 hidden = program.hidden[0]
-
-
-def _bytes_read(lowering: Lowering) -> int:
-    """Of weights, for one token."""
-    formats = {form.number: form for form in FORMATS.values()}
-    matrices = []
-    for instruction in lowering.instructions:
-        detail = instruction.detail
-        if instruction.op.kind == Kind.LINEAR:
-            matrices += list(detail)
-        elif instruction.op.kind == Kind.EXPERTS:
-            matrices += [detail.gate, detail.up, detail.down] * detail.used
-    return sum(formats[matrix.format].matrix_bytes(matrix.rows, matrix.columns) for matrix in matrices)

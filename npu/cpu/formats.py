@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-FormatName = Literal["Q4_0", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "F16", "BF16", "F32"]
+FormatName = Literal["Q4_0", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "F16", "BF16", "F32"]
 BLOCK = 32
 
 
@@ -39,7 +39,10 @@ FORMATS = {
     "Q4_K": Format(4, 4, 256, 160),
     "Q5_K": Format(5, 5, 256, 160),
     "Q6_K": Format(6, 6, 256, 144),
-    "F16": Format(7, 16),
-    "BF16": Format(8, 16),
-    "F32": Format(9, 32),
+    "IQ4_NL": Format(7, 4, 32, 16),
+    "IQ4_XS": Format(8, 4, 256, 80),
+    "F16": Format(9, 16),
+    "BF16": Format(10, 16),
+    "F32": Format(11, 32),
 }
+BY_NUMBER = {form.number: form for form in FORMATS.values()}

@@ -8,10 +8,9 @@ import numpy as np
 
 from npu.arrays import Flags, Floats
 from npu.cpu import abi
-from npu.cpu.formats import FORMATS
+from npu.cpu.formats import BY_NUMBER
 
 MOST_ALLOWED = 0.2  # of the tiles; scattered ones cost several times as much each
-BY_NUMBER = {form.number: form for form in FORMATS.values()}
 
 
 @contextmanager

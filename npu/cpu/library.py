@@ -64,6 +64,16 @@ class Kernels:
         self._library.edgellm_dequantise(self.runtime, ctypes.byref(matrix), first, stop, rows.ctypes)
         return rows
 
+    def fold(self, rule: abi.DeltaRule, records: int) -> None:
+        self._library.edgellm_fold(self.runtime, ctypes.byref(rule), records)
+
+    def coarsen(self, shortlist: abi.Shortlist, first: int, out: Bytes) -> None:
+        """Fills each row of `out` with a tile of the head's coarse copy, from tile `first` on."""
+        if not self._library.edgellm_coarsen(
+            self.runtime, ctypes.byref(shortlist), first, first + len(out), out.ctypes
+        ):
+            raise MemoryError
+
     def encode(self, form: Format, vectors: Floats) -> Bytes:
         """Cache entries for the vectors along the last axis."""
         vectors, size = np.ascontiguousarray(vectors, np.float32), vectors.shape[-1]

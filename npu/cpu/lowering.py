@@ -132,18 +132,16 @@ class Lowering:
         self._require((x.parts, x.size) == (1, mixer.channels))
         weights = self.weights.vector(weight, mixer.taps * mixer.channels)
         return self._like(
-            Kind.CONVOLVE, [x], abi.Convolution(weights, self.states.address(layer, 0), mixer.taps, then_silu)
+            Kind.CONVOLVE, [x], abi.Convolution(weights, self.states.history(layer), mixer.taps, then_silu)
         )
 
     def delta_rule(self, layer: int, qkv: Value, beta: Value, alpha: Value) -> Value:
         rule = self.spec.recurrent_layers[layer]
         assert isinstance(rule, DeltaRule)
         self._require((qkv.size, beta.width, alpha.width) == (rule.channels, rule.value_heads, rule.value_heads))
-        rates, bias = (
+        detail = self.states.describe(layer)
+        detail.decay_rates, detail.decay_bias = (
             self.weights.vector(f"blk.{layer}.{name}", rule.value_heads) for name in (DECAY_RATES, DECAY_BIAS)
-        )
-        detail = abi.DeltaRule(
-            rates, bias, self.states.address(layer, 1), rule.key_heads, rule.value_heads, rule.head_size
         )
         result = self._fresh(replace(qkv, size=rule.value_heads * rule.head_size))
         return self._emit(Kind.DELTA_RULE, [qkv, beta, alpha], [result], detail, factor=L2_EPSILON).outputs[0]

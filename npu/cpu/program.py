@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from npu.arrays import Flags, Floats, Indices
+from npu.arrays import Flags, Floats
 from npu.cache.memory import Step
 from npu.cpu import abi
 from npu.cpu.buffers import assign_buffers
 from npu.cpu.head import only_allowed_rows
 from npu.cpu.library import Kernels
 from npu.cpu.lowering import Instruction, Lowering, Value
+from npu.executor import TopTokens
 from npu.forward import Operations, Outputs, evaluate
 from npu.rope import turns
 from npu.spec import ModelSpec
@@ -31,7 +32,11 @@ class Program:
         self._buffers = {owner: _aligned(chunk, owner.width) for owner in set(self._owners.values()) - {result}}
         self.hidden = self.buffer(hidden)  # a row for each wanted token of the last run
         self._ops = _as_array(lowering.instructions)
-        self._head = next(each for each in reversed(lowering.instructions) if each.op.kind == abi.Kind.LINEAR)
+        self._head_at = max(at for at, op in enumerate(self._ops) if op.kind == abi.Kind.LINEAR)
+        head = lowering.instructions[self._head_at]
+        self.head: abi.Matrix = head.detail[0]
+        self.head_input = self.buffer(head.inputs[0])
+        self.open_shortlist()
         self._result_fields: list[tuple[ctypes.Structure, str]] = []
         for structure, name, value in (found for each in lowering.instructions for found in _value_fields(each)):
             if self._owners[value.number] == result:
@@ -51,15 +56,46 @@ class Program:
             cos_and_sin = turns(self.lowering.spec.ropes[rope], step.rope_positions, start)
             np.concatenate(cos_and_sin, axis=1, out=self.buffer(value)[:count])
 
-    def run(self, kernels: Kernels, tokens: int, wanted: Indices, allowed: Flags | None = None) -> Floats:
+    def open_shortlist(self) -> None:
+        """Takes the head's coarse copy, if the bundle has one."""
+        (name,) = self.lowering.instructions[self._head_at].weights
+        factors = {op.kind: op.factor for op in self._ops[self._head_at + 1 :]}
+        scale, softcap = factors.get(abi.Kind.SCALE, 1), factors.get(abi.Kind.SOFTCAP, 0)
+        self.shortlist = self.lowering.weights.shortlist(name, self.head, scale, softcap)
+
+    def run(
+        self, kernels: Kernels, step: abi.Step, allowed: Flags | None = None, top: TopTokens | None = None
+    ) -> Floats:
         """The inputs' buffers must have been filled."""
-        logits = self._buffers[self._result] = np.empty((len(wanted), self._result.width), np.float32)
+        return self._run_from(0, kernels, step, allowed, top)
+
+    def run_to_head(self, kernels: Kernels, step: abi.Step) -> Floats:
+        """The head's input for each wanted token, in place of its logits."""
+        kernels.run(self._some_ops(0, self._head_at), step)
+        return self.head_input[: step.wanted_count].copy()
+
+    def logits_of(self, kernels: Kernels, head_input: Floats, top: TopTokens | None = None) -> Floats:
+        count = len(head_input)
+        self.head_input[:count] = head_input
+        return self._run_from(self._head_at, kernels, abi.Step(None, count, count), None, top)
+
+    def _run_from(
+        self, first: int, kernels: Kernels, step: abi.Step, allowed: Flags | None, top: TopTokens | None
+    ) -> Floats:
+        logits, head = np.empty((step.wanted_count, self._result.width), np.float32), self._ops[self._head_at]
+        head.out = logits.ctypes.data
         for structure, name in self._result_fields:
-            setattr(structure, name, logits.ctypes.data)
-        step = abi.Step(wanted.ctypes.data, tokens, len(wanted))
-        with only_allowed_rows(self._head.op, self._head.detail[0], logits, allowed):
-            kernels.run(self._ops, step)
-        return self._buffers.pop(self._result)
+            setattr(structure, name, head.out)
+        if top and self.shortlist:
+            with self.shortlist.in_place_of(head, top, len(logits)):
+                kernels.run(self._some_ops(first, self._head_at + 1), step)
+        else:
+            with only_allowed_rows(head, self.head, logits, allowed):
+                kernels.run(self._some_ops(first, len(self._ops)), step)
+        return logits
+
+    def _some_ops(self, first: int, stop: int) -> "ctypes.Array[abi.Op]":
+        return (abi.Op * (stop - first)).from_buffer(self._ops, first * ctypes.sizeof(abi.Op))
 
 
 def _as_array(instructions: list[Instruction]) -> "ctypes.Array[abi.Op]":

@@ -10,6 +10,7 @@ from common.validation import describe_faults
 from npu.bundle.reader import Bundle
 from npu.cpu import abi
 from npu.cpu.formats import FORMATS, FormatName
+from npu.cpu.shortlist import COARSE_FILES, Shortlist
 from npu.spec import Frozen
 
 INDEX_FILE = "weights.json"
@@ -43,7 +44,7 @@ class WeightIndex(Frozen):
 class MappedWeights:
     def __init__(self, bundle: Bundle, prefix: str = "") -> None:
         """`prefix` begins the names of both files."""
-        self.damaged = bundle.damaged
+        self.damaged, self._bundle = bundle.damaged, bundle
         try:
             self._index = WeightIndex.model_validate_json(bundle.file(prefix + INDEX_FILE).read_bytes())
             with bundle.file(prefix + WEIGHTS_FILE).open("rb") as file:
@@ -73,6 +74,13 @@ class MappedWeights:
         if not stored or stored.size != size:
             raise self.damaged(f"it has no vector {name} of size {size}")
         return self._address(name, stored.offset, 4 * size)
+
+    def shortlist(self, name: str, head: abi.Matrix, scale: float, softcap: float) -> Shortlist | None:
+        """Of the head with that name, if the bundle has a coarse copy."""
+        if COARSE_FILES.get(name) not in self._bundle.manifest.files:
+            return None
+        place = self._bundle.file(WEIGHTS_FILE), head.tiles - self._base
+        return Shortlist(self._bundle, COARSE_FILES[name], head, place, scale, softcap)
 
     def _address(self, name: str, offset: int, size: int) -> int:
         if offset + size > len(self._bytes):

@@ -31,7 +31,6 @@ PROBE_TOKENS, MOST_PROBE_KL = 8, 0.05  # far above fp16's rounding
 class IntelNpuExecutor:
     rounding_kl = 0.0
     drafter = None
-    extra_token_cost = 1.0  # each wanted row is a step
     least_batch = PROMPT_TOKENS
 
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
@@ -60,6 +59,9 @@ class IntelNpuExecutor:
             self._graphs.may_fold = False
             del self._runner  # the NPU may not have room for both
             self._runner = Runner(self._graphs, options, self._sizes)
+
+    def open_draft_model(self) -> None:
+        return None
 
     def use_threads(self, count: int) -> int:
         return self._threads  # they are fixed when the model is compiled

@@ -25,7 +25,6 @@ class OpenVinoExecutor:
     fault: str | None = None
     rounding_kl = 0.0
     drafter = None
-    extra_token_cost = 0.5
     least_batch = 32
 
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
@@ -41,6 +40,9 @@ class OpenVinoExecutor:
         storage = VariableStorage(self.spec, dtype, self._placement.attach(self.request))
         states = RecurrentVariables(self.spec, self.request) if self.spec.recurrent_layers else None
         self.cache = Memory(self.spec, storage, context, options.chunk, states)
+
+    def open_draft_model(self) -> None:
+        return None
 
     def use_threads(self, count: int) -> int:
         return self._threads  # they are fixed when the model is compiled

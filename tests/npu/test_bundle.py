@@ -26,7 +26,7 @@ def copy(bundle, tmp_path):
         ("manifest.json", lambda data: b"[" * 100_000, "not JSON"),
         ("manifest.json", lambda data: b"[]", "no format version"),
         ("manifest.json", None, "not a bundle"),
-        ("manifest.json", lambda data: data.replace(b'"format_version": 2', b'"format_version": 99'), "99.*upgrade"),
+        ("manifest.json", lambda data: data.replace(b'"format_version": 3', b'"format_version": 99'), "99.*upgrade"),
         ("manifest.json", lambda data: data.replace(b'"weights.bin"', b'"../weights.bin"'), "files"),
         ("manifest.json", lambda data: data.replace(b'"kv_layer": 2', b'"kv_layer": 5'), "cannot read the KV"),
         ("manifest.json", lambda data: data.replace(b'"window": 12', b'"window": %d' % 2**63), "window"),

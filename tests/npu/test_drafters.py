@@ -14,8 +14,8 @@ from npu.executor import Batch, ExecutorOptions, feed
 from npu.footprint import ModelSize
 from npu.targets import TARGETS, open_executor
 from tests.support.bundles import BOARDS, NPU_DEVICES
-from tests.support.drafters import assistant_for, guesses, predicting_model
-from tests.support.models import SHAPES, TinyModel
+from tests.support.drafters import assistant_for, drafts, predicting_model
+from tests.support.models import SHAPES, TOKENS, TinyModel
 from tests.support.outside import require_rknn_toolkit, shared
 from tests.support.reference import mean_kl
 
@@ -36,9 +36,9 @@ def test_the_assistant_matches_its_oracle(tmp_path, target, kv, limit):
     cases = list(zip(oracle["positions"], oracle["inputs"].tolist(), oracle["logits"], strict=True))
     for position, inputs, expected in cases[: 6 if target == "rknn" else None]:
         *_, logits = feed(executor, tokens[executor.cache.end : position])
-        assert mean_kl(own[position - 1 : position], logits) < limit  # earlier guesses left no trace
-        count = 3 if kv == "f32" else 1  # this random drafter multiplies any rounding error with each further guess
-        assert mean_kl(expected[:count], guesses(executor, inputs)[:count]) < limit
+        assert mean_kl(own[position - 1 : position], logits) < limit  # earlier drafts left no trace
+        count = 3 if kv == "f32" else 1  # this random drafter multiplies any rounding error with each further draft
+        assert mean_kl(expected[:count], drafts(executor, inputs)[:count]) < limit
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_the_prediction_block_matches_its_oracle(executor_of, name, target, chun
     for stop in range(chunk, len(tokens) - 2, chunk)[:20]:
         logits = executor.run(Batch(tokens[stop - chunk : stop], [chunk - 1]))
         assert mean_kl(oracle["logits"][stop - 1 : stop], logits) < 1e-5
-        assert mean_kl(oracle["mtp_logits"][stop - 1 : stop], guesses(executor, tokens[stop : stop + 3])[:1]) < 1e-5
+        assert mean_kl(oracle["mtp_logits"][stop - 1 : stop], drafts(executor, tokens[stop : stop + 3])[:1]) < 1e-5
 
 
 @pytest.fixture(scope="module")
@@ -63,22 +63,22 @@ def test_the_prediction_block_is_close_on_the_npu(executor_of, predicting):
     for target in ("cpu", "rknn"):
         executor = executor_of(predicting, target)
         executor.run(Batch(range(20, 70), [49]))
-        found.append(guesses(executor, [5, 6, 7]))
+        found.append(drafts(executor, [5, 6, 7]))
     assert mean_kl(*found) < 5e-3
 
 
-def test_a_restored_memory_guesses_as_before(executor_of, predicting):
+def test_a_restored_memory_drafts_as_before(executor_of, predicting):
     executor = executor_of(predicting)
     executor.run(Batch(range(20, 50), []))
-    assert not len(guesses(executor, [7]))  # the step kept no hidden state
+    assert not len(drafts(executor, [7]))  # the step kept no hidden state
     saved = executor.cache.save()
     executor.run(Batch([5], [0]))
-    expected = guesses(executor, [7, 8, 9])
+    expected = drafts(executor, [7, 8, 9])
     executor.cache.reset()
     executor.run(Batch(range(100, 160), []))
     executor.cache.load(saved)
     executor.run(Batch([5], [0]))
-    assert len(expected) == 3 and np.array_equal(expected, guesses(executor, [7, 8, 9]))
+    assert len(expected) == 3 and np.array_equal(expected, drafts(executor, [7, 8, 9]))
 
 
 def test_a_drafter_is_counted_and_changes_no_other_bundle(tmp_path, tiny, bundle_of, predicting):
@@ -92,13 +92,30 @@ def test_a_drafter_is_counted_and_changes_no_other_bundle(tmp_path, tiny, bundle
     assert after.kv == before.kv + 512 * 2 * 2 * 32 * 2 + 4 * 64  # one layer's entries, and a hidden state
 
 
+def test_a_draft_model_runs_as_it_would_alone_and_is_counted(tmp_path, tiny, bundle_of, executor_of):
+    bundle = converted(tmp_path, tiny("llama"), tiny("delta"))
+    executor, batch = open_executor(bundle, ExecutorOptions()), Batch(range(20, 50), [29])
+    assert np.array_equal(executor.open_draft_model().run(batch), executor_of(tiny("delta")).run(batch))
+    assert np.array_equal(executor.run(batch), executor_of(tiny("llama")).run(batch))
+    both, *each = (
+        ModelSize.of(b).footprint(512, "f16")
+        for b in (bundle, *(open_bundle(bundle_of(tiny(s))) for s in ("llama", "delta")))
+    )
+    assert both.weights == sum(alone.weights for alone in each) and both.kv > sum(alone.kv for alone in each)
+    (bundle.folder / "draft.weights.bin").unlink()
+    with pytest.raises(UserError, match=r"draft\.weights\.bin is missing"):
+        open_bundle(bundle.folder)
+
+
 def test_a_wrong_drafter_is_refused(tmp_path, tiny):
     assistant, gemma = assistant_for("shared-kv").write(tmp_path / "assistant.gguf"), tiny("shared-kv")
     wider = TinyModel(**SHAPES["shared-kv"] | {"width": 96}).write(tmp_path / "wider.gguf")
     incomplete = assistant_for("shared-kv")
+    foreign = TinyModel()
+    foreign.keys["tokenizer.ggml.tokens"] = [*TOKENS[:-30], *reversed(TOKENS[-30:])]
     del incomplete.tensors["blk.1.ffn_down.weight"]
     for model, drafter, target, message in [
-        (gemma, gemma, "cpu", "not a drafter"),
+        (gemma, foreign.write(tmp_path / "foreign.gguf"), "cpu", "another vocabulary"),
         (tiny("llama"), assistant, "cpu", "drafts for Gemma 4"),
         (wider, assistant, "cpu", "assistant of another model"),
         (tiny("k-equals-v"), assistant, "cpu", "assistant of another model"),

@@ -1,4 +1,4 @@
-"""Manifests of format 1. tests/test_released.py opens whole bundles of it, but none with experts."""
+"""Older manifests. tests/test_released.py opens whole bundles, but none of format 1 with experts."""
 
 import json
 import shutil
@@ -40,6 +40,14 @@ def open_as_format_1(folder, layers):
 def test_a_mixture_becomes_what_converting_again_would_give(folder):
     current = open_bundle(folder).manifest.spec
     assert open_as_format_1(folder, LAYERS).manifest.spec == current
+
+
+def test_format_2_has_no_shortlist_and_no_draft_model(folder):
+    fields = json.loads((folder / "manifest.json").read_text())
+    del fields["shortlist"], fields["draft_model"]
+    (folder / "manifest.json").write_text(json.dumps(fields | {"format_version": 2}))
+    bundle = open_bundle(folder)
+    assert bundle.manifest.shortlist is None and bundle.draft_model() is None
 
 
 @pytest.mark.parametrize("layers", [None, [3], [{}], [LAYERS[0] | {"experts": 3}], [LAYERS[0] | {"feed_forward": []}]])

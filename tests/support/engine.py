@@ -31,7 +31,7 @@ class Watched:
     """
 
     def __init__(self, executor, reference, tolerance):
-        self.spec, self.cache, self.extra_token_cost = executor.spec, executor.cache, executor.extra_token_cost
+        self.spec, self.cache, self.open_draft_model = executor.spec, executor.cache, executor.open_draft_model
         self.least_batch, self.drafter = executor.least_batch, executor.drafter
         self.evaluated, self.steps, self.rolls, self.script = 0, 0, 0, None
         self.held_tokens = None  # the engine's account of the cache
@@ -45,10 +45,13 @@ class Watched:
     def run(self, batch):
         tokens, wanted = batch.tokens, batch.wanted
         self._catch_up()
-        expected = self._reference.run(tokens)[list(wanted)]
+        certain, expected = max(1, len(tokens) - batch.tentative), []
+        for start, stop in itertools.pairwise([0, *range(certain, len(tokens) + 1)]):  # it may be cut back to any stop
+            expected.append(self._reference.run(tokens[start:stop]))
+            self._states_at[self.cache.end + stop] = dict(self._reference.states)
+        expected = np.concatenate(expected)[list(wanted)]
         self._known += tokens
-        logits = self._executor.run(replace(batch, allowed=None))
-        self._states_at[self.cache.end] = dict(self._reference.states)
+        logits = self._executor.run(replace(batch, allowed=None, top=None))
         self.evaluated += len(tokens)
         self.steps += 1
         if self._tolerance:
@@ -56,6 +59,10 @@ class Watched:
         if wanted and self.script:
             logits[-1, next(self.script)] = 1e9
         return logits
+
+    def clock(self):
+        """As if each further token cost a third of a step, so that drafting does the same on every run."""
+        return (2 * self.steps + self.evaluated) / 3
 
     def _catch_up(self):
         held = self.held_tokens()
@@ -112,7 +119,7 @@ def watched_runner(path, real, template, script, tolerance, home=None, **options
         "volatile_lines": HOME_ASSISTANT_LINES,
         "drafts": False,
     }
-    engine = Engine(executor, tokenizer, template, EngineOptions(**defaults | options))
+    engine = Engine(executor, tokenizer, template, EngineOptions(**defaults | options), clock=executor.clock)
     executor.held_tokens = lambda: engine.live.tokens
     runner = Runner(engine, home)
     runner.held_text = lambda: spelt(tokenizer, engine.live.tokens)

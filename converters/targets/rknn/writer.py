@@ -11,7 +11,7 @@ import shutil
 from boards.profile import Board, known_boards
 from common.errors import UserError
 from converters.reading.weights import Weights
-from converters.reference import draft_bundle
+from converters.reference import unfinished_bundle
 from converters.targets.cpu.writer import CpuWriter
 from converters.targets.rknn.compiler import Compiler
 from converters.targets.rknn.placement import place
@@ -58,7 +58,7 @@ class RknnWriter(CpuWriter):
 
     def _write_graphs(self, job: Job) -> None:
         # From the bundle's own weights, as the simulator will build them.
-        weights, kernels = MappedWeights(draft_bundle(job, job.folder)), Kernels(instruction_sets()[0], [0], True)
+        weights, kernels = MappedWeights(unfinished_bundle(job, job.folder)), Kernels(instruction_sets()[0], [0], True)
         shapes = {
             offload.weights: [job.weights.matrices[name].shape for name in offload.weights]
             for offload in self.offloads(job.spec, job.weights)

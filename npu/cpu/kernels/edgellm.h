@@ -8,10 +8,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EDGELLM_ABI 4
+#define EDGELLM_ABI 5
 #define EXPORT __attribute__((visibility("default")))
 
-typedef enum { Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, F16, BF16, F32 } Format;
+typedef enum { Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, F16, BF16, F32 } Format;
 typedef enum { GELU, SILU, SIGMOID, IDENTITY } Activation;
 
 typedef struct {
@@ -31,7 +31,7 @@ typedef struct {
 
 typedef struct {
     const float *weights; /* [taps][channels] */
-    float *history;       /* [taps - 1][channels], oldest first */
+    float *history;       /* [taps - 1][channels], oldest first, then a row for each record */
     int32_t taps, then_silu;
 } Convolution;
 
@@ -41,8 +41,21 @@ enum { STRIP = 16 };
 typedef struct {
     const float *decay_rates, *decay_bias; /* [value_heads] */
     float *matrices;                       /* [value_heads][strips][head_size][STRIP] */
+    float *records;                        /* of tentative tokens; see recurrent.c */
     int32_t key_heads, value_heads, head_size;
 } DeltaRule;
+
+/* An output head with its coarse copy (see coarse.h), and what one step asks of it. */
+typedef struct {
+    Matrix head;
+    const uint8_t *coarse;
+    const float *mean, *balances;            /* [columns] */
+    const float *spreads, *directions;       /* [DIRECTIONS], and [DIRECTIONS][columns] */
+    const int64_t *ignored, *ignored_starts; /* each row's tokens that do not count among the top; [rows + 1] */
+    int64_t head_offset, tiles_read;         /* in `file`; so far */
+    int32_t file, count, limit;              /* the top `count` of the tokens below `limit` are wanted */
+    float margin, logit_scale, softcap;      /* in deviations of an estimate's error; then as the forward pass has them */
+} Shortlist;
 
 /* What this step's tokens write and see, in all the layers of one window. */
 typedef struct {
@@ -75,6 +88,7 @@ typedef enum {
     OP_ROW_GATE,   /* each row of a, times the sigmoid of b's one number for it */
     OP_CONVOLVE,   /* detail: Convolution */
     OP_DELTA_RULE, /* a: queries, keys and values; b: beta; c: alpha; factor: epsilon; detail: DeltaRule */
+    OP_SHORTLIST,  /* the top logits, and others or minus infinity; detail: Shortlist */
 } OpKind;
 
 typedef struct {
@@ -89,6 +103,7 @@ typedef struct {
 typedef struct {
     const int64_t *wanted;
     int32_t tokens, wanted_count;
+    int32_t recorded, tentative; /* records before the step, and after: its last tokens, or all of both */
 } Step;
 
 typedef struct Runtime Runtime;
@@ -111,6 +126,12 @@ EXPORT bool edgellm_run(Runtime *runtime, const Op *ops, int count, const Step *
 
 /* Rows `first` to `stop` of a matrix, as floats. */
 EXPORT void edgellm_dequantise(Runtime *runtime, const Matrix *matrix, int first, int stop, float *rows);
+
+/* Applies the first `count` records to the matrices. */
+EXPORT void edgellm_fold(Runtime *runtime, const DeltaRule *rule, int count);
+
+/* Makes the coarse tiles `first` to `stop` of the head. Returns false if memory runs out. */
+EXPORT bool edgellm_coarsen(Runtime *runtime, const Shortlist *shortlist, int first, int stop, uint8_t *out);
 
 /* Between `count` vectors of `size` floats and as many cache entries. */
 EXPORT void edgellm_encode(Runtime *runtime, int format, int size, int count, const float *vectors, uint8_t *entries);

@@ -1,6 +1,7 @@
 /* The single-threaded kernels, which generic/ writes once and each file of isa/ compiles for its instruction set. */
 #pragma once
 
+#include "coarse.h"
 #include "formats.h"
 
 /* A few tokens wait on memory, and a core reads a third faster from four places at once than from one. */
@@ -55,13 +56,14 @@ typedef struct {
 
 /* STRIP columns of one head's delta-rule matrix, and a step's tokens. */
 typedef struct {
-    float *matrix;                 /* [head_size][STRIP] */
+    float *matrix, *spare;         /* [head_size][STRIP] */
     const float *queries_and_keys; /* [tokens][query, key][head_size], normalised */
     const Gates *gates;            /* [tokens] */
     const float *values;
     float *out;
-    size_t value_stride, out_stride; /* from token to token */
-    int tokens, head_size;
+    float *keys, *updates, *decays;                 /* its share of the first record */
+    size_t value_stride, out_stride, record_stride; /* from token to token */
+    int tokens, head_size, recorded, tentative;
 } Strip;
 
 typedef struct {
@@ -80,6 +82,9 @@ typedef struct {
     void (*rope)(const float *x, const float *turns, int pairs, int size, float *out);
     void (*convolve)(const float *const *inputs, const float *weights, int taps, size_t stride, int size, float *out);
     void (*delta_rule)(const Strip *strip);
+    void (*coarsen)(const Shortlist *shortlist, int tile, void *scratch, uint8_t *out);
+    void (*make_queries)(const Shortlist *shortlist, const float *hidden, int count, void *scratch, Query *queries);
+    void (*bound_tiles)(const Shortlist *shortlist, const Query *queries, int count, int first, int stop);
 } Isa;
 
 /* Those that this processor runs, best first; NULL past the last. */

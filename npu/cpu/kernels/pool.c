@@ -1,5 +1,8 @@
 /* Nobody waits for a worker to arrive, only for the pieces that it has claimed. So a worker that sleeps, or has no core
- * of its own, costs nothing. */
+ * of its own, costs nothing.
+ *
+ * Another program may take the core of a thread that holds a piece, or of the caller, for milliseconds. A thread that
+ * waits for such a one trades cores with it. Then the step goes on, and it is the idle thread that queues. */
 #define _GNU_SOURCE
 #include "pool.h"
 
@@ -10,12 +13,15 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { SPINS_BEFORE_YIELDING = 256, IDLE_NANOSECONDS = 1000000, CACHE_LINE = 64 };
+enum { SPINS_BETWEEN_LOOKS = 64, PATIENCE_NANOSECONDS = 40000, IDLE_NANOSECONDS = 1000000, CACHE_LINE = 64 };
 
 typedef struct {
-    Pool *pool;
+    _Alignas(CACHE_LINE) atomic_bool is_needed; /* it may hold a piece, or it is the caller and in a step */
+    _Alignas(CACHE_LINE) Pool *pool;
     pthread_t thread;
-    int index, cpu;
+    _Atomic clockid_t clock; /* of the time that it has run */
+    atomic_int cpu;          /* one of the active workers' homes */
+    int index, home;
 } Worker;
 
 struct Pool {
@@ -29,39 +35,80 @@ struct Pool {
     _Alignas(CACHE_LINE) atomic_int sleepers;
     atomic_int active; /* the workers from this index on are parked */
     atomic_bool is_closing;
-    pthread_mutex_t lock;
+    pthread_mutex_t lock, trading;
     pthread_cond_t wake, unpark;
     cpu_set_t caller_cpus;
-    bool is_caller_pinned;
+    bool has_caller_cpus, shares_cores;
     int size, started;
     Worker *workers;
 };
 
-static bool pin(int cpu) {
+static void pin(pthread_t thread, int cpu) {
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
     CPU_SET((size_t)cpu, &cpus);
-    return sched_setaffinity(0, sizeof cpus, &cpus) == 0;
+    pthread_setaffinity_np(thread, sizeof cpus, &cpus);
 }
 
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+/* It may queue for the core, and meanwhile be given another. */
+static void pin_self(Worker *self) {
+    for (int cpu = -1; cpu != self->cpu;) pin(pthread_self(), cpu = self->cpu);
+}
+
+static int64_t nanoseconds(clockid_t clock) {
+    struct timespec time = {0};
+    clock_gettime(clock, &time);
     return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
-/* Soon gives the core to any thread that wants it, which may be the one that we wait for. */
-static void relax(int *spins) {
-    if (*spins == SPINS_BEFORE_YIELDING) {
-        sched_yield();
-        return;
+static void swap_cpus(Worker *a, Worker *b) { a->cpu = atomic_exchange(&b->cpu, a->cpu); }
+
+static void trade_cores(Pool *pool, Worker *self, Worker *stalled) {
+    if (pthread_mutex_trylock(&pool->trading) != 0) return;
+    bool is_traded = stalled->is_needed && stalled->cpu != self->cpu && self->index < pool->active;
+    if (is_traded) {
+        swap_cpus(self, stalled);
+        pin(stalled->thread, stalled->cpu);
     }
-    ++*spins;
+    pthread_mutex_unlock(&pool->trading);
+    if (is_traded) pin_self(self);
+}
+
+/* What a waiting thread knows of the one that it watches. */
+typedef struct {
+    int spins;
+    int64_t began, looked, had_run;
+    Worker *watched;
+} Wait;
+
+/* The caller waits for those who hold pieces, and they wait for the caller. Returns NULL if there is none. */
+static Worker *next_watched(Pool *pool, const Worker *self, const Worker *last) {
+    for (int i = 1; i <= pool->size; i++) {
+        Worker *other = &pool->workers[((last ? last->index : 0) + i) % pool->size];
+        if ((self->index == 0) != (other->index == 0) && other->is_needed) return other;
+    }
+    return NULL;
+}
+
+/* One turn of a spin. A yield could cost a whole time slice, so it yields only to a thread of its own, or between steps. */
+static void relax(Pool *pool, Worker *self, Wait *wait) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
+    if (++wait->spins % SPINS_BETWEEN_LOOKS) return;
+    int64_t now = nanoseconds(CLOCK_MONOTONIC);
+    if (!wait->began) wait->began = wait->looked = now;
+    if (pool->shares_cores || !pool->workers[0].is_needed) {
+        sched_yield();
+        wait->looked = now;
+    } else if (now - wait->looked > PATIENCE_NANOSECONDS) {
+        Worker *watched = wait->watched;
+        if (watched && nanoseconds(watched->clock) == wait->had_run) trade_cores(pool, self, watched);
+        if ((wait->watched = next_watched(pool, self, watched))) wait->had_run = nanoseconds(wait->watched->clock);
+        wait->looked = nanoseconds(CLOCK_MONOTONIC);
+    }
 }
 
 static bool has_work(Pool *pool) { return (uint32_t)atomic_load(&pool->offer) > 0; }
@@ -110,13 +157,16 @@ static void *serve(void *argument) {
     Worker *worker = argument;
     Pool *pool = worker->pool;
     pthread_setname_np(pthread_self(), "edgellm-worker");
-    pin(worker->cpu);
+    clockid_t clock;
+    if (pthread_getcpuclockid(pthread_self(), &clock) == 0) worker->clock = clock;
+    pin_self(worker);
     while (!atomic_load(&pool->is_closing)) {
         if (is_parked(pool, worker->index)) park(pool, worker->index);
+        atomic_store_explicit(&worker->is_needed, true, memory_order_release);
         work(pool, worker->index);
-        int64_t deadline = now() + IDLE_NANOSECONDS;
-        for (int spins = 0; !has_work(pool); relax(&spins)) {
-            if (spins == SPINS_BEFORE_YIELDING && now() > deadline) {
+        atomic_store_explicit(&worker->is_needed, false, memory_order_release);
+        for (Wait wait = {0}; !has_work(pool); relax(pool, worker, &wait)) {
+            if (wait.looked - wait.began > IDLE_NANOSECONDS) {
                 sleep_until_needed(pool);
                 break;
             }
@@ -128,7 +178,8 @@ static void *serve(void *argument) {
 Pool *pool_open(const int32_t *cpus, int size) {
     Pool *pool = aligned_alloc(CACHE_LINE, sizeof *pool);
     if (!pool) return NULL;
-    *pool = (Pool){.size = size, .active = size, .started = 1, .workers = calloc((size_t)size, sizeof(Worker))};
+    *pool = (Pool){.size = size, .active = size, .started = 1, .workers = aligned_alloc(CACHE_LINE, size * sizeof(Worker))};
+    pthread_mutex_init(&pool->trading, NULL);
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
     pthread_cond_init(&pool->unpark, NULL);
@@ -136,7 +187,10 @@ Pool *pool_open(const int32_t *cpus, int size) {
         pool_close(pool);
         return NULL;
     }
-    for (int i = 0; i < size; i++) pool->workers[i] = (Worker){.pool = pool, .index = i, .cpu = cpus[i]};
+    for (int i = 0; i < size; i++) {
+        pool->workers[i] = (Worker){.pool = pool, .index = i, .cpu = cpus[i], .home = cpus[i], .clock = CLOCK_MONOTONIC};
+        for (int earlier = 0; earlier < i; earlier++) pool->shares_cores |= cpus[earlier] == cpus[i];
+    }
     for (; pool->started < size; pool->started++) {
         Worker *worker = &pool->workers[pool->started];
         if (pthread_create(&worker->thread, NULL, serve, worker) != 0) {
@@ -155,24 +209,50 @@ void pool_close(Pool *pool) {
     pthread_cond_destroy(&pool->wake);
     pthread_cond_destroy(&pool->unpark);
     pthread_mutex_destroy(&pool->lock);
+    pthread_mutex_destroy(&pool->trading);
     free(pool->workers);
     free(pool);
 }
 
+/* All go home, since the first cores are the fastest. */
 int pool_use(Pool *pool, int workers) {
     workers = workers < 1 ? 1 : workers > pool->size ? pool->size : workers;
-    if (atomic_exchange(&pool->active, workers) < workers) wake_all(pool, &pool->unpark);
+    pthread_mutex_lock(&pool->trading);
+    int before = atomic_exchange(&pool->active, workers);
+    for (Worker *each = pool->workers; before != workers && each < pool->workers + pool->size; each++)
+        if (atomic_exchange(&each->cpu, each->home) != each->home && each->index > 0) pin(each->thread, each->home);
+    pthread_mutex_unlock(&pool->trading);
+    if (before < workers) wake_all(pool, &pool->unpark);
     return workers;
 }
 
+/* The caller stays on its core if that is a worker's, since it may have been moved there for a reason. */
 void pool_enter(Pool *pool) {
-    pool->is_caller_pinned =
-        sched_getaffinity(0, sizeof pool->caller_cpus, &pool->caller_cpus) == 0 && pin(pool->workers[0].cpu);
+    Worker *caller = pool->workers;
+    pool->has_caller_cpus = sched_getaffinity(0, sizeof pool->caller_cpus, &pool->caller_cpus) == 0;
+    if (!pool->has_caller_cpus) return;
+    clockid_t clock;
+    int here = sched_getcpu();
+    pthread_mutex_lock(&pool->trading);
+    caller->thread = pthread_self();
+    caller->clock = pthread_getcpuclockid(caller->thread, &clock) == 0 ? clock : CLOCK_MONOTONIC;
+    for (Worker *other = caller + 1; other < caller + pool->active && caller->cpu != here; other++) {
+        if (other->cpu != here) continue;
+        swap_cpus(caller, other);
+        pin(other->thread, other->cpu);
+    }
+    caller->is_needed = true;
+    pthread_mutex_unlock(&pool->trading);
+    pin_self(caller);
 }
 
 /* Or every thread that the caller starts later would inherit the one core. */
 void pool_leave(Pool *pool) {
-    if (pool->is_caller_pinned) sched_setaffinity(0, sizeof pool->caller_cpus, &pool->caller_cpus);
+    if (!pool->has_caller_cpus) return;
+    pthread_mutex_lock(&pool->trading);
+    pool->workers[0].is_needed = false;
+    pthread_mutex_unlock(&pool->trading);
+    sched_setaffinity(0, sizeof pool->caller_cpus, &pool->caller_cpus);
 }
 
 void pool_share(Pool *pool, Task *task, const void *context, int count, int grain) {
@@ -188,5 +268,5 @@ void pool_share(Pool *pool, Task *task, const void *context, int count, int grai
     atomic_store(&pool->offer, (uint64_t)grain << 32 | (uint64_t)count);
     if (atomic_load(&pool->sleepers) > 0) wake_all(pool, &pool->wake);
     work(pool, 0);
-    for (int spins = 0; atomic_load(&pool->unfinished) > 0;) relax(&spins);
+    for (Wait wait = {0}; atomic_load(&pool->unfinished) > 0;) relax(pool, pool->workers, &wait);
 }

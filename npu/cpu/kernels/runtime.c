@@ -24,6 +24,7 @@ void edgellm_close(Runtime *runtime) {
     free(runtime->attention.memory);
     free(runtime->experts.memory);
     free(runtime->recurrent.memory);
+    free(runtime->shortlist.memory);
     free(runtime);
 }
 
@@ -36,6 +37,7 @@ static bool run_op(const Call *call) {
     case OP_EXPERTS: return run_experts(call);
     case OP_ATTEND: return run_attention(call);
     case OP_DELTA_RULE: return run_delta_rule(call);
+    case OP_SHORTLIST: return run_shortlist(call);
     case OP_CONVOLVE: run_convolution(call); break;
     case OP_ROW_GATE: run_row_gate(call); break;
     case OP_STORE: run_store(call); break;

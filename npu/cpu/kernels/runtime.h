@@ -17,7 +17,7 @@ struct Runtime {
     Accelerator *accelerator; /* or NULL */
     int workers;
     bool is_exact;
-    Scratch blocks, attention, experts, recurrent;
+    Scratch blocks, attention, experts, recurrent, shortlist;
 };
 
 /* The operation that is running. */
@@ -45,6 +45,7 @@ bool multiply(Runtime *runtime, const Matrix *matrices, int count, const float *
 bool run_experts(const Call *call);
 bool run_attention(const Call *call);
 bool run_delta_rule(const Call *call);
+bool run_shortlist(const Call *call);
 void run_convolution(const Call *call);
 void run_row_gate(const Call *call);
 void run_store(const Call *call);

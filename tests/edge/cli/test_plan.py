@@ -45,7 +45,8 @@ def plan(*arguments):
 def test_rings_keep_gemma3_27b_small(gemma3_27b):
     report = plan(gemma3_27b, "--board", "rk3588", "--target", "cpu", "--context", 131072)
     assert report["kv_bytes"] == (10 * 131072 + 52 * (1024 + 256)) * 16 * 128 * 2 * 2  # 10.5 GiB; full caches take 62
-    assert report["weights_bytes"] == pytest.approx(27e9 * 4.5 / 8, rel=0.01)
+    coarse_head = 262144 * 5376 * 2 / 8
+    assert report["weights_bytes"] == pytest.approx(27e9 * 4.5 / 8 + coarse_head, rel=0.01)
     assert [machine["fits"] for machine in report["machines"]] == [False, False, False, True]
     assert plan(gemma3_27b, "--context", 131072, "--kv", "q4_0")["kv_bytes"] == report["kv_bytes"] * 4.5 / 16
 

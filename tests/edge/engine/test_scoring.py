@@ -65,6 +65,21 @@ def test_scores_are_those_of_a_cold_run_and_are_rolled_back(make, tiny, shape):
     assert set(results[0]) == set(QUERIES[0].continuations) and 0 < sum(map(math.exp, results[0].values())) < 1
 
 
+@pytest.mark.parametrize("shape", ["delta", "conv"])
+def test_short_continuations_need_no_copy_of_recurrent_state_and_no_token_twice(make, shape):
+    runner, queries = make(shape, context=CONTEXT), [Score(PREAMBLE, "cue", plain("ab\n", "acd\n", "ace\n", "x\n"))]
+    run, _ = start(runner, queries, Reply())
+    while run.phase == "prefill":
+        runner.step(run)
+    scorer, states = run.sequence, runner.engine.executor.cache._states
+    with pytest.MonkeyPatch.context() as patch:
+        for copying in ("read", "write"):
+            patch.setattr(states, copying, lambda *_: pytest.fail("it copied"))
+        while scorer.usage.weighed_tokens < len("cue") + len("abcdex") - 1:
+            runner.step(run)
+    assert runner.run_to_end(run).usage.weighed_tokens == len("cue") + len("abcdex")
+
+
 def test_far_less_likely_continuations_cost_nothing_and_are_left_out(make):
     runner, options = make("llama", context=CONTEXT), tuple(f"{a}{b}x" for a in "abcdefg" for b in "ijk")
     costs, found = [], []

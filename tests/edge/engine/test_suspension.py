@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from edge.api.errors import RequestError
-from edge.engine.own_drafts import DraftCosts
-from tests.support.drafters import WITHOUT_DRAFTER, drafting_executor
+from tests.support.drafters import WITHOUT_DRAFTER, drafting_executor, never_back_off
 from tests.support.engine import REWRITING, SYSTEM, ask, plain_runner, request_for, words
 
 
@@ -16,12 +15,8 @@ def plain(tiny, executor_of, tmp_path):
         if shape not in WITHOUT_DRAFTER:
             return plain_runner(path, executor_of(path, **sizes), REWRITING, **options)
         executor = drafting_executor(tmp_path, shape, tiny, **sizes)
-        executor.drafter.guess_cost = 0
         runner = plain_runner(path, executor, REWRITING, **options)
-        runner.engine.track_record.costs, runner.engine.track_record.score = (
-            DraftCosts(0, 0.1),
-            lambda _: None,
-        )  # it never backs off
+        never_back_off(runner)
         return runner
 
     return make_runner
@@ -51,6 +46,7 @@ def random_request(rng, name):
         ("conv", "f16"),
         ("assisted", "f16"),
         ("predicting", "f16"),
+        ("paired", "f16"),
     ],
 )
 @pytest.mark.parametrize(

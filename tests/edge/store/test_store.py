@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from collections import namedtuple
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ from edge.store.names import stored_name
 from edge.store.store import Store
 from npu.bundle.reader import open_bundle
 from tests.support.command import EDGELLM, output, refusal
+from tests.support.drafters import assistant_for, predicting_model
 from tests.support.hub import CUT_BYTES
 from tests.support.models import TinyModel
 from tests.support.mqtt import DaemonProcess, Listener, free_port
@@ -85,6 +87,43 @@ def test_a_download_resumes_and_two_at_once_do_no_harm(store, hub, repository, s
     assert output("run", "hf.co/us/tiny:q8_0", *QUESTION, env=hub) == output("run", listing["path"], *QUESTION)
     assert not sent and "Removed" in output("rm", listing["name"])
     assert "the store has no" in refusal("rm", listing["name"]) and not store.listings()
+
+
+NAMED = """
+import sys
+from edge.store import names
+names.SHORT_NAMES["tiny:1"] = "hf:us/tiny:Q8_0"
+getattr(names, sys.argv.pop(1))["tiny:1"] = sys.argv.pop(1)
+from edge.cli.main import main
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("table", "reference", "kind"),
+    [
+        ("ASSISTANTS", "hf:us/tiny", "assistant"),
+        ("ASSISTANTS", "hf:us/gone", None),
+        ("DRAFTING_EDITIONS", "hf:us/tiny:F16", "prediction"),
+        ("DRAFTING_EDITIONS", "hf:us/gone", None),
+    ],
+)
+def test_a_short_name_fetches_its_drafter_or_does_without(
+    store, hub, repository, tmp_path, tiny, table, reference, kind
+):
+    repository["model-Q8_0.gguf"] = tiny("shared-kv").read_bytes()
+    repository["mtp-gemma.gguf"] = assistant_for("shared-kv").write(tmp_path / "assistant").read_bytes()
+    repository["edition-F16.gguf"] = predicting_model().write(tmp_path / "edition").read_bytes()
+    command = sys.executable, "-c", NAMED, reference, table, "pull", "tiny:1", "--target", "cpu"
+    result = subprocess.run(command, env=hub, capture_output=True, text=True, check=True)
+    drafter = opened(store, "tiny:1").manifest.spec.drafter
+    assert (drafter and drafter.kind) == kind and ("gets no drafter" in result.stderr) == (kind is None)
+
+
+def test_convert_takes_a_drafter_from_the_hub(hub, tmp_path, tiny):
+    output("convert", tiny("delta"), "--drafter", "hf:us/tiny", "--target", "cpu", "-o", tmp_path / "bundle", env=hub)
+    assert open_bundle(tmp_path / "bundle").draft_model().manifest.spec.architecture == "llama"
+    assert "Draft model" in output("inspect", tmp_path / "bundle")
 
 
 def test_disk_and_memory_are_checked_first(store, tmp_path, tiny, monkeypatch):

@@ -26,12 +26,12 @@ def random(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-def run(kernels, kind, a, b=None, out=None, detail=None, **fields):
+def run(kernels, kind, a, b=None, out=None, detail=None, records=(0, 0), **fields):
     """`a` is [tokens, parts, size]."""
     out = np.full_like(a, np.nan) if out is None else out
     op = abi.Op(a.ctypes.data, b if b is None else b.ctypes.data, out=out.ctypes.data, kind=kind, **fields)
     op.parts, op.size, op.detail = *a.shape[1:], detail and ctypes.addressof(detail)
-    kernels.run((abi.Op * 1)(op), abi.Step(None, len(a), 0))
+    kernels.run((abi.Op * 1)(op), abi.Step(None, len(a), 0, *records))
     return out
 
 
@@ -78,7 +78,9 @@ def test_matmuls_that_fill_no_panel_team_or_group(isa, rows, columns, tokens):
 
 
 @pytest.mark.parametrize("pairs", [1, 6], ids=["streamed", "in panels"])
-@pytest.mark.parametrize("kind", [Quant.Q4_0, Quant.Q5_0, Quant.Q8_0, Quant.Q6_K], ids=lambda kind: kind.name)
+@pytest.mark.parametrize(
+    "kind", [Quant.Q4_0, Quant.Q5_0, Quant.Q8_0, Quant.Q6_K, Quant.IQ4_NL], ids=lambda kind: kind.name
+)
 def test_the_largest_codes_overflow_no_sum(isa, kind, pairs):
     data = np.repeat(np.array([[0xFF], [0x80], [0x7F], [0]], np.uint8), gguf.quant_shape_to_byte_shape([256], kind), 1)
     blocks = data.reshape(-1, gguf.GGML_QUANT_SIZES[kind][1])

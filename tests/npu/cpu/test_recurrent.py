@@ -53,6 +53,33 @@ def test_state_is_copied_restored_and_cleared(tiny, executor_of, shape):
     assert np.array_equal(executor.run(Batch(TOKENS[:40], [39])), first)
 
 
+def test_tentative_tokens_are_taken_back_to_the_bit(tiny, executor_of, shape):
+    """Random steps, tentative for one step or many, and random cuts."""
+    executor, cold, rng = (
+        executor_of(tiny(shape), cores=(CORES * 3)[:3]),
+        executor_of(tiny(shape)),
+        np.random.default_rng(0),
+    )
+    memory, held, deepest = executor.cache, [], 0
+    for _ in range(60):
+        tokens = rng.integers(0, 290, rng.integers(1, 9)).tolist()
+        open_ended = memory.end - memory.earliest + len(tokens)
+        tentative = int(rng.choice([0, rng.integers(len(tokens) + 1), *[open_ended] * 6]))
+        logits = executor.run(Batch(tokens, range(len(tokens)), tentative=tentative))
+        assert memory.end - memory.earliest == (tentative if tentative <= memory.max_tentative else len(tokens))
+        held, deepest = held + tokens, max(deepest, memory.end - memory.earliest)
+        cold.cache.reset()
+        assert np.array_equal(logits, all_logits(cold, held)[-len(tokens) :])
+        kept = max(1, int(rng.integers(max(memory.earliest, memory.end - 4), memory.end + 1)))
+        checkpoint, held = memory.checkpoint(kept), held[:kept]
+        memory.truncate(kept)
+        cold.cache.reset()
+        list(feed(cold, held))
+        for layer, arrays in cold.states.read().items():
+            assert all(map(np.array_equal, arrays, checkpoint.layers[layer]))
+    assert deepest > 16
+
+
 def test_golden_vectors_pass_with_every_kv_type(tiny, bundle_of, shape):
     bundle = open_bundle(bundle_of(tiny(shape), with_golden=True))
     for kv in get_args(KvType):

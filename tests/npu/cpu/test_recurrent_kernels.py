@@ -1,5 +1,7 @@
 """Each instruction set's recurrent kernels against NumPy. `test_builds.py` runs this file on the other builds."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -49,13 +51,16 @@ def test_delta_rule(isa, key_heads, heads, size):
     rates, bias, start = -np.geomspace(1e-3, 3, heads, dtype=np.float32), random(heads), random(heads, size, size)
     qkv[5], alpha[9], beta[11] = 0, 200, -200  # nothing to normalise; all is forgotten; nothing is learnt
 
-    def recur(kernels, cuts):
+    records = np.empty((TOKENS, key_heads + heads + 1, size), np.float32)
+
+    def recur(kernels, cuts, tentative=(0,) * 5):
         strips = start.reshape(heads, size, -1, abi.STRIP).swapaxes(1, 2).copy()
-        detail = abi.DeltaRule(rates.ctypes.data, bias.ctypes.data, strips.ctypes.data, key_heads, heads, size)
+        detail = abi.DeltaRule(*(array.ctypes.data for array in (rates, bias, strips, records)), key_heads, heads, size)
         out = np.full((TOKENS, heads, size), np.nan, np.float32)
         steps = (np.split(array, cuts) for array in (qkv.reshape(TOKENS, 1, -1), beta, alpha, out))
-        for a, b, c, step_out in zip(*steps, strict=True):
-            run(kernels, Kind.DELTA_RULE, a, b, step_out, detail, c=c.ctypes.data, factor=1e-6)
+        for a, b, c, step_out, counts in zip(*steps, pairwise([0, *tentative]), strict=False):
+            run(kernels, Kind.DELTA_RULE, a, b, step_out, detail, counts, c=c.ctypes.data, factor=1e-6)
+        kernels.fold(detail, tentative[-1])
         return out, strips.swapaxes(1, 2).reshape(start.shape)
 
     out, matrices = recur(Kernels(isa, [0], False), [])
@@ -69,3 +74,4 @@ def test_delta_rule(isa, key_heads, heads, size):
             np.testing.assert_allclose(out[token, head], q @ matrix / size**0.5, atol=3e-6)
         np.testing.assert_allclose(matrices[head], matrix, atol=1e-5)
     assert all(map(np.array_equal, recur(kernels_of(isa), CUTS), (out, matrices)))
+    assert all(map(np.array_equal, recur(kernels_of(isa), CUTS, [1, 3, 1, 5, 11]), (out, matrices)))

@@ -3,7 +3,7 @@
  *   ISA, ISA_NAME       the table's symbol and name
  *   TARGET, INLINE      attributes for functions, and for those that must be inlined
  *   Floats              8 floats, with load, store, splat, add, mul, fma8, load_* of narrower types, and store_sums
- *   Bytes               32 bytes for each tile of a band (see band.h), with load_bytes, bits_of, merge and less
+ *   Bytes               32 bytes for each tile of a band (see band.h), with load_bytes, bits_of, merge, less and look_up
  *   Dot                 a band's integer sums, with dot_start, dot_step and dot_end
  *   BYTE_CENTRE         128 if dot_step takes 8-bit codes only without a sign, or else 0
  *   PANEL_HEIGHT        how many bands' sums fit the registers, for a team of tokens
@@ -33,6 +33,7 @@
 #include "attend.h"
 #include "matmul_exact.h"
 
+#include "coarse.h"
 #include "matmul.h"
 #include "recurrent.h"
 
@@ -52,4 +53,7 @@ const Isa ISA = {
     .rope = rope,
     .convolve = convolve,
     .delta_rule = delta_rule,
+    .coarsen = coarsen,
+    .make_queries = make_queries,
+    .bound_tiles = bound_tiles,
 };

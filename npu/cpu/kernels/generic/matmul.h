@@ -29,6 +29,8 @@ MATMUL(Q8_0, int8_matmul)
 MATMUL(Q4_K, int8_matmul)
 MATMUL(Q5_K, int8_matmul)
 MATMUL(Q6_K, int8_matmul)
+MATMUL(IQ4_NL, int8_matmul)
+MATMUL(IQ4_XS, int8_matmul)
 MATMUL(F16, float_matmul)
 MATMUL(BF16, float_matmul)
 MATMUL(F32, float_matmul)
@@ -37,6 +39,7 @@ TARGET void multiply(const Matmul *matmul) {
     static void (*const BY_FORMAT[])(const Matmul *) = {
         [Q4_0] = matmul_Q4_0, [Q5_0] = matmul_Q5_0, [Q5_1] = matmul_Q5_1, [Q8_0] = matmul_Q8_0, [Q4_K] = matmul_Q4_K,
         [Q5_K] = matmul_Q5_K, [Q6_K] = matmul_Q6_K, [F16] = matmul_F16,   [BF16] = matmul_BF16, [F32] = matmul_F32,
+        [IQ4_NL] = matmul_IQ4_NL, [IQ4_XS] = matmul_IQ4_XS,
     };
     if (matmul->blocks || is_float(matmul->matrix->format))
         BY_FORMAT[matmul->matrix->format](matmul);

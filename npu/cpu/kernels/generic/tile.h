@@ -56,7 +56,7 @@ INLINE void add_block(Format format, Weights w, int height, const Block *x, int 
             UNROLLED for (int t = 0; t < team; t++) {
                 UNROLLED for (int r = 0; r < height; r++) {
                     Dot dot = v == 0 ? dot_start(is_centred ? NULL : &x[t].starts[part]) : dots[r][t];
-                    dots[r][t] = dot_step(dot, codes[r], x[t].codes + 4 * part * count, v, count, LAYOUTS[format].bits);
+                    dots[r][t] = dot_step(dot, codes[r], x[t].codes + 4 * part * count, v, count, code_bits(format));
                 }
             }
         }

@@ -14,8 +14,16 @@ typedef struct {
 
 INLINE bool has_offset(Format format) { return format == Q5_1 || format == Q4_K || format == Q5_K; }
 
+/* Its four bits choose one of 16 uneven levels. */
+INLINE bool has_levels(Format format) { return format == IQ4_NL || format == IQ4_XS; }
+
+static const int8_t LEVELS[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+
+/* Of a code, once it is unpacked. */
+INLINE int code_bits(Format format) { return has_levels(format) ? 8 : LAYOUTS[format].bits; }
+
 INLINE int centre_of(Format format) {
-    return has_offset(format) ? 0 : format == Q8_0 ? BYTE_CENTRE : 1 << (LAYOUTS[format].bits - 1);
+    return has_offset(format) ? 0 : code_bits(format) == 8 ? BYTE_CENTRE : 1 << (LAYOUTS[format].bits - 1);
 }
 
 /* The parts of a block that have a scale of their own. */
@@ -42,6 +50,7 @@ INLINE Bytes unpack_codes(Format format, const uint8_t *const *band, unsigned bl
     }
     /* Two vectors in the nibbles of one. For 5 bits, bit v of a fifth vector belongs to vector v. */
     Bytes nibbles = bits_of(band_bytes(band, packed + 32 * (v / 2)), 4 * (v % 2), 0x0F);
+    if (has_levels(format)) return look_up(less(sixteen_bytes(LEVELS), BYTE_CENTRE), nibbles);
     return bits == 5 ? merge(nibbles, bits_of(band_bytes(band, packed + 128), v - 4, 0x10)) : nibbles;
 }
 
@@ -60,6 +69,9 @@ INLINE Scales unpack_scales(Format format, const uint8_t *const *band, unsigned 
         break;
     case Q6_K: /* f16 scale, then each part's multiple of it */
         scale = wide_mul(scale, band_signed(band, header + 16 + LANES * (2 * index + part)));
+        break;
+    case IQ4_XS: /* f16 scale, then each block's multiple of it */
+        scale = wide_mul(scale, band_signed(band, header + 16 + LANES * index));
         break;
     default: /* f16 scale */
         break;

@@ -68,6 +68,11 @@ INLINE void store_sums(float *at, const Floats v[4]) {
 INLINE Bytes load_bytes(const uint8_t *at) { return (Bytes){vld1q_s8((const int8_t *)at), vld1q_s8((const int8_t *)at + 16)}; }
 INLINE Bytes merge(Bytes a, Bytes b) { return (Bytes){vorrq_s8(a.low, b.low), vorrq_s8(a.high, b.high)}; }
 INLINE Bytes less(Bytes x, int amount) { return (Bytes){x.low - (int8_t)amount, x.high - (int8_t)amount}; }
+INLINE Bytes sixteen_bytes(const int8_t *at) { return (Bytes){vld1q_s8(at), vld1q_s8(at)}; }
+
+INLINE Bytes look_up(Bytes table, Bytes nibbles) {
+    return (Bytes){vqtbl1q_s8(table.low, vreinterpretq_u8_s8(nibbles.low)), vqtbl1q_s8(table.low, vreinterpretq_u8_s8(nibbles.high))};
+}
 
 INLINE int8x16_t half_bits_of(int8x16_t x, int shift, int mask) {
     uint8x16_t bytes = vreinterpretq_u8_s8(x), moved = shift >= 0 ? bytes >> (uint8_t)shift : bytes << (uint8_t)-shift;

@@ -12,11 +12,19 @@ typedef __m512 Wide;
 typedef __m512i Bytes, Dot;
 
 INLINE Wide wide_splat(float value) { return _mm512_set1_ps(value); }
+INLINE Wide wide_add(Wide a, Wide b) { return _mm512_add_ps(a, b); }
 INLINE Wide wide_mul(Wide a, Wide b) { return _mm512_mul_ps(a, b); }
 INLINE Wide wide_fma(Wide a, Wide b, Wide sum) { return _mm512_fmadd_ps(a, b, sum); }
 
 INLINE Floats tile_of(Wide x, int tile) {
     return tile ? _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(x), 1)) : _mm512_castps512_ps256(x);
+}
+
+INLINE Wide wide_load(const float *at) { return _mm512_loadu_ps(at); }
+INLINE Wide wide_halves(const uint8_t *at) { return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)at)); }
+
+INLINE Wide wide_bfloats(const uint8_t *at) {
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)at)), 16));
 }
 
 INLINE Wide band_halves(const uint8_t *const *band, size_t at) {
@@ -35,6 +43,8 @@ INLINE Bytes band_bytes(const uint8_t *const *band, size_t at) {
 
 INLINE Bytes merge(Bytes a, Bytes b) { return _mm512_or_si512(a, b); }
 INLINE Bytes less(Bytes x, int amount) { return _mm512_sub_epi8(x, _mm512_set1_epi8((char)amount)); }
+INLINE Bytes sixteen_bytes(const int8_t *at) { return _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)at)); }
+INLINE Bytes look_up(Bytes table, Bytes nibbles) { return _mm512_shuffle_epi8(table, nibbles); }
 
 INLINE Bytes bits_of(Bytes x, int shift, int mask) {
     Bytes moved = shift >= 0 ? _mm512_srli_epi16(x, shift) : _mm512_slli_epi16(x, -shift);

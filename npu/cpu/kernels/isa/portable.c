@@ -94,6 +94,17 @@ static Bytes less(Bytes x, int amount) {
     return x;
 }
 
+static Bytes sixteen_bytes(const int8_t *at) {
+    Bytes x = {{0}};
+    memcpy(x.at, at, 16);
+    return x;
+}
+
+static Bytes look_up(Bytes table, Bytes nibbles) {
+    for (int i = 0; i < 32; i++) nibbles.at[i] = table.at[nibbles.at[i]];
+    return nibbles;
+}
+
 enum { BYTE_CENTRE = 0, PANEL_HEIGHT = 1, MAX_DIRECT_QUERIES = 3 };
 
 typedef struct {

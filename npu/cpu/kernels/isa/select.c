@@ -17,9 +17,9 @@ const Isa *usable_isa(int index) {
     unsigned a, b, c, d;
     bool has_f16c = __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
     if (has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI)) usable[count++] = &ISA_AVX_VNNI;
         bool has_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
         if (has_avx512 && __builtin_cpu_supports("avx512vnni")) usable[count++] = &ISA_AVX512_VNNI;
+        if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI)) usable[count++] = &ISA_AVX_VNNI;
         usable[count++] = &ISA_AVX2;
     }
 #elif defined(__aarch64__)

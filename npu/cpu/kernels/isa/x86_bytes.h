@@ -13,4 +13,7 @@ INLINE Bytes bits_of(Bytes x, int shift, int mask) {
     return _mm256_and_si256(moved, _mm256_set1_epi8((char)mask));
 }
 
+INLINE Bytes sixteen_bytes(const int8_t *at) { return _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)at)); }
+INLINE Bytes look_up(Bytes table, Bytes nibbles) { return _mm256_shuffle_epi8(table, nibbles); }
+
 INLINE Bytes splat_four(const void *at) { return _mm256_set1_epi32(load_four(at)); }
