@@ -5,7 +5,14 @@ from converters.reading.metadata import Metadata
 
 # Of other parts than the text model, or of no part.
 OTHER_PARTS = ("vision.", "audio.", "mm.", "classifier.", "image_token_", "video_token_", "audio_token_", "vision_")
-INFORMATIVE = {"vocab_size", "pooling_type", "tensor_data_layout", "spatial_merge_size", "rope.scaling.finetuned"}
+INFORMATIVE = {
+    "context_length",
+    "vocab_size",
+    "pooling_type",
+    "tensor_data_layout",
+    "spatial_merge_size",
+    "rope.scaling.finetuned",
+}
 # A tensor of another size, or one too many, is refused by itself.
 SIZES = {
     *("feed_forward_length", "expert_feed_forward_length", "expert_shared_feed_forward_length", "expert_shared_count"),
