@@ -25,6 +25,13 @@ from tests.support.outside import missing, program, require_rknn_toolkit
 from tests.support.reference import Reference
 from tests.support.warm_toolkit import warm_toolkit
 
+# The longest files start first, so that no worker ends with one while the other is idle.
+LONGEST_FILES = ("npu/cpu/test_builds.py", "npu/test_oracles.py", "npu/test_executor_contract.py", "test_readme.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.path.as_posix().endswith(LONGEST_FILES))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_outside_settings(tmp_path_factory):

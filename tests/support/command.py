@@ -3,36 +3,35 @@
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
-from tests.support.fork_server import ForkServer
+from tests.support.fork_server import Fork, can_fork
 
 EDGELLM = [sys.executable, "-m", "edge"]
 TIMEOUT = 300
-_FIRST_VARIABLES = dict(os.environ)
-_idle_servers = []
 
 
-def _can_fork(options):
-    """Not in a benchmark, which may measure the process, nor if the interpreter itself has to start otherwise."""
-    if "PYTEST_VERSION" not in os.environ:
-        return False
-    changed = (options.get("env") or os.environ).items() ^ _FIRST_VARIABLES.items()
-    return options.keys() <= {"env", "cwd"} and not any(
-        name.startswith(("PYTHON", "LD_", "LC_", "LANG")) for name, _ in changed
-    )
-
-
-def edgellm(*arguments, stdin=b"", **options):
+def edgellm(*arguments, stdin=b"", env=os.environ, **options):
     """The options are those of `subprocess.run`."""
-    arguments = [*map(str, arguments)]
-    if _can_fork(options):
-        server = _idle_servers.pop() if _idle_servers else ForkServer(_FIRST_VARIABLES)
-        result = server.run(arguments, stdin, TIMEOUT, **options)
-        _idle_servers.append(server)
+    if options.keys() <= {"cwd"} and can_fork(env):
+        result = _run_fork(arguments, stdin, env, **options)
     else:
-        result = subprocess.run([*EDGELLM, *arguments], input=stdin, capture_output=True, timeout=TIMEOUT, **options)
+        command = [*EDGELLM, *map(str, arguments)]
+        result = subprocess.run(command, input=stdin, env=env, capture_output=True, timeout=TIMEOUT, **options)
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
     return result
+
+
+def _run_fork(arguments, given, env, cwd="."):
+    with tempfile.TemporaryDirectory() as folder:
+        stdin, stdout, stderr = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
+        stdin.write_bytes(given)
+        fork = Fork(arguments, env, cwd, stdin, stdout, stderr)
+        try:
+            return subprocess.CompletedProcess(fork.args, fork.wait(TIMEOUT), stdout.read_bytes(), stderr.read_bytes())
+        finally:
+            fork.kill()
 
 
 def output(*arguments, **options):

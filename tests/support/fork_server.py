@@ -1,9 +1,10 @@
-"""Runs `python -m edge` in forks of a process that has already made its imports, which take most of a short command.
+"""Runs `python -m edge` in forks of a process that has already made its imports, which take a second.
 
 A fork has its own arguments, variables, folder, cores and standard streams, and ends as any interpreter does.
 """
 
 import atexit
+import contextlib
 import gc
 import importlib
 import os
@@ -11,71 +12,96 @@ import runpy
 import signal
 import subprocess
 import sys
-import tempfile
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
-STREAMS = {"stdin": os.O_RDONLY, "stdout": os.O_WRONLY | os.O_CREAT, "stderr": os.O_WRONLY | os.O_CREAT}
+READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG")  # so a fork cannot have other values of these
+_first_variables = dict(os.environ)
+_idle_servers = []
 
 
-class ForkServer:
-    """It runs one command at a time."""
-
-    def __init__(self, variables):
-        self._channel, theirs = Pipe()
-        with theirs:
-            command = [sys.executable, "-m", __name__, str(theirs.fileno())]
-            root = Path(__file__).parents[2]
-            self._process = subprocess.Popen(
-                command, cwd=root, env=variables, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
-            )
-        atexit.register(self._close)
-
-    def run(self, arguments, stdin, timeout, env=None, cwd=None):
-        """As `subprocess.run`, with the output captured. A command that takes too long is ended by SIGALRM."""
-        with tempfile.TemporaryDirectory() as name:
-            folder, variables = Path(name), dict(os.environ if env is None else env)
-            (folder / "stdin").write_bytes(stdin)
-            self._channel.send(
-                (arguments, variables, Path(cwd or ".").absolute(), os.sched_getaffinity(0), folder, timeout)
-            )
-            status = self._channel.recv()
-            stdout, stderr = ((folder / stream).read_bytes() for stream in ("stdout", "stderr"))
-        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
-
-    def _close(self):
-        self._channel.close()
-        self._process.kill()
-        self._process.wait()
+def can_fork(variables):
+    """Never in a benchmark, which may measure the process."""
+    changed = variables.items() ^ _first_variables.items()
+    return "PYTEST_VERSION" in os.environ and not any(name.startswith(READ_AT_START) for name, _ in changed)
 
 
-def become_the_command(arguments, variables, cwd, cores, streams, timeout):
-    for number, (name, flags) in enumerate(STREAMS.items()):
-        os.dup2(descriptor := os.open(streams / name, flags), number)
+class Fork:
+    """As `subprocess.Popen`, with paths for the streams. It has a server to itself until it is seen to have ended."""
+
+    def __init__(self, arguments, env, cwd=".", stdin=os.devnull, stdout=os.devnull, stderr=os.devnull):
+        self._server = _idle_servers.pop() if _idle_servers else _start_server()
+        self.args, self.returncode = [*map(str, arguments)], None
+        self._server.send(
+            (self.args, dict(env), Path(cwd).absolute(), os.sched_getaffinity(0), (stdin, stdout, stderr))
+        )
+        self.pid = self._server.recv()
+
+    def poll(self, timeout=0):
+        if self.returncode is None and self._server.poll(timeout):
+            self.returncode = self._server.recv()
+            _idle_servers.append(self._server)
+        return self.returncode
+
+    def wait(self, timeout=None):
+        if self.poll(timeout) is None:
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+def _start_server():
+    channel, theirs = Pipe()
+    with theirs:
+        server = subprocess.Popen(
+            [sys.executable, "-m", __name__, str(theirs.fileno())],
+            cwd=Path(__file__).parents[2],
+            env=_first_variables,
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+        )
+    atexit.register(lambda: server.kill() or server.wait())
+    return channel
+
+
+def _become_the_command(arguments, variables, cwd, cores, streams):
+    for number, path in enumerate(streams):
+        os.dup2(descriptor := os.open(path, os.O_WRONLY | os.O_CREAT if number else os.O_RDONLY), number)
         os.close(descriptor)
     os.environ.clear()
     os.environ.update(variables)
     os.chdir(cwd)
     os.sched_setaffinity(0, cores)
-    signal.alarm(timeout)
     sys.argv[1:] = arguments
     runpy.run_module("edge", run_name="__main__", alter_sys=True)
 
 
-def serve(channel):
+def _serve(channel):
     importlib.import_module("edge.cli.main")  # no more than every command imports
     gc.freeze()  # or each fork's collector would copy every page
     while True:
         try:
             job = channel.recv()
         except EOFError:
-            break
+            return
         if not (child := os.fork()):
             channel.close()
-            become_the_command(*job)
-            break
+            _become_the_command(*job)
+            return
+        channel.send(child)
         channel.send(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    _serve(Connection(int(sys.argv[1])))

@@ -16,6 +16,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from tests.support.command import EDGELLM
+from tests.support.fork_server import Fork, can_fork
 from tests.support.outside import program
 
 PATIENCE = 60
@@ -171,16 +172,24 @@ class Listener:
 
 def stalling(path):
     """The variables that make a daemon's executor hang while the file exists."""
-    return {"PYTHONPATH": str(Path(__file__).with_name("stalling")), "TEST_STALL_FILE": str(path)}
+    return {
+        "PYTHONPATH": f"{Path(__file__).with_name('stalling')}:{Path(__file__).parents[2]}",
+        "TEST_STALL_FILE": str(path),
+    }
 
 
 class DaemonProcess:
-    def __init__(self, bundle, url, folder, node="box", variables=(), command=EDGELLM, **settings):
+    def __init__(self, bundle, url, folder, node="box", variables=(), command=None, **settings):
+        """It is a fork where it can be. A test of the process itself, such as of its threads, gives a `command`."""
         self._log = folder / f"daemon-{uuid.uuid4().hex}.log"
         environment = os.environ | {f"EDGELLM_{name.upper()}": str(value) for name, value in settings.items()}
         arguments = ["serve", bundle, "--mqtt", url, "--node", node, "--state-dir", folder / "state"]
+        environment |= dict(variables)
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen([*command, *arguments], env=environment | dict(variables), stderr=log)
+            if command is None and can_fork(environment):
+                self.process = Fork(arguments, environment, stderr=self._log)
+            else:
+                self.process = subprocess.Popen([*(command or EDGELLM), *arguments], env=environment, stderr=log)
 
     @property
     def log(self):

@@ -13,6 +13,7 @@ from converters.reading.model_file import open_model_file
 from npu.executor import Batch
 from npu.forward import DECAY_BIAS, DECAY_RATES, EXPERT_MATRICES, EXPERT_SCALES, EXPERT_SELECTION_BIAS, forward
 
+KL_BLOCK = 1 << 16  # logits at a time, so that they stay in the processor's cache
 MOST_KEPT_WEIGHTS = 1 << 18  # a real model's matrices are expanded at each use
 
 
@@ -22,8 +23,12 @@ def mean_kl(expected, actual):
         return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
     assert expected.shape == actual.shape
-    p, q = log_softmax(expected), log_softmax(actual)
-    return float((np.exp(p) * (p - q)).sum(-1).mean())
+    expected, actual = (logits.reshape(-1, logits.shape[-1]) for logits in (expected, actual))
+    total, step = 0.0, max(1, KL_BLOCK // expected.shape[1])
+    for start in range(0, len(expected), step):
+        p, q = (log_softmax(logits[start : start + step]) for logits in (expected, actual))
+        total += float((np.exp(p) * (p - q)).sum())
+    return total / len(expected)
 
 
 def sigmoid(x):

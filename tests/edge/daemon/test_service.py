@@ -7,7 +7,7 @@ import pytest
 from common.errors import UserError
 from edge.daemon.checks import verify_once
 from npu.bundle import reader
-from tests.support.command import write_tree
+from tests.support.command import EDGELLM, write_tree
 from tests.support.mqtt import PATIENCE, DaemonProcess, wait_for
 
 COUNTER = "sys/class/powercap/intel-rapl:0/energy_uj"
@@ -75,7 +75,7 @@ def capacities(root, by_core):
 def test_every_thread_keeps_to_the_big_cores(tmp_path, bundle, broker, client, two_cores):
     little, big = two_cores
     with DaemonProcess(
-        bundle, broker.url, tmp_path, sysfs_root=capacities(tmp_path, {little: 400, big: 1024})
+        bundle, broker.url, tmp_path, command=EDGELLM, sysfs_root=capacities(tmp_path, {little: 400, big: 1024})
     ) as daemon:
         client.occupy("work")
         assert {frozenset(cores) for cores in thread_affinities(daemon)} == {frozenset([big])}
@@ -83,7 +83,7 @@ def test_every_thread_keeps_to_the_big_cores(tmp_path, bundle, broker, client, t
 
 def test_each_compute_thread_has_its_own_core(tmp_path, tiny, bundle_of, target, broker, client, two_cores):
     bundle = bundle_of(tiny("shared-kv"), target)
-    with DaemonProcess(bundle, broker.url, tmp_path, sysfs_root=tmp_path, threads=2) as daemon:
+    with DaemonProcess(bundle, broker.url, tmp_path, command=EDGELLM, sysfs_root=tmp_path, threads=2) as daemon:
         client.occupy("work")
         wait_for(lambda: all({core} in thread_affinities(daemon) for core in two_cores), "pinned threads")
         assert set().union(*thread_affinities(daemon)) == set(two_cores)

@@ -8,6 +8,7 @@ from common.process import resident_bytes
 from edge.mqtt.broker import Broker
 from edge.mqtt.link import Link
 from edge.settings import load_settings
+from tests.support.command import EDGELLM
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, Relay, wait_for
 from tests.support.outside import program
 
@@ -49,7 +50,7 @@ def test_a_reply_over_the_brokers_limit_becomes_an_error_with_its_beginning(tmp_
 
 
 def test_a_huge_payload_never_reaches_the_daemon(tmp_path, bundle):
-    with Mosquitto(tmp_path) as broker, DaemonProcess(bundle, broker.url, tmp_path) as daemon:
+    with Mosquitto(tmp_path) as broker, DaemonProcess(bundle, broker.url, tmp_path, command=EDGELLM) as daemon:
         before = resident_bytes("VmHWM", daemon.process.pid)
         huge = [program("mosquitto_pub"), "-L", f"{broker.url}/edgellm/box/prompt", "-q", "1", "-s"]
         subprocess.run(huge, input=b"x" * 100_000_000, check=True)
