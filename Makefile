@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/edgellm demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 
 oracles: $(VENV)/.dev
 	$(PYTHON) -m venv .venv-transformers
@@ -19,13 +19,9 @@ oracles: $(VENV)/.dev
 appliance: $(VENV)/.dev
 	$(BIN)/pytest tests/appliance
 
-# A Home Assistant add-on is built from its own folder, so that gets the source and the Containerfile.
 addon: ADDON ?= dist/edgellm
 addon:
-	mkdir -p $(ADDON)
-	git archive HEAD | tar -x -C $(ADDON)
-	cat Containerfile packaging/home-assistant/Dockerfile.addon >$(ADDON)/Dockerfile
-	cp packaging/home-assistant/addon.yaml $(ADDON)/config.yaml
+	packaging/home-assistant/assemble $(ADDON)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

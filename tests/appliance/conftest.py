@@ -1,12 +1,10 @@
 """On demand, with `make appliance`: these take over half an hour, and the ones that build a Debian system need root."""
 
-import os
 import subprocess
 
 import pytest
 
-from tests.support.builds import CACHE
-from tests.support.outside import missing, program
+from tests.appliance.debian import pristine_debian
 
 PACKAGES = (
     "systemd,systemd-sysv,udev,dbus,python3,mosquitto,mosquitto-clients,linux-image-cloud-amd64,cloud-init,"
@@ -22,13 +20,6 @@ def real_bundle(smollm2, bundle_of):
 @pytest.fixture
 def debian(tmp_path):
     """A fresh Debian 12 with no pip, no venv module's wheels and no compiler."""
-    if os.geteuid():
-        missing("debootstrap needs root")
-    if not (pristine := CACHE / "debian").exists():
-        subprocess.run(["rm", "-rf", partial := CACHE / "debian.partial"], check=True)
-        command = [program("debootstrap"), "--variant=minbase", f"--include={PACKAGES}", "bookworm", partial]
-        subprocess.run(command, check=True, capture_output=True)
-        partial.rename(pristine)
-    subprocess.run(["cp", "-a", pristine, tmp_path / "debian"], check=True)
+    subprocess.run(["cp", "-a", pristine_debian("debian", PACKAGES), tmp_path / "debian"], check=True)
     yield tmp_path / "debian"
     subprocess.run(["rm", "-rf", tmp_path / "debian", tmp_path / "disk.img"], check=True)
