@@ -125,6 +125,7 @@ class Settings(BaseModel):
     http_token: SecretStr | None = None
     http_token_file: Path | None = None
     http_origins: tuple[str, ...] = ()
+    show_words: bool = False
 
     @property
     def uses_mqtt(self) -> bool:

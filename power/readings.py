@@ -78,6 +78,12 @@ class Sensors:
     def measure(self) -> Measurements:
         return Measurements(self.monitor, self.estimate)
 
+    def why_no_power(self) -> str:
+        if not self.monitor:
+            return "no meter is set, and none that can be read was found on this board; see the `meter` setting"
+        cause = self.monitor.meter.why_silent()
+        return f"the meter {self.monitor.meter.source} gives no reading" + (f": {cause}" if cause else " just now")
+
     def read(self) -> Readings:
         monitor, temperatures = self.monitor, read_temperatures(self._root)
         watts = _watts(monitor)

@@ -1,5 +1,6 @@
 """A request that cannot be answered."""
 
+import re
 from typing import Literal
 
 from common.errors import UserError
@@ -9,14 +10,20 @@ ErrorCode = Literal[
     "invalid_request", "too_large", "unsupported", "context_exceeded", "template", "tool_call", "schema",
     "busy", "expired", "shutting_down", "stalled", "internal",
 ]  # fmt: skip
+MAX_LOGGED_CHARACTERS = 500
+FROM_FIRST_QUOTE = re.compile(r"(?<!\w)['\"].*", re.DOTALL)  # a quotation may have been cut short
 
 
 class RequestError(UserError):
     def __init__(self, code: ErrorCode, message: str, quoted: str = "") -> None:
-        """`quoted` is the part of the message that may repeat what the user or the model said."""
+        """`quoted` is the part of the message that may repeat what the user or the model said.
+
+        Without it, all from the first quotation mark on counts as such. So give a client's text with `!r`.
+        """
         super().__init__(message)
         self.code = code
-        self.without_words = message.replace(quoted, "…") if quoted else message
+        shown = message.replace(quoted, "…") if quoted else FROM_FIRST_QUOTE.sub("…", message)
+        self.without_words = " ".join(shown.split())[:MAX_LOGGED_CHARACTERS]  # on one line
         self.is_reported = False  # to the telemetry
 
 

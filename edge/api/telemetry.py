@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from edge.api.answer import Timing, Usage
+from edge.api.trace import Trace
 from npu.executor import Mode
 from power.control.governor import State
 from power.readings import Readings
@@ -23,8 +24,41 @@ class Condition:
         "replies_failing",
         "name_in_use",
         "fallen_back",
+        "change_failed",
+        "hot",
+        "meter_failing",
     ]
     cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What became of a request. It holds none of the words said."""
+
+    time: float
+    outcome: str  # a finish reason, an error's code, "left", "unauthorized" or "forbidden"
+    usage: Usage | None = None
+    timing: Timing | None = None
+    joules: float | None = None
+    estimated_joules: float | None = None
+    number: int = 0  # since the daemon started
+    count: int = 1  # of equal refusals
+    waited_s: float | None = None  # in the queue
+    total_s: float | None = None  # from its arrival
+    trace: Trace | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Words:
+    """What was said in a request. Only the status page gets it, and only with `show_words`."""
+
+    said: str = ""
+    results: tuple[str, ...] = ()
+    answer: str = ""
+    calls: tuple[str, ...] = ()
+    error: str = ""
+    conversation: str | None = None
 
 
 class Telemetry(Readings):
@@ -49,6 +83,7 @@ class Telemetry(Readings):
     kv_bytes: int
     prefix_cache_bytes: int
     suspended_bytes: int
+    requests: tuple[Result, ...] = ()  # over MQTT, those that have ended since the last message
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,22 +95,9 @@ class Point:
     tokens_per_s: float | None  # generated since the last point
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
-    """It holds nothing that the client wrote."""
-
-    time: float
-    outcome: str
-    usage: Usage | None = None
-    timing: Timing | None = None
-    joules: float | None = None
-    estimated_joules: float | None = None
-
-
 class TelemetrySource(Protocol):
     answers: Counter[str]  # by finish reason
     tokens: Counter[str]
     history: deque[Point]
-    results: deque[Result]
 
     def read(self) -> Telemetry: ...

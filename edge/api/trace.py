@@ -15,7 +15,7 @@ MOST_TRACED = 8  # calls of one kind, and targets of one call
 MAX_NAME_CHARACTERS = 100
 UNKNOWN_TOOL = "(a tool that was not offered)"
 
-REASONS = {
+DONE = {
     "matched": "The sentence is one of Home Assistant's own.",
     "scheduled": "It is a command that was scheduled earlier.",
     "confirmed": "The user said yes to the question before.",
@@ -25,21 +25,26 @@ REASONS = {
     "talk": "The model took it for talk or a question, and not for a command.",
     "reads_first": "A present value is needed first.",
     "reported": "The reply tells how the calls went.",
-    "way_in": "Asked first: it may open a way into the house, and was not said in so many words.",
-    "always_confirms": "Asked first: it may open a way in, and `home_confirm` is always.",
-    "unsure": "Asked first: the model is not sure that this was meant.",
-    "other_reading": "Asked: the call failed, and the model has another reading.",
-    "which_target": "Asked: more than one device fits.",
-    "which_value": "Asked: no value was understood.",
-    "which_time": "Asked: a time was said or is needed, and was not understood.",
-    "out_of_range": "Asked: the value is outside the device's range.",
-    "no_reading": "Asked: the device's present value cannot be read.",
-    "not_found": "Declined: no exposed entity fits. Expose the device to Assist, or give it an alias.",
-    "cannot": "Declined: none of the tools offered can do that to the device.",
-    "no_media": "Declined: the search found nothing to play.",
-    "failed": "Declined: a call that it needs has failed.",
-    "unchanged": "Declined: it was read as a wish to leave things as they are.",
 }
+ASKED = {
+    "way_in": "It may open a way into the house, and was not said in so many words.",
+    "always_confirms": "It may open a way in, and `home_confirm` is always.",
+    "unsure": "The model is not sure that this was meant.",
+    "other_reading": "The call failed, and the model has another reading.",
+    "which_target": "More than one device fits.",
+    "which_value": "No value was understood.",
+    "which_time": "A time was said or is needed, and was not understood.",
+    "out_of_range": "The value is outside the device's range.",
+    "no_reading": "The device's present value cannot be read.",
+}
+DECLINED = {
+    "not_found": "No exposed entity fits. Expose the device to Assist, or give it an alias.",
+    "cannot": "None of the tools offered can do that to the device.",
+    "no_media": "The search found nothing to play.",
+    "failed": "A call that it needs has failed.",
+    "unchanged": "It was read as a wish to leave things as they are.",
+}
+REASONS = DONE | ASKED | DECLINED
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,8 @@ class Trace:
 
     def __str__(self) -> str:
         lists = {"results of": self.results, "calls": self.calls, "holds": self.held}
-        decision = (self.decided_by and f"decided by the {self.decided_by}", self.reason and f"({self.reason})")
-        parts = [" ".join(filter(None, decision))]
+        reason = f" ({self.reason})" if self.reason else ""
+        parts = [f"decided by the {self.decided_by}{reason}" if self.decided_by else self.reason]
         parts += (f"{name} {' + '.join(map(str, calls))}" for name, calls in lists.items() if calls)
         return "; ".join(filter(None, [*parts, f"{self.more_calls} more calls" * bool(self.more_calls)]))
 

@@ -112,7 +112,7 @@ def _meter(settings: Settings) -> Finding:
         meter, deadline = sensors.monitor.meter, time.monotonic() + METER_SECONDS
         while meter.read() is None:
             if time.monotonic() > deadline:
-                remedy = "let this user read its files or its port; a smart plug may only be slow: see `edgellm power`"
+                remedy = meter.why_silent() or "it may only be slow, as a smart plug is; see `edgellm power`"
                 return Finding("Power meter", f"{meter.source} cannot be read", remedy)
             time.sleep(0.1)
         return Finding("Power meter", f"{meter.source}, measuring the {meter.scope}")

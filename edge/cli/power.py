@@ -32,7 +32,8 @@ def power(
                 if time.monotonic() < deadline:
                     continue
                 if settings.meter != "auto":
-                    raise UserError(f"no reading from {settings.meter} in {timeout:g} s; check it, or raise --timeout")
+                    cause = sensors.monitor.meter.why_silent() or "check it, or raise --timeout"
+                    raise UserError(f"no reading from {settings.meter} in {timeout:g} s; {cause}")
             print(readings.model_dump_json() if as_json else _as_line(readings), flush=True)
             if once:
                 return

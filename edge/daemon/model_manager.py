@@ -36,9 +36,11 @@ MODEL_SETTINGS = (
     "board", "threads", "cores", "context", "device", "fallback_device", "kv", "max_tokens", "prefix_cache_mb",
     "suspended_mb", "reuse", "shift_min_tokens", "volatile_lines", "save_conversations", "draft", "home",
     "home_examples", "record_house", "system", "temperature", "top_k", "top_p", "min_p", "repeat_penalty", "npu_cores",
-    "rknn_library", "language", "home_confirm", "home_guarded", "home_blinds",
+    "rknn_library", "language", "home_confirm", "home_guarded", "home_blinds", "head",
 )  # fmt: skip
-RELOADED_SETTINGS = {*MODEL_SETTINGS, "bundle", "warm", "mode", "max_watts", "max_celsius", "eco_watts", "eco_threads"}
+RELOADED_SETTINGS = {
+    *MODEL_SETTINGS, "bundle", "warm", "mode", "max_watts", "max_celsius", "eco_watts", "eco_threads", "show_words",
+}  # fmt: skip
 
 
 class ModelLost(UserError):
@@ -122,12 +124,13 @@ class ModelManager:
         """Loads the first model."""
         self.loaded: LoadedModel | None = None  # only during a change
         self.is_changing = False
+        self._change_faults: dict[str, str] = {}  # of the last "reload" and the last "mode", where it failed
         self._bundle_fault: str | None = None  # why the fallback bundle serves
         self._repair_tried_for: float | None = None
         self._written = settings  # as the owner gave them
         self._read_settings = read_settings
         self._pending = pending
-        self._sensors = sensors
+        self.sensors = sensors
         self._governor = governor
         self._notifier = notifier
         self._on_change = on_change
@@ -164,15 +167,21 @@ class ModelManager:
         return f"{executor.device} serves, because {executor.fault}" if executor.fault else None
 
     @property
+    def change_fault(self) -> str | None:
+        """Why a change was not made. It stands until one of its kind succeeds."""
+        return "; ".join(list(self._change_faults.values())) or None
+
+    @property
     def has_pending_change(self) -> bool:
         return self._pending.reload or bool(self._pending.modes) or self._is_repair_due()
 
     def apply_change(self) -> None:
-        outcome, self.is_changing = "", True
+        self.is_changing, kind = True, "mode" if self._pending.modes and not self._pending.reload else "reload"
+        self._change_faults.pop(kind, None)
         self._notifier.send("RELOADING=1")
         try:
-            with self._notifier.extending("Changing the settings", LOAD_SECONDS), self._sensors.at_work():
-                if self._pending.modes and not self._pending.reload:
+            with self._notifier.extending("Changing the settings", LOAD_SECONDS), self.sensors.at_work():
+                if kind == "mode":
                     self._set_mode(self._pending.modes.pop())
                 else:
                     self._pending.reload = False
@@ -182,9 +191,10 @@ class ModelManager:
             raise
         except (UserError, OSError) as error:
             log.error("nothing was changed: %s", error)
-            outcome = f"; the last change failed: {error}"
+            self._change_faults[kind] = str(error)
         self._set_limits()
         self.is_changing = False
+        outcome = f"; the last change failed: {self.change_fault}" if self.change_fault else ""
         self._notifier.send("READY=1", status=self.status + outcome)
         self._on_change()
 
@@ -279,9 +289,9 @@ class ModelManager:
     def _reload(self) -> None:
         read = self._read_settings()
         settings = self._written.model_copy(update={name: getattr(read, name) for name in RELOADED_SETTINGS})
-        modes.check_limits_can_be_held(settings, self._sensors)
+        modes.check_limits_can_be_held(settings, self.sensors)
         self.change_to(ModelConfig.of(modes.with_chosen_mode(settings)))
-        self._written, self._bundle_fault = settings, None
+        self._written, self._bundle_fault, self._change_faults = settings, None, {}
         if unchanged := [name for name, value in read if value != getattr(settings, name)]:
             log.warning("these settings change only with a restart: %s", ", ".join(unchanged))
         log.info("reloaded; serving %s", self.config.name)

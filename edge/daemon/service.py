@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 from common.errors import UserError
 from edge.api.answer import Answer
-from edge.api.errors import RequestError
 from edge.api.telemetry import Condition
 from edge.daemon.health import conditions
 from edge.daemon.model_manager import ModelManager, PendingChanges
@@ -126,7 +125,8 @@ class Daemon:
                 self._telemetry_due.clear()
                 report_at, telemetry = time.monotonic() + self._settings.telemetry_interval, self._telemetry.read()
                 if self._mqtt:
-                    self._mqtt.publish_telemetry(telemetry.model_dump_json())
+                    telemetry.requests = self._jobs.recent.take_unreported()
+                    self._mqtt.publish_telemetry(telemetry)
             tick = WORKING_TICK_SECONDS if self._jobs.running else RESTING_TICK_SECONDS
             self._telemetry_due.wait(min(tick, self._settings.telemetry_interval))
 
@@ -139,15 +139,17 @@ class Daemon:
         self._pending.modes.append(mode)
         self._jobs.wake()
 
-    def _note(self, result: Answer | RequestError) -> None:
-        self._telemetry.note(result)
-        if isinstance(result, Answer):  # a flood of refusals must not become one of telemetry
-            self._telemetry_due.set()
+    def _note(self, answer: Answer) -> None:
+        """Refusals wait for the next telemetry message, or a flood of them would become one of those."""
+        self._telemetry.note(answer)
+        self._telemetry_due.set()
 
     def _conditions(self) -> list[Condition]:
         return conditions(self._jobs, self._models, self._mqtt)
 
     def _present(self) -> None:
+        """After the start, and after each change of the settings."""
+        self._jobs.recent.keep_words(bool(self._models and self._models.config.settings.show_words))
         if self._mqtt and self._models:
             self._mqtt.present(self._models.config.name, self._models.config.mode)
 

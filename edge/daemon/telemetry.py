@@ -5,8 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from edge.api.answer import Answer, Timing
-from edge.api.errors import RequestError
-from edge.api.telemetry import Condition, Point, Result, Telemetry
+from edge.api.telemetry import Condition, Point, Telemetry
 from edge.daemon.model_manager import ModelManager
 from edge.scheduler.queue import JobQueue
 from edge.settings import Settings
@@ -16,7 +15,6 @@ from power.readings import Readings, Sensors
 
 LEDGER_FILE = "energy.json"
 HISTORY_POINTS, HISTORY_STEP_SECONDS = 600, 0.9
-RECENT_REQUESTS = 20
 
 
 class TelemetryRecorder:
@@ -41,18 +39,12 @@ class TelemetryRecorder:
         self.answers: Counter[str] = Counter()  # by finish reason
         self.tokens: Counter[str] = Counter(prompt=0, cached=0, completion=0)
         self.history: deque[Point] = deque(maxlen=HISTORY_POINTS)
-        self.results: deque[Result] = deque(maxlen=RECENT_REQUESTS)
 
-    def note(self, result: Answer | RequestError) -> None:
-        if isinstance(result, RequestError):
-            self.results.append(Result(time.monotonic(), result.code))
-            return
-        usage, reason = result.usage, result.finish_reason
-        self._timing = result.timing if usage.prompt_tokens else self._timing
-        self.answers[reason] += 1
+    def note(self, answer: Answer) -> None:
+        usage = answer.usage
+        self._timing = answer.timing if usage.prompt_tokens else self._timing
+        self.answers[answer.finish_reason] += 1
         self.tokens.update(prompt=usage.prompt_tokens, cached=usage.cached_tokens, completion=usage.completion_tokens)
-        joules = result.energy.joules if result.energy else None
-        self.results.append(Result(time.monotonic(), reason, usage, result.timing, joules, result.estimated_joules))
 
     def save_energy(self) -> None:
         if self._ledger and self._sensors.monitor:
@@ -66,7 +58,7 @@ class TelemetryRecorder:
             **dict(readings),
             node=self._node,
             conditions=self._conditions(),
-            power_unknown=None if readings.power_w is not None else self._why_no_power(),
+            power_unknown=None if readings.power_w is not None else self._sensors.why_no_power(),
             energy_kwh=self._ledger.kwh if self._ledger and readings.source else None,
             model=served.name,
             device=executor.device if executor else None,
@@ -86,11 +78,6 @@ class TelemetryRecorder:
             prefix_cache_bytes=model.runner.engine.live.cache.nbytes if model else 0,
             suspended_bytes=model.runner.engine.suspended.nbytes if model else 0,
         )
-
-    def _why_no_power(self) -> str:
-        if monitor := self._sensors.monitor:
-            return f"the meter {monitor.meter.source} gives no reading"
-        return "no meter is set, and none that can be read was found on this board; see the `meter` setting"
 
     def _extend_history(self, now: Readings, generated: int) -> None:
         moment = time.monotonic()

@@ -63,7 +63,7 @@ class HttpServer:
 
     def start(self, conditions: Callable[[], list[Condition]]) -> None:
         """Until `serve`, only `/health` and the status page answer, and other requests wait."""
-        self._conditions, self._page = conditions, status.StatusPage(conditions)
+        self._conditions, self._page = conditions, status.StatusPage(conditions, self._jobs.recent)
         self._service = service = Service(
             self._jobs, self._settings.queue_timeout, lambda: self._served(), self._context
         )
@@ -126,13 +126,13 @@ class HttpServer:
         if request.transport:
             self._heard.add(request.transport)
         if cause := self._address.forbids(request.headers.get("Host", ""), request.headers.get("Origin")):
-            return _refusal(request, RequestError("invalid_request", cause), 403)
+            return self._turn_away(request, RequestError("invalid_request", cause), 403, "forbidden")
         if request.method == "OPTIONS" and self._address.welcomes(request.headers.get("Origin")):
             return _preflight(request)  # a browser sends no token with it
         offered = (request.headers.get("Authorization", ""), f"Bearer {request.headers.get('x-api-key', '')}")
         if request.path not in status.FILES and not any(map(self._address.accepts, offered)):
             cause = "send the http_token as a bearer token, or as x-api-key"
-            response = _refusal(request, RequestError("invalid_request", cause), 401)
+            response = self._turn_away(request, RequestError("invalid_request", cause), 401, "unauthorized")
             response.headers["WWW-Authenticate"] = "Bearer"
             return response
         if request.path not in ALWAYS_ANSWERED:
@@ -145,7 +145,15 @@ class HttpServer:
         except web.HTTPClientError as error:
             routes = "/api/chat, /v1/chat/completions, /v1/responses and /v1/messages"
             cause = f"{error.reason}: edgellm serves one model, through {routes}"
-            return _refusal(request, RequestError("unsupported", cause), error.status)
+            unknown = RequestError("unsupported", cause)
+            if request.method == "POST":  # browsers and clients try other routes as a matter of course
+                self._jobs.note_refusal(unknown)
+            return _refusal(request, unknown, error.status)
+
+    def _turn_away(self, request: web.Request, error: RequestError, code: int, outcome: str) -> web.Response:
+        if request.path not in ALWAYS_ANSWERED:  # the page itself asks without the token at first
+            self._jobs.note_refusal(error, outcome)
+        return _refusal(request, error, code)
 
     async def _allow_origin(self, http: web.Request, response: web.StreamResponse) -> None:
         if self._address.welcomes(origin := http.headers.get("Origin")):
@@ -208,7 +216,7 @@ def _refusal(http: web.Request, error: RequestError, code: int) -> web.Response:
     """The log gets nothing that the client wrote, not even an unknown path."""
     route = resource.canonical if (resource := http.match_info.route.resource) else "an unknown route"
     if not error.is_reported:  # or else it has its line as a job's result
-        log.info("HTTP %d for %s from %s: %s", code, route, http.remote, error.code)
+        log.info("HTTP %d for %s from %s: %s: %s", code, route, http.remote, error.code, error.without_words)
     if http.path.startswith("/v1/messages") or "anthropic-version" in http.headers:
         return web.json_response(anthropic.error_body(error, code), status=code)
     if http.path.startswith("/v1/"):

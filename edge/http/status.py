@@ -7,13 +7,14 @@ from importlib import resources
 
 from aiohttp import web
 
-from edge.api.telemetry import Condition, TelemetrySource
+from edge.api.telemetry import Condition, Result, TelemetrySource, Words
+from edge.api.trace import ASKED, DECLINED, REASONS
+from edge.scheduler.recent import RecentRequests
 
 FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/charts.js": ("charts.js", "text/javascript"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "charts", "requests", "text")},
 }
 OLLAMAS_ROOT = "Ollama is running"  # some of its clients compare this before they connect
 HEADERS = {
@@ -26,9 +27,11 @@ HEADERS = {
 
 
 class StatusPage:
-    def __init__(self, conditions: Callable[[], list[Condition]]) -> None:
+    def __init__(self, conditions: Callable[[], list[Condition]], recent: RecentRequests) -> None:
         self.telemetry: TelemetrySource | None = None  # until the first model is loaded
         self._conditions = conditions
+        self._recent = recent
+        self._started = time.monotonic()
 
     def routes(self) -> list[web.RouteDef]:
         return [*(web.get(path, _file) for path in FILES), web.get("/status.json", self._status)]
@@ -40,9 +43,17 @@ class StatusPage:
             "telemetry": source and source.read().model_dump(),
             "time": time.monotonic(),
             "history": [asdict(point) for point in source.history.copy()] if source else [],
-            "requests": [asdict(result) for result in source.results.copy()] if source else [],
+            "requests": [_row(*entry) for entry in self._recent.with_words()],
+            "started": self._started,
+            "shows_words": self._recent.keeps_words,
         }
         return web.json_response(body, headers=HEADERS)
+
+
+def _row(result: Result, words: Words | None) -> dict[str, object]:
+    reason = (result.trace and result.trace.reason) or ""
+    verdict = "asked" if reason in ASKED else "declined" if reason in DECLINED else None
+    return asdict(result) | {"verdict": verdict, "why": REASONS.get(reason), "words": words and asdict(words)}
 
 
 async def _file(http: web.Request) -> web.Response:

@@ -12,6 +12,7 @@ from paho.mqtt.client import MQTTMessage
 
 from edge.api.errors import RequestError
 from edge.api.parsing import decode_payload, parse_request, read_word, request_id
+from edge.api.telemetry import Telemetry
 from edge.mqtt import discovery
 from edge.mqtt.broker import Broker
 from edge.mqtt.cancelling import jobs_to_cancel
@@ -96,8 +97,12 @@ class MqttFrontend:
         self._link.publish(self._topics("status"), OFFLINE, retain=True)
         self._link.close()
 
-    def publish_telemetry(self, payload: str) -> None:
-        self._link.publish(self._topics("telemetry"), payload, qos=0)
+    def publish_telemetry(self, telemetry: Telemetry) -> None:
+        """To fit the broker's packet limit, it loses its oldest requests."""
+        topic = self._topics("telemetry")
+        while not self._link.outbox.fits(topic, text := telemetry.model_dump_json()) and telemetry.requests:
+            telemetry = telemetry.model_copy(update={"requests": telemetry.requests[1:]})
+        self._link.publish(topic, text, qos=0)
         if self._link.outbox.take_retry():
             self._describe()
 

@@ -65,6 +65,11 @@ class Outbox:
             log.warning("%s", fault)
         self._fault, self._fault_until = fault, self._clock() + MEMORY_SECONDS
 
+    def fits(self, topic: str, text: str) -> bool:
+        """As far as is known of the broker."""
+        payload = Payload(text, len(topic.encode()), None)
+        return payload.packet_bytes <= self._limit and not self._is_suspect(payload)
+
     def admit(self, payload: Payload, qos: int) -> bool:
         """Returns whether anything is left to send."""
         if payload.shorten and payload.packet_bytes <= self._limit:

@@ -43,7 +43,8 @@ class MqttResponder:
         self._send(Reply(event_type="done", id=self.id, node=self._node, **vars(answer)))
 
     def fail(self, error: RequestError) -> None:
-        log.info("request %r failed: %s", self.id, error.code)
+        if not error.is_reported:  # or else it has its line as a job's result
+            log.info("request %r: failed (%s): %s", self.id, error.code, error.without_words)
         self.on_result(False)
         fault = Fault(code=error.code, message=str(error))
         self._send(Reply(event_type="error", id=self.id, node=self._node, error=fault))

@@ -26,6 +26,8 @@ class Job:
     deadline: float  # for its start, on the monotonic clock
     is_cancelled: bool = False
     is_started: bool = False
+    arrived_at: float = field(default_factory=time.monotonic)
+    started_at: float | None = None
     run_seconds: float = 0.0
     waiting_since: float = field(default_factory=time.monotonic)  # its arrival, or its last step
     _result: threading.Lock = field(default_factory=threading.Lock)  # whoever takes it first gives the result
@@ -34,6 +36,11 @@ class Job:
     def rank(self) -> int:
         """The most urgent is 0."""
         return get_args(Priority).index(self.request.priority)
+
+    @property
+    def waited_s(self) -> float:
+        """For its start."""
+        return (self.started_at or time.monotonic()) - self.arrived_at
 
     def respond(self, result: Answer | RequestError) -> bool:
         """False if it already has its result."""

@@ -11,6 +11,7 @@ from edge.api.answer import Answer, Timing, Usage
 from edge.api.errors import RequestError
 from edge.scheduler.engine_calls import ConversationEnd, EngineCall
 from edge.scheduler.job import Job
+from edge.scheduler.recent import RecentRequests
 from edge.scheduler.summary import summarise
 
 log = logging.getLogger(__name__)
@@ -22,13 +23,13 @@ NEVER_STARTED = Answer("", "", (), "cancelled", False, Usage(0, 0, 0), Timing(0,
 class JobQueue:
     """Holds every job until its result. Responders are called outside the lock, since they take their own."""
 
-    def __init__(self, size: int, on_result: Callable[[Answer | RequestError], None] = lambda result: None) -> None:
-        """`on_result` hears of every answer, failure and refusal."""
+    def __init__(self, size: int, on_answer: Callable[[Answer], None] = lambda answer: None) -> None:
+        self.recent = RecentRequests()
         self.running: Job | None = None
         self.is_closed = False
         self._size = size
-        self._on_result = on_result
-        self._progress_due = math.inf
+        self._on_answer = on_answer
+        self._progress_at, self._progress_due = time.monotonic(), math.inf
         self._jobs: list[Job] = []  # by arrival
         self._engine_calls: deque[EngineCall] = deque()
         self._known_ids: deque[str] = deque(maxlen=REMEMBERED_IDS)
@@ -42,9 +43,14 @@ class JobQueue:
     def is_stalled(self) -> bool:
         return time.monotonic() > self._progress_due
 
+    @property
+    def seconds_without_progress(self) -> float:
+        return time.monotonic() - self._progress_at
+
     def note_progress(self, patience: float) -> None:
         """The scheduler is stalled unless it says so again within that many seconds."""
-        self._progress_due = time.monotonic() + patience
+        self._progress_at = time.monotonic()
+        self._progress_due = self._progress_at + patience
 
     def submit(self, job: Job) -> None:
         """Less urgent jobs do not count against it, so that they cannot keep it out."""
@@ -94,7 +100,7 @@ class JobQueue:
         self.drop_expired()
         with self._changed:
             if job.is_started or (job in self._jobs and not any(_ends(each, job) for each in self._engine_calls)):
-                job.is_started, self.running = True, job
+                job.is_started, job.started_at, self.running = True, job.started_at or time.monotonic(), job
             return job.is_started
 
     def deliver(self, job: Job, result: Answer | RequestError) -> None:
@@ -103,16 +109,17 @@ class JobQueue:
             self.running = None
         self._respond([job], result)
 
-    def note_refusal(self, error: RequestError) -> None:
+    def note_refusal(self, error: RequestError, outcome: str | None = None) -> None:
         """Of a request that a front end has turned away. A job's failure is already known."""
         if not error.is_reported:
-            self._on_result(error)
+            self.recent.note_refusal(error, outcome)
 
     def withdraw(self, job: Job) -> None:
         """For a client that has gone, and so needs no result."""
         job.is_cancelled = True
         if self._take(lambda each: each is job and not each.is_started):
             log.info("request %r: its client left while it waited", job.id)
+            self.recent.note(job, None)
 
     def has_seen(self, identity: str) -> bool:
         with self._changed:
@@ -154,8 +161,10 @@ class JobQueue:
             result.is_reported = True
         for job in jobs:
             if job.respond(result):
-                log.info("request %r: %s", job.id, summarise(result))
-                self._on_result(result)
+                log.info("request %r: %s", job.id, summarise(result, job.waited_s))
+                self.recent.note(job, result)
+                if isinstance(result, Answer):
+                    self._on_answer(result)
 
     def _take(self, is_chosen: Callable[[Job], bool]) -> list[Job]:
         with self._changed:

@@ -95,6 +95,7 @@ class Scheduler:
             if isinstance(engine_call, TokenCount):
                 engine_call.result.set_result(self._model.runner.count_tokens(engine_call.request))
             else:
+                self._queue.recent.forget_words(engine_call.name)
                 engine_call.result.set_result(self._model.end_conversation(engine_call.name))
         except Exception as error:
             engine_call.result.set_exception(_as_request_error(type(engine_call).__name__, error))

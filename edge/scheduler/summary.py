@@ -1,15 +1,18 @@
-"""A request's line in the log. It holds counts and times, and never the text of a prompt, an answer or an error."""
+"""A request's line in the log. It holds counts, times and the trace, and never the words said."""
 
 from edge.api.answer import Answer
 from edge.api.errors import RequestError
+from edge.api.trace import Trace
 
 
-def summarise(result: Answer | RequestError) -> str:
+def summarise(result: Answer | RequestError, waited_s: float) -> str:
     if isinstance(result, RequestError):
-        return f"failed ({result.code})"
+        return f"failed ({result.code}): {result.without_words}"
     usage, timing = result.usage, result.timing
     parts = [
         result.finish_reason,
+        str(result.trace) if result.trace and result.trace != Trace() else None,
+        f"waited {waited_s:.2f} s" if waited_s >= 0.01 else None,
         f"prompt {usage.prompt_tokens} tokens ({usage.cached_tokens} cached) in {timing.prompt_s:.2f} s",
         f"answer {usage.completion_tokens} tokens in {timing.decode_s:.2f} s"
         + (f" ({timing.decode_tokens_per_s:.1f} tokens/s)" if timing.decode_tokens_per_s else ""),

@@ -247,7 +247,8 @@ class AnswerParser:
 
 
 def _unreadable(text: str) -> RequestError:
-    return RequestError("tool_call", f"the model's tool call cannot be read: {text!r:.200}; ask again")
+    quoted = f"{text!r:.200}"
+    return RequestError("tool_call", f"the model's tool call cannot be read: {quoted}; ask again", quoted)
 
 
 def _unfinished_marker(text: str, markers: Collection[str]) -> int:

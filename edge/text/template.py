@@ -38,7 +38,8 @@ class ChatTemplate:
                 size += len(piece)
                 self._sandbox.check(size)
         except Exception as error:  # a template can raise anything
-            raise RequestError("template", f"the model's chat template refused the messages: {error!s:.300}") from error
+            cause = f"{error!s:.300}"
+            raise RequestError("template", f"the model's chat template refused the messages: {cause}", cause) from error
         return "".join(pieces)
 
 

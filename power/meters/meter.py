@@ -1,7 +1,7 @@
 """What every meter offers, and what it is given."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
@@ -29,9 +29,26 @@ class Meter(Protocol):
     def read(self) -> Reading | None:
         """Returns at once. None when the sensor cannot be read, or its last word is stale."""
 
+    def why_silent(self) -> str | None:
+        """Why there is no reading, with the remedy. None while one may still come by itself."""
+        return None
+
     def close(self) -> None:
         """Most hold nothing."""
         return
+
+
+def why_unreadable(paths: Iterable[Path]) -> str | None:
+    """For a meter that is read from the kernel's files."""
+    for path in paths:
+        try:
+            with path.open("rb", buffering=0) as file:
+                file.read(8)
+        except PermissionError:
+            return f"this user may not read {path}; install the service's udev rule"
+        except OSError as error:
+            return f"cannot read {path} ({error.strerror}); check the sensor and its driver"
+    return None
 
 
 # From a topic and what hears its live messages, to what ends the subscription.

@@ -82,6 +82,8 @@ class PlugMeter(Meter):
         self._joules = 0.0  # the last reading's
         self._lock = threading.Lock()
         self._may_warn = True
+        self._complaint: str | None = None  # about messages that hold no known power
+        self._clock, self._stale_seconds, self._heard_at = clock, stale_seconds, clock()
         address.refuse_unknown_options()
         self._unsubscribe = context.subscribe(topic, self._hear)
 
@@ -93,6 +95,11 @@ class PlugMeter(Meter):
                 return reading._replace(joules=self._joules, is_coarse=True)
             self._joules = reading.joules if reading else self._joules
             return reading
+
+    def why_silent(self) -> str | None:
+        seconds = self._clock() - self._heard_at
+        silence = f"no power has come for {seconds / 60:.0f} min; check the plug, its topic and the broker"
+        return f"it {self._complaint}" if self._complaint else silence if seconds > self._stale_seconds else None
 
     def close(self) -> None:
         self._unsubscribe()
@@ -110,14 +117,15 @@ class PlugMeter(Meter):
                     watts = None if power is None else abs(power) * self._watts_per_unit
                     self._note(watts, None if total is None else total * layout.joules_per_unit, layout.is_sparse)
             if power is not None or (total is not None and layout.is_sparse):
-                self._may_warn = False
+                self._may_warn, self._complaint, self._heard_at = False, None, self._clock()
                 return
         paths = _power_paths(message)[:MOST_SUGGESTIONS] if self._may_warn else []
         is_other_event = not paths and isinstance(message, dict) and "method" in message  # a Shelly's, on one topic
         if self._may_warn and not is_other_event:
             self._may_warn = False
             choices = " or ".join(f"?path={path}" for path in paths) or "?path=KEY"
-            log.warning("%s sends messages without a known power field; add %s to the meter", self.source, choices)
+            self._complaint = f"sends messages without a known power field; add {choices} to the meter"
+            log.warning("%s %s", self.source, self._complaint)
 
     def _note(self, watts: float | None, total: float | None, is_sparse: bool) -> None:
         watts = watts if watts is not None and watts <= MAX_WATTS else None

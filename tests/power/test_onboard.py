@@ -122,3 +122,10 @@ def test_an_estimate_follows_the_cores(tmp_path):
     bench.meter = LoadEstimate(2, 1.5, MeterContext(tmp_path, clock=bench.clock))
     bench.meter.read()
     assert bench.after(10, {"proc/stat": "cpu  400 0 150 12000 99 0 0 9 0 0"}).joules == pytest.approx(20 + 4 * 1.5)
+
+
+def test_a_counter_that_cannot_be_read_says_why(tmp_path):
+    bench = Bench(tmp_path, RAPL_FILES)
+    assert bench.meter.why_silent() is None
+    (tmp_path / PACKAGE).unlink()
+    assert bench.meter.read() is None and f"cannot read {tmp_path / PACKAGE} (No such" in bench.meter.why_silent()

@@ -137,3 +137,13 @@ def test_damaged_messages_never_lower_the_total(seed):
         if reading := plug.says("".join(text), after=1):
             totals.append(reading.joules)
     assert totals == sorted(totals) and totals[-1] > 0
+
+
+def test_it_says_why_it_gives_no_reading():
+    plug = Plug()
+    assert plug.meter.why_silent() is None
+    plug.clock.now += 720
+    assert "no power has come for 12 min" in plug.meter.why_silent()
+    plug.says({"load": {"powerNow": 5}})
+    assert "add ?path=load.powerNow" in plug.meter.why_silent()
+    assert plug.says("5") and plug.meter.why_silent() is None

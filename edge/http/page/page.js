@@ -1,6 +1,8 @@
-// All that comes from the daemon is set as text, never as markup.
+// Polls the daemon, shows its health and its figures, and sends the prompt box's question.
 
 import { drawChart } from "./charts.js";
+import { showRequests } from "./requests.js";
+import { amount, duration, element, joules, setMessage, setText } from "./text.js";
 
 const POLL_MILLISECONDS = 1000, DOUBLE_TAP_MILLISECONDS = 500;
 const GOVERNOR_NOTICES = {
@@ -20,23 +22,11 @@ const CONDITIONS = {
   replies_failing: ["Replies failing", "warning"],
   name_in_use: ["Name in use", "warning"],
   fallen_back: ["Fallen back", "warning"],
-};
-const OUTCOMES = {
-  stop: "answered",
-  tool_calls: "called a tool",
-  length: "cut at its limit",
-  cancelled: "cancelled",
-  expired: "expired waiting",
-  busy: "refused: queue full",
-  too_large: "refused: too large",
-  context_exceeded: "refused: too long",
-  invalid_request: "refused: invalid",
-  unsupported: "refused: not supported",
-  template: "refused by the template",
+  change_failed: ["Change failed", "warning"],
+  hot: ["Hot", "warning"],
+  meter_failing: ["Meter failing", "warning"],
 };
 const $ = (selector) => document.querySelector(selector);
-const amount = (value, unit, digits = 1) => ((value ?? null) === null ? "–" : `${value.toFixed(digits)}${unit}`);
-const joules = (measured, estimated) => (measured ?? null) === null && estimated ? `≈${amount(estimated, "")}` : amount(measured, "");
 let asking = null, heardAt = null;
 
 function request(path, options = {}) {
@@ -45,57 +35,50 @@ function request(path, options = {}) {
 }
 
 function notify(text) {
-  $("#notice").textContent = text ?? "";
+  setText($("#notice"), text ?? "");
   $("#notice").hidden = !text;
 }
 
 function showHealth(conditions) {
-  const items = (conditions.length ? conditions : [{ state: "healthy" }]).map(({ state, cause }) => {
-    const item = document.createElement("li"), title = document.createElement("b");
-    [title.textContent, item.className] = CONDITIONS[state] ?? [state, "warning"];
-    item.append(title, cause ? `: ${cause}.` : "");
-    return item;
-  });
-  // Replacing the same words would make a screen reader repeat them.
-  if (items.map((item) => item.textContent).join("") !== $("#health").textContent) $("#health").replaceChildren(...items);
+  const shown = conditions.length ? conditions : [{ state: "healthy" }];
+  const looks = shown.map(({ state }) => CONDITIONS[state] ?? [state, "warning"]);
+  // A screen reader hears only the titles, since a cause may count the seconds.
+  const titles = looks.map(([title]) => title).join(", ");
+  if (titles !== $("#spoken").textContent) {
+    $("#spoken").textContent = titles;
+    $("#health").replaceChildren(...looks.map(([title, tone]) => element("li", tone, element("b", "", title), element("span"))));
+  }
+  shown.forEach(({ cause }, at) => setMessage($("#health").children[at].lastChild, cause ? `: ${cause}.` : ""));
 }
 
 function showChart(name, status, field, value, unit, limit) {
-  $(`#${name} b`).textContent = value === null ? "unknown" : amount(value, unit);
+  setText($(`#${name} b`), value === null ? "unknown" : amount(value, unit));
   drawChart($(`#${name} svg`), status, field, limit);
-}
-
-function requestRow(result, now) {
-  const seconds = now - result.time, { usage, timing } = result, row = document.createElement("tr");
-  for (const text of [
-    seconds < 100 ? amount(seconds, " s", 0) : seconds < 6000 ? amount(seconds / 60, " min", 0) : amount(seconds / 3600, " h", 0),
-    OUTCOMES[result.outcome] ?? `failed: ${result.outcome.replaceAll("_", " ")}`,
-    usage ? `${usage.cached_tokens}/${usage.prompt_tokens}` : "–",
-    usage?.completion_tokens ?? "–",
-    amount(timing && timing.prompt_s + timing.decode_s, " s"),
-    joules(result.joules, result.estimated_joules),
-  ]) row.insertCell().textContent = text;
-  return row;
 }
 
 function show(status) {
   const now = status.telemetry, isEstimated = now.power_w === null && now.estimated_power_w !== null;
   const watts = isEstimated ? "estimated_power_w" : "power_w";
-  $("#node").textContent = now.node;
-  $("#summary").textContent = [
+  setText($("#node"), now.node);
+  setText($("#summary"), [
     `${now.model} on ${now.device ?? "no device yet"}`,
     `${now.mode} mode`,
     now.pace < 1 && `held to ${Math.round(100 * now.pace)}% of full speed`,
     now.busy ? `answering, ${now.queue} waiting` : "idle",
     now.energy_kwh !== null && `${now.energy_kwh.toFixed(3)} kWh in all`,
-  ].filter(Boolean).join(" · ");
+  ].filter(Boolean).join(" · "));
   notify(GOVERNOR_NOTICES[now.governor] ?? (now.throttled ? "Heat is holding the clocks down." : null));
-  $("#power span").textContent = isEstimated ? "Estimated power" : now.scope ? `Power (${now.scope})` : "Power";
-  $("#why").textContent = now.power_unknown && !isEstimated ? `Unknown: ${now.power_unknown}.` : "";
+  setText($("#power span"), isEstimated ? "Estimated power" : now.scope ? `Power (${now.scope})` : "Power");
+  setMessage($("#why"), now.power_unknown ? `${isEstimated ? "Not measured" : "Unknown"}: ${now.power_unknown}.` : "");
   showChart("power", status, watts, now[watts], " W", now.max_watts);
   showChart("temperature", status, "temperature_c", now.temperature_c, " °C");
   showChart("speed", status, "tokens_per_s", status.history.at(-1).tokens_per_s, " tok/s");
-  $("#requests").replaceChildren(...status.requests.reverse().map((result) => requestRow(result, status.time)));
+  showRequests($("#requests"), status);
+  const start = `the daemon started, ${duration(status.time - status.started)} ago`;
+  setMessage($("#kept"), [
+    status.requests.length ? `The latest since ${start}.` : `None since ${start}. A restart empties this list.`,
+    status.shows_words ? "The words are kept in memory only." : "To see the words said, set `show_words`.",
+  ].join(" "));
 }
 
 async function refresh() {
@@ -107,15 +90,20 @@ async function refresh() {
     $("main").hidden = !status?.telemetry;
     $("#health").hidden = isLocked;
     document.body.classList.remove("stale");
-    notify(isLocked && sessionStorage.getItem("token") ? "That token was refused." : null);
     if (status) showHealth(status.conditions);
-    if (status?.telemetry) show(status);
+    if (status?.telemetry) {
+      show(status);
+    } else {
+      notify(isLocked && sessionStorage.getItem("token") ? "That token was refused." : null);
+      $("#summary").textContent = "";
+    }
     heardAt = new Date();
   } catch {
     const figures = heardAt && !$("main").hidden ? `, and the figures below are stale, from ${heardAt.toLocaleTimeString()}` : "";
     $("#health").hidden = false;
     document.body.classList.add("stale");
     notify(null);
+    $("#summary").textContent = "";
     showHealth([{ state: "unreachable", cause: `the daemon cannot be reached${figures}` }]);
   }
 }
@@ -153,7 +141,7 @@ $("#ask").addEventListener("submit", async (event) => {
   $("#answer").textContent = $("#cost").textContent = "";
   // Stop stands beside Ask, so that a second tap cannot land on it.
   [$("#send").disabled, $("#stop").hidden] = [true, false];
-  $("#cost").textContent = await ask($("#prompt").value).catch((error) => asking.signal.aborted ? "Stopped" : `Failed: ${error.message}`);
+  setMessage($("#cost"), await ask($("#prompt").value).catch((error) => asking.signal.aborted ? "Stopped" : `Failed: ${error.message}`));
   // Nor can it ask again after an answer that was quicker than the tap.
   $("#stop").hidden = true;
   await new Promise((resolve) => setTimeout(resolve, DOUBLE_TAP_MILLISECONDS));

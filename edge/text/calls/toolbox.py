@@ -61,7 +61,7 @@ class Toolbox:
             if not (fault := violation(arguments, tool.schema, deadline)):
                 return FunctionCall(name=tool.name, arguments=arguments)
             faults.append(fault)
-        raise RequestError("tool_call", f"the call of {tool.name} breaks its schema: {faults[0]}; ask again")
+        raise RequestError("tool_call", f"the call of {tool.name} breaks its schema: {faults[0]}; ask again", faults[0])
 
 
 def _offered(function: Function, deadline: Deadline) -> OfferedTool:

@@ -76,7 +76,7 @@ class GrammarCompiler:
             except SchemaError:
                 return schema, matcher(without_patterns(shape))
         except (SchemaError, RecursionError) as fault:
-            raise RequestError("invalid_request", f"cannot hold the answer to `schema`: {fault}") from None
+            raise RequestError("invalid_request", f"cannot hold the answer to `schema`: {fault}", str(fault)) from None
 
     def for_tools(self, functions: Sequence[Function]) -> "CallGrammars":
         """Clients offer the same tools again and again, so the last few sets are kept."""

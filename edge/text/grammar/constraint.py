@@ -103,7 +103,7 @@ class Constraint:
         if self._whole:
             raise RequestError("schema", "the model stopped while it was still reasoning; ask again")
         if self._schema is not None and (fault := violation(json.loads(self._parser.output["text"]), self._schema)):
-            raise RequestError("schema", f"the answer breaks the schema: {fault}; ask again")
+            raise RequestError("schema", f"the answer breaks the schema: {fault}; ask again", fault)
 
     def _take_constrained(self, token: int) -> bool:
         if len(self._active) > 1:
@@ -169,4 +169,5 @@ class Constraint:
     def _check(self) -> None:
         for grammar in self._active:
             if fault := grammar.matcher.get_error():
-                raise RequestError("schema", f"the grammar failed: {fault.splitlines()[0]:.200}; simplify the schema")
+                cause = fault.splitlines()[0][:200]
+                raise RequestError("schema", f"the grammar failed: {cause}; simplify the schema", cause)

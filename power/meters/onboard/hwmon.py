@@ -3,7 +3,7 @@
 from boards import sysfs
 from power.meters.address import Address
 from power.meters.gauge import Gauge
-from power.meters.meter import Meter, MeterContext, Reading
+from power.meters.meter import Meter, MeterContext, Reading, why_unreadable
 
 # Other hwmon power files belong to one device, or show a USB-PD contract and not consumption.
 CHIPS = ("ina219", "ina226", "ina3221")
@@ -16,17 +16,20 @@ class HwmonMeter(Meter):
     def __init__(self, address: Address, context: MeterContext) -> None:
         self.scope = address.scope("board")
         # An INA3221's other channels are often rails fed by the first, so they are not added.
-        self._channel = address.whole("channel", 1, 1, 3)
+        channel = address.whole("channel", 1, 1, 3)
         for folder in sorted(context.root.glob("sys/class/hwmon/hwmon*")):
             chip = sysfs.read_text(folder / "name")
             if chip in CHIPS and address.where.lower() in ("", chip, (folder / "device").resolve().name):
-                self.source, self._folder, self._multiplies = f"hwmon:{chip}", folder, chip == "ina3221"
+                self.source, self._folder = f"hwmon:{chip}", folder
+                self._names = [f"in{channel}_input", f"curr{channel}_input"] if chip == "ina3221" else ["power1_input"]
                 refresh_seconds = (sysfs.read_int(folder / "update_interval") or 0) / 1000
                 self._gauge = Gauge(context.clock, STALE_SECONDS, refresh_seconds)
                 return
         raise address.fault(f"found none in /sys/class/hwmon; the chips that work are {', '.join(CHIPS)}")
 
     def read(self) -> Reading | None:
-        names = [f"in{self._channel}_input", f"curr{self._channel}_input"] if self._multiplies else ["power1_input"]
-        self._gauge.report(sysfs.read_product(self._folder, names, 1e-6))
+        self._gauge.report(sysfs.read_product(self._folder, self._names, 1e-6))
         return self._gauge.read()
+
+    def why_silent(self) -> str | None:
+        return why_unreadable(self._folder / name for name in self._names)

@@ -3,7 +3,7 @@
 from boards import sysfs
 from power.meters.address import Address
 from power.meters.counter import Counter
-from power.meters.meter import Meter, MeterContext, Reading
+from power.meters.meter import Meter, MeterContext, Reading, why_unreadable
 
 OFFSET_OF_GUID = {
     "0x3086000": 0x670,  # Panther Lake
@@ -37,3 +37,6 @@ class IntelNpuMeter(Meter):
         count = int.from_bytes(data[:4], "little") / COUNTS_PER_JOULE
         is_sound = len(data) >= 4 and self._counter.follow(count, 2**32 / COUNTS_PER_JOULE)
         return Reading(self._counter.joules) if is_sound else None
+
+    def why_silent(self) -> str | None:
+        return why_unreadable([self._path])

@@ -26,6 +26,11 @@ class PowerSupplyMeter(Meter):
         self._gauge.report(_watts(self._folder) if _is_feeding(self._folder) else None)
         return self._gauge.read()
 
+    def why_silent(self) -> str | None:
+        if not _is_feeding(self._folder):
+            return "it is not feeding the board now"
+        return f"{self._folder} tells no power; check its driver" if _watts(self._folder) is None else None
+
 
 def _measures_the_board(folder: Path) -> bool:
     is_a_peripheral = sysfs.read_text(folder / "scope") == "Device"

@@ -5,7 +5,7 @@ from pathlib import Path
 from boards import sysfs
 from power.meters.address import Address
 from power.meters.counter import Counter
-from power.meters.meter import Meter, MeterContext, Reading
+from power.meters.meter import Meter, MeterContext, Reading, why_unreadable
 
 MOST_WATTS, SLACK_JOULES = 1000, 100
 
@@ -30,6 +30,9 @@ class RaplMeter(Meter):
     def read(self) -> Reading | None:
         followed = [_follow(zone, counter) for zone, counter in self._counters.items()]
         return Reading(sum(counter.joules for counter in self._counters.values())) if all(followed) else None
+
+    def why_silent(self) -> str | None:
+        return why_unreadable(zone / "energy_uj" for zone in self._counters)
 
 
 def _follow(zone: Path, counter: Counter) -> bool:

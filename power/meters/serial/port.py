@@ -1,6 +1,8 @@
 """Keeps talking to a serial meter, through noise and unplugging."""
 
+import errno
 import logging
+import os
 import statistics
 import termios
 import threading
@@ -16,6 +18,11 @@ from power.meters.meter import Meter, MeterContext, Reading, Scope
 log = logging.getLogger(__name__)
 REPLY_SECONDS = 1.0
 RETRY_SECONDS = 1.0
+REMEDIES: dict[int | None, str] = {
+    errno.ENOENT: "plug it in, or look for its name in /dev/serial/by-id",
+    errno.EACCES: "add the user to the group dialout",
+    errno.EAGAIN: "stop the other program that has it open",
+}
 
 
 @dataclass(frozen=True)
@@ -45,15 +52,22 @@ class SerialMeter(Meter):
         self._decoder, self._address, self._line = decoder, address, decoder(address).line
         self.source, self.scope = address.kind, address.scope(self._line.scope)
         self._baud = address.whole("baud", self._line.baud, 50, 4_000_000)
-        self._gauge = Gauge(context.clock, address.whole("stale", 5, 1, 86_400), self._line.refresh_seconds)
+        self._clock, self._stale_seconds = context.clock, address.whole("stale", 5, 1, 86_400)
+        self._gauge = Gauge(context.clock, self._stale_seconds, self._line.refresh_seconds)
+        self._heard_at = context.clock()  # the last sound frame, or the opening of the port
         address.refuse_unknown_options()
         self._closing = threading.Event()
-        self._complaint = ""
+        self._complaint = self._logged = ""
         self._thread = threading.Thread(target=self._keep_talking, name="meter", daemon=True)
         self._thread.start()
 
     def read(self) -> Reading | None:
         return self._gauge.read()
+
+    def why_silent(self) -> str | None:
+        is_overdue = self._clock() - self._heard_at > self._stale_seconds
+        silence = f"{self._address.where} sends nothing that can be read; check the wiring, the kind and `baud`"
+        return self._complaint or (silence if is_overdue else None)
 
     def close(self) -> None:
         self._closing.set()
@@ -73,18 +87,24 @@ class SerialMeter(Meter):
                     self._talk(port)
             except (OSError, ValueError, termios.error) as error:
                 self._gauge.report(None)
-                if str(error) != self._complaint:
-                    log.warning("meter %s: %s (still trying)", self._address, error)
-                self._complaint = str(error)
+                if (complaint := _complaint(self._address.where, error)) != self._logged:
+                    log.warning("meter %s: %s (still trying)", self._address, complaint)
+                self._complaint = self._logged = complaint
                 self._closing.wait(RETRY_SECONDS)
 
     def _talk(self, port: serial.Serial) -> None:
         decoder, line = self._decoder(self._address), self._line
+        self._complaint, self._heard_at = "", self._clock()
         while True:
             if line.request:
                 port.write(line.request)
             if watts := decoder.feed(port.read(line.reply_bytes) + port.read(port.in_waiting)):
                 self._gauge.report(statistics.fmean(watts))
-                self._complaint = ""
+                self._logged, self._heard_at = "", self._clock()
             if self._closing.wait(line.poll_seconds):
                 return
+
+
+def _complaint(port: str, error: Exception) -> str:
+    number = error.errno if isinstance(error, OSError) else None
+    return f"cannot use {port} ({os.strerror(number) if number else error}); {REMEDIES.get(number, 'check its cable')}"

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.builds import ROOT
 from tests.support.command import output
+from tests.support.house import TOOLS, messages_for
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, wait_for
 from tests.support.outside import program
 
@@ -89,3 +90,20 @@ def test_the_manuals_lines_work(tmp_path, bundle, broker):
         wait_for(lambda: len(client.on("reply")) == len(lines), "the replies")
         replies = client.events("reply")
     assert all(reply["event_type"] == "done" for reply in replies) and "urgent" in json.loads(replies[-1]["text"])
+
+
+def test_the_telemetry_has_each_trace_once_and_never_the_words(tmp_path, bundle, broker):
+    messages = [each.model_dump() for each in messages_for("Add zanzibar to the chores list")]
+    with Listener(broker) as client, DaemonProcess(bundle, broker.url, tmp_path, show_words=True):
+        client.ask({"zanzibar": 1})
+        client.ask({"messages": messages, "tools": [tool.model_dump() for tool in TOOLS]})
+        client.ask({"prompt": "zanzibar", "max_tokens": 1})
+
+        def results():
+            return [each for telemetry in client.events("telemetry") for each in telemetry["requests"]]
+
+        wait_for(lambda: len(results()) >= 3, "three results")
+    assert [each["outcome"] for each in results()] == ["invalid_request", "tool_calls", "length"]
+    trace = results()[1]["trace"]
+    assert (trace["decided_by"], trace["calls"][0]["targets"]) == ("matcher", ["Chores"])
+    assert not any(b"zanzibar" in message.payload for message in client.on("telemetry"))
