@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -269,12 +270,20 @@ def read_settings_text(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
 
 
+def _toml_remedy(text: str, error: str) -> str:
+    """Text from a web page or a word processor has characters that only look like TOML's."""
+    place = re.search(r"line (\d+), column (\d+)", error)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    lookalike = "" if found.isascii() else f"replace the {unicodedata.name(found, 'character').lower()} there, and "
+    return lookalike + 'write lines such as node = "kitchen"'
+
+
 def _read_file(path: Path) -> dict[str, Any]:
     """Paths in the file are relative to it."""
     try:
-        values = tomllib.loads(read_settings_text(path))
+        values = tomllib.loads(text := read_settings_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UserError(f'{path} is not valid TOML: {error}; write lines such as node = "kitchen"') from error
+        raise UserError(f"{path} is not valid TOML: {error}; {_toml_remedy(text, str(error))}") from error
 
     def beside(value: Any) -> Any:
         return path.parent / value if isinstance(value, str) and not value.startswith("~") else value

@@ -21,6 +21,9 @@ BLANK = INVISIBLE + "".join(filter(str.isspace, map(chr, range(0x3001))))
 QUOTES = "'\"`\u2018\u2019\u201c\u201d"
 QUOTED_OBJECT = re.compile(rf"(?:b|```json)?[{QUOTES}\s]*\{{")
 BROKEN_OBJECT = re.compile(rf"\{{\s*\\*[{QUOTES}]?\w+\\*[{QUOTES}]?\s*:")  # its beginning, in any quoting
+COMMENTED_OBJECT = re.compile(
+    rf'(?:(?://[^\n]*|#[^\n]*|/\*.*?\*/)\s*)++\{{\s*"(?:{"|".join(FIELD_NAMES)}|mode)"\s*:', re.DOTALL
+)
 MOST_WRAPPINGS = 4
 TOOL_CHOICES = 'give "auto", "none", "required" or {"type": "function", "function": {"name": NAME}}'
 
@@ -57,7 +60,11 @@ def _object_in(text: str) -> str | None:
             break
         text = inner.strip(BLANK)
     if (start := QUOTED_OBJECT.match(text)) and BROKEN_OBJECT.match(text, start.end() - 1):
-        raise RequestError("invalid_request", "the payload is a JSON object inside quotes; send it without them")
+        raise RequestError(
+            "invalid_request", "the payload is a JSON object inside quotes or a code fence; send it bare"
+        )
+    if COMMENTED_OBJECT.match(text):
+        raise RequestError("invalid_request", "the payload is a JSON object after a comment; send it without that")
     if re.match(r'\[\s*\{\s*"', text) and text.endswith("]"):
         raise RequestError("invalid_request", 'the payload is a JSON list; send an object, such as {"messages": [...]}')
     return None

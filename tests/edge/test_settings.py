@@ -83,3 +83,11 @@ def test_broker_addresses(url, parts):
 def test_bad_broker_addresses(url):
     with pytest.raises(UserError, match="bad MQTT address"):
         Broker.from_settings(load_settings(environment={}, mqtt=url))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [('node\u00a0= "a"', "no-break space"), ("node = \u201ca\u201d", "left double quotation mark")]
+)
+def test_a_character_that_only_looks_right_is_named(tmp_path, line, cause):
+    with pytest.raises(UserError, match=f"line 2.*replace the {cause}"):
+        from_text(tmp_path, f"threads = 1\n{line}\n")

@@ -29,6 +29,7 @@ def parse(payload):
         (b'"Hello", she said', '"Hello", she said'),
         (b'"{x}" means what?', '"{x}" means what?'),
         (b"'quoted'", "'quoted'"),
+        (b'# Explain\n{"lux": 3}', '# Explain\n{"lux": 3}'),
     ],
 )
 def test_payloads_as_automations_send_them(payload, prompt):
@@ -42,6 +43,8 @@ def test_payloads_as_automations_send_them(payload, prompt):
         (b"'{prompt:", "inside quotes"),
         (b"""b'{"prompt": "hi"}'""", "inside quotes"),
         (b'```json\n{"prompt": "hi"}\n```', "inside quotes"),
+        (b'// from the hall\n# twice\n{"id": 1, "prompt": "hi"}', "after a comment"),
+        (b'/* a\nb */ {"conversation": "hall"}', "after a comment"),
         (b'[{"role": "user", "content": "hi"}]', "JSON list"),
         (b'{"prompt": "hi", "tool_choice": {"type": "allowed_tools"}}', "tool_choice.*send only those"),
     ],
