@@ -108,3 +108,8 @@ def test_a_control_group_limits_the_memory(tmp_path):
     write_tree(tmp_path, {"sys/fs/cgroup/a/b/memory.max": "max"})
     assert usable_memory(tmp_path) == 8_192_000_000 - SYSTEM_BYTES
     assert usable_memory(write_tree(tmp_path, {"sys/fs/cgroup/a/memory.max": 10**9})) == 10**9
+
+
+def test_a_control_group_of_version_1_limits_the_memory_too(tmp_path):
+    files = {"proc/self/cgroup": "4:memory:/a/b\n0::/", "sys/fs/cgroup/memory/a/memory.limit_in_bytes": 10**9}
+    assert usable_memory(write_tree(tmp_path, files)) == 10**9
