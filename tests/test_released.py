@@ -56,8 +56,9 @@ def test_every_release_is_opened():
     assert {path.name for path in shared("released").iterdir() if path.is_dir()} == IDENTITIES.keys()
 
 
-@pytest.mark.parametrize("release", ["59f6fff"], indirect=True)
+@pytest.mark.parametrize("release", [*IDENTITIES][1:], indirect=True)
 def test_a_released_store_lists_its_model_and_runs_it(release):
+    """The first release had no store."""
     variables = os.environ | {"XDG_DATA_HOME": str(release / "data")}
     (entry,) = json.loads(output("list", "--json", env=variables))
     answer = json.loads(output("run", entry["name"], "Hi", "--max-tokens", 2, "--json", env=variables))

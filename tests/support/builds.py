@@ -19,18 +19,14 @@ def use_named_build():
         library.PATH = Path(os.environ[BUILD_VARIABLE])
 
 
-def build_kernels(folder, compiler, *flags, only_runs=None):
-    """With the package's own flags, and no warning allowed.
-
-    `only_runs` names a file of isa/. The others there are then hardly optimised, which saves most of the time.
-    """
+def build_kernels(folder, compiler, *flags, file_flags=None, left_out=()):
+    """With the package's own flags, and no warning allowed. The last two go by the sources' file names."""
     setup = runpy.run_path(ROOT / "setup.py")
     command = [compiler, *setup["FLAGS"], "-fPIC", "-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror", *flags]
-    sources = sorted((ROOT / setup["KERNELS"]).rglob("*.c"))
+    sources = sorted(path for path in (ROOT / setup["KERNELS"]).rglob("*.c") if path.name not in left_out)
 
     def compile_one(source):
-        is_idle = only_runs and source.parent.name == "isa" and source.name != only_runs
-        subprocess.run([*command, *["-Og"] * bool(is_idle), "-c", source], cwd=folder, check=True)
+        subprocess.run([*command, *(file_flags or {}).get(source.name, ()), "-c", source], cwd=folder, check=True)
 
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(compile_one, sources))

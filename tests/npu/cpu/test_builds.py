@@ -69,8 +69,9 @@ def test_under_the_sanitizers(tmp_path, check):
 def test_vnni_through_simde(tmp_path, check):
     if not Path("/usr/include/simde").exists():
         missing("libsimde-dev is not installed")
-    flags = "-mavx2", "-include", ROOT / "tests/support/vnni_shim.h", "-w"
-    check(build_kernels(tmp_path, program("gcc"), *flags, only_runs="avx_vnni.c"), ["avx-vnni"])
+    shim = "-mavx2", "-include", ROOT / "tests/support/vnni_shim.h", "-w"
+    changes = {"file_flags": {"avx_vnni.c": shim, "select.c": shim}, "left_out": ("avx2.c", "avx512_vnni.c")}
+    check(build_kernels(tmp_path, program("gcc"), "-O1", "-w", **changes), ["avx-vnni"])
 
 
 @pytest.fixture(scope="module")
