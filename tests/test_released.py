@@ -10,11 +10,13 @@ import pytest
 from npu import golden
 from npu.bundle.reader import open_bundle
 from npu.executor import ExecutorOptions
+from npu.rknn.graphs import INDEX_FILE
 from npu.targets import open_executor
 from tests.support.bundles import NPU_DEVICES
 from tests.support.command import output
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto
 from tests.support.outside import program, require_rknn_toolkit, shared
+from tests.support.rknnrt import build_stand_in
 
 # Saved prefixes are keyed by these.
 IDENTITIES = {
@@ -43,13 +45,16 @@ def release(request, tmp_path):
 
 @pytest.mark.parametrize("target", ["cpu", "openvino", "intel-npu", "rknn"])
 def test_a_released_bundle_repeats_its_golden_vectors(release, target):
-    if target == "rknn":
-        require_rknn_toolkit()
     bundle = open_bundle(release / f"{target}.bundle")
     bundle.verify()
     assert bundle.identity.startswith(IDENTITIES[release.name][target])
-    executor = open_executor(bundle, ExecutorOptions(context=128, device=NPU_DEVICES.get(target)))
-    assert golden.replay(bundle, executor, "f16").passed
+    options = {"device": NPU_DEVICES.get(target)}
+    if target == "rknn" and INDEX_FILE in bundle.manifest.files:
+        require_rknn_toolkit()
+    elif target == "rknn":  # it was converted without graphs
+        options = {"device": "matmul", "rknn_library": build_stand_in(release), "mode": "eco"}
+    executor = open_executor(bundle, ExecutorOptions(context=128, **options))
+    assert golden.replay(bundle, executor, "f16").passed and executor.fault is None
 
 
 def test_every_release_is_opened():
