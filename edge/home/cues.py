@@ -35,7 +35,7 @@ class _Entry(NamedTuple):
 def prepare_cues(language: Language) -> None:
     """Parses and compiles all that a sentence is compared with."""
     _ = language.vocabulary
-    for table in ("cues", "kinds", "shares", "units", "numbers"):
+    for table in ("cues", "kinds", "shares", "synonyms", "units", "numbers"):
         _entries(language, table)
 
 
@@ -68,6 +68,24 @@ def find_shares(folded: str, language: Language) -> list[int]:
     return [
         int(each) for entry in _entries(language, "shares") if entry.pattern.search(folded) for each in entry.meanings
     ]
+
+
+def without_shares(text: str, language: Language) -> str:
+    """So that "three quarters" gives no three."""
+    entries = (each for each in _entries(language, "shares") if " " in each.pattern.pattern)
+    for found in filter(None, (each.pattern.search(fold(text)) for each in entries)):
+        if len(words := found[0].split()) > 1 and (numbers := find_quantities(words[0], language)) and numbers[0].number:
+            text = " ".join(word for word in re.split(r"[\s-]", text) if fold(word) != words[0])
+    return text
+
+
+def find_synonyms(folded: str, language: Language) -> dict[str, set[str]]:
+    """For each room or appliance that the text has a word for, those words."""
+    words: dict[str, set[str]] = {}
+    for entry in _entries(language, "synonyms"):
+        for found in entry.pattern.finditer(folded):
+            words.setdefault(entry.meanings[0], set()).add(found[0])
+    return words
 
 
 def find_listed(folded: str, language: Language, name: str) -> list[object]:
@@ -105,7 +123,10 @@ def _entries(language: Language, table: str) -> list[_Entry]:
     cues = language.words.cues
     lists: Mapping[str, Sequence[str]]
     if table == "numbers":
-        lists = _spelt_numbers(language.code)
+        spelt, own = _spelt_numbers(language.code), {str(key): each for key, each in language.words.numbers.items()}
+        lists = {number: [*spelt.get(number, ()), *own.get(number, ())] for number in spelt | own}
+    elif table == "synonyms":
+        lists = {key: [key, *entries] for key, entries in language.words.synonyms.items()}
     elif table == "units":
         lists = {unit: [*cues.get(unit, ()), *[unit] * (unit in SYMBOLS.values())] for unit in UNITS}
     else:

@@ -22,7 +22,7 @@ from edge.home.intents import (
     slots_of,
 )
 from edge.home.language import fold, trigrams
-from edge.home.reach import number_in
+from edge.home.reach import number_in, steps_of
 from edge.home.situation import Situation
 from edge.home.steps import CHECK, QUOTED, Step, action_of, calls_of, player_of, split_duration
 
@@ -131,7 +131,7 @@ def _read(calls: Sequence[FunctionCall], situation: Situation) -> list[Outcome]:
 
 def _summed(step: Step, level: Action, state: State | None, situation: Situation) -> Step:
     assert level.unit
-    if (present := _level_of(state, level)) is None:
+    if (present := _level_of(state, level)) is None and (present := _last_set(step, level, situation)) is None:
         raise Unready(situation.language.phrases.no_reading.format(name=situation.wording.name(step.entities)))
     amount = float(USUAL_CHANGE[level.unit.word] if step.value is None else step.value)
     low, high = level.unit.low, level.unit.high
@@ -142,6 +142,14 @@ def _summed(step: Step, level: Action, state: State | None, situation: Situation
     total = max(min(low, present), min(max(high, present), present + (amount if step.verb == "increase" else -amount)))
     value = number_in(round(total, 1 if level.unit is DEGREES else 0))
     return replace(step, verb="set", slot=level.slot, value=value)
+
+
+def _last_set(step: Step, level: Action, situation: Situation) -> float | None:
+    """For a device that reports no level: the one that this conversation last gave it."""
+    done = (each.call for turn in situation.turns for each in turn.acts if each.is_success)
+    own = [each for call in done for each in steps_of(call, situation.table) if each.entities == step.entities]
+    value = own[-1].value if own and own[-1].slot == level.slot else None
+    return value if isinstance(value, int | float) else None
 
 
 def _level_of(state: State | None, level: Action) -> float | None:

@@ -10,13 +10,14 @@ from edge.api.work import Generate, Reply, Strategy, Working
 from edge.home.dialogue import states_in
 from edge.home.house import SPEAKER, Entity, State, without_entities
 from edge.home.intents import KNOWN_INTENTS, OTHER_TOOL, READING, intent_of
+from edge.home.language import FALLBACK, load_language
 from edge.home.schemas import narrowed
 from edge.home.situation import Situation
 from edge.home.steps import Step
 
-READINGS = "Live data from the home:\n{facts}\n\nAnswer from this data, in one sentence and in my language: {said}"
+READINGS = "Live data from the home:\n{facts}\n\nAnswer from this data, in one sentence and in {language}: {said}"
 EARLIER_TURNS = 3
-NOTHING_DONE = "Reply in the user's language. Never say that you have done something unless a tool's result shows it."
+NOTHING_DONE = "Reply in {language}. Never say that you have done something unless a tool's result shows it."
 ATTRIBUTE_NAMES = {"temperature": "set to", "current_temperature": "measuring", "brightness_pct": "brightness in %"}
 UNSHOWN_ATTRIBUTES = ("device_class", "unit_of_measurement", "brightness")
 
@@ -67,10 +68,8 @@ def tools_for(steps: Sequence[Step], situation: Situation, is_done: bool) -> lis
 def spoken_conversation(situation: Situation) -> Conversation:
     first, *rest = messages = situation.conversation.messages
     if first.role == "system":
-        messages = (
-            first.model_copy(update={"content": f"{_without_tool_names(first.content, situation)}\n{NOTHING_DONE}"}),
-            *rest,
-        )
+        rules = NOTHING_DONE.format(language=_language_name(situation) or "the user's language")
+        messages = (first.model_copy(update={"content": f"{_without_tool_names(first.content, situation)}\n{rules}"}), *rest)
     return replace(situation.conversation, messages=messages, tools=())
 
 
@@ -84,7 +83,14 @@ def _with_readings(situation: Situation, about: Sequence[Entity]) -> Conversatio
     for earlier in situation.turns[-1 - EARLIER_TURNS : -1]:
         if earlier.said and earlier.reply:
             messages += Message(role="user", content=earlier.said), Message(role="assistant", content=earlier.reply)
-    return Conversation((*messages, Message(role="user", content=READINGS.format(facts=facts, said=situation.said))))
+    question = READINGS.format(facts=facts, language=_language_name(situation) or "my language", said=situation.said)
+    return Conversation((*messages, Message(role="user", content=question)))
+
+
+def _language_name(situation: Situation) -> str | None:
+    """English is also what a household gets that has set no language, so a model is never held to it."""
+    name = situation.language.words.name
+    return None if name == load_language(FALLBACK).words.name else name
 
 
 def _without_tool_names(system: str, situation: Situation) -> str:

@@ -6,6 +6,7 @@ barely knows.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
 
 from edge.home.cues import find_kinds
 from edge.home.house import Entity, Speaker
@@ -28,7 +29,7 @@ from edge.home.interpreter.grammar import (
 )
 from edge.home.interpreter.likeness import ONE_WORD
 from edge.home.interpreter.prompt import steps_in
-from edge.home.interpreter.sentence import WELL_NAMED, Sentence, sentences_of
+from edge.home.interpreter.sentence import ACTING_CUES, WELL_NAMED, Sentence, sentences_of
 from edge.home.language import fold, trigrams
 from edge.home.situation import Situation
 from edge.home.steps import CHECK, RUN, Step, meant_among
@@ -37,6 +38,7 @@ from edge.home.steps import CHECK, RUN, Step, meant_among
 NAME, KIND, VERB, VALUE, TIME, HERE = 8.0, 3.0, 5.5, 7.0, 8.0, 1.0
 # The probabilities at which a model is believed: without a hint for a part, without one for the verb, and against cues.
 TRUSTED, SURE_WITHOUT_VERB, SURE_AGAINST_WORDS = 0.6, 0.85, 0.9
+GUESSED_VERB = "turn on"  # what a small model writes for any verb that it does not know
 LEAST_TOLD = 0.55  # the likeness at which the words point at a device
 EARLIER = 0.7  # how much the turn before counts, where this one does not say
 ROOM_TEMPERATURES = range(15, 27)
@@ -63,8 +65,9 @@ KIND_OF_CUE = {  # for a sentence that names no device
     "add": "todo", "complete": "todo", "play": "media_player", "next": "media_player", "mute": "media_player",
     "resume": "media_player", "clean": "vacuum", "lock": "lock", "unlock": "lock",
 }  # fmt: skip
-ACTING_CUES = {"on", "off", "open", "close", "more", "less", "pause", "cancel", "undo", *KIND_OF_CUE}
 KIND_OF_DOMAIN = {TIMERS.domain: "timers", ALL_TIMERS.domain: "timers", CLOCK.domain: "clock"}
+
+Support = Literal["full", "unless qualified", "none"]  # a word that we do not know may tell of another device
 
 
 class Hints:
@@ -84,6 +87,9 @@ class Hints:
         if not self._kinds and not self._is_named:
             self._kinds = {KIND_OF_CUE[cue] for cue in KIND_OF_CUE if said.cues.get(cue) == 1}
         self._kinds = self._kinds or self._earlier.kinds
+        is_bare_area = said.areas and all(each < ONE_WORD or self._is_of_area(name) for name, each in said.likeness.items())
+        if not self._kinds and is_bare_area and said.cues.keys() & {"on", "off"} and "all" not in said.cues:
+            self._kinds = {"light"}
         if not self._kinds and not self._is_named and not self._earlier_steps:
             is_warmth = any(number in ROOM_TEMPERATURES for number in said.numbers) and not said.has_unit("percent")
             self._kinds = {"climate"} if is_warmth else {"timers"} if said.times and not said.strange else set()
@@ -93,7 +99,8 @@ class Hints:
         if word == UNDO:
             return (NAME + VERB + KIND) * cues.get("undo", 0) if self._earlier_steps else -math.inf
         if word == CHAT:
-            return VERB * max(cues.get("question", 0), cues.get("remark", 0)) + NAME / 3
+            is_command = (self._is_named or self.said.kinds) and (cues.keys() & ACTING_CUES or self.said.numbers)
+            return VERB * max(cues.get("question", 0), cues.get("remark", 0)) + NAME / 3 * (not is_command)
         return VERB * bool(cues.keys() & ACTING_CUES - {"add", "play"})
 
     def target(self, target: Target, done: Sequence[Step] = ()) -> float:
@@ -132,6 +139,7 @@ class Hints:
             if verb == "set":
                 is_running = any(step.domain == domain for step in self._earlier_steps)
                 return VERB * (0.8 if said.has_time or said.numbers else -0.5 if is_running else 0.3)
+            strength = max(strength, cues.get({"increase": "add", "decrease": "remove"}.get(verb, ""), 0))
             return VERB * strength * (2 if is_change and said.has_time else 1)
         level = self._table.level(domain)
         if not (level and level.unit) or verb in (CHECK, LEAVE):
@@ -189,19 +197,27 @@ class Hints:
         )
         return [*(each for kind in sorted(self.said.kinds) for each in house.of_domain(kind)), *sensors]
 
-    def bears_out(self, verb: str, entities: Sequence[Entity], probability: float) -> bool:
-        """Whether the words ask for this, and not for a device that the house lacks. A sure model needs less."""
-        said, entity = self.said, entities[0]
+    def support(self, verb: str, entities: Sequence[Entity], of_target: float, of_verb: float) -> Support:
+        """Whether the words ask for this, given the model's probability of each part. A sure model needs less."""
+        said, entity, probability = self.said, entities[0], of_target * of_verb
         if self._clause_about(entities).is_in_doubt:
-            return probability > SURE_AGAINST_WORDS
+            return "full" if probability > SURE_AGAINST_WORDS else "none"
         is_named = self._likeness(entity) >= WELL_NAMED and entity.domain in ("scene", "script")
         has_text = any(action.slot in FREE_SLOTS for action in self._table.actions(entity.domain, verb))
+        is_singled_out = any(map(self._is_singled_out, entities))
         if not (is_named or self.verb(verb, entities) >= VERB / (3 if has_text else 2)):
-            return probability > SURE_WITHOUT_VERB
-        if "all" in said.cues or (has_text and self.points_at(entities)) or any(map(self._is_singled_out, entities)):
-            return True
+            knows_the_verb = is_singled_out and said.strange and verb != GUESSED_VERB
+            return "full" if (of_verb if knows_the_verb else probability) > SURE_WITHOUT_VERB else "none"
+        if "all" in said.cues or (has_text and self.points_at(entities)) or is_singled_out:
+            return "full"
         is_elsewhere = said.areas and entity.areas and all(said.areas.isdisjoint(each.areas) for each in entities)
-        return (self.points_at(entities) and not is_elsewhere and not said.qualifies_a_device) or probability > TRUSTED
+        if is_elsewhere or said.names_an_absent_thing:
+            return "full" if probability > SURE_AGAINST_WORDS else "none"
+        if of_target > TRUSTED:
+            return "full"
+        if not self.points_at(entities) or self._has_an_equal(entities):
+            return "none"
+        return "unless qualified" if said.qualifies_a_device else "full"
 
     def points_at(self, entities: Sequence[Entity]) -> bool:
         """Whether anything that was said has to do with them."""
@@ -211,6 +227,15 @@ class Hints:
         """By its name, by its area and kind, or as the one that was just spoken of."""
         is_placed = self._has_kind([entity.domain]) and not self.said.areas.isdisjoint(entity.areas)
         return is_placed or self._likeness(entity) >= min(WELL_NAMED, EARLIER)
+
+    def _has_an_equal(self, entities: Sequence[Entity]) -> bool:
+        """Whether the words fit another device as well, so that only the model could tell the two apart."""
+        others = (each for each in self._table.house.of_domain(entities[0].domain) if each not in entities)
+        return any(self.entity(each) >= self.entity(entities[0]) for each in others)
+
+    def _is_of_area(self, name: str) -> bool:
+        """Whether it is an area that was said, or is only like the sentence for having that in it."""
+        return not self.said.has(name) or name in self.said.areas
 
     def _clause_about(self, entities: Sequence[Entity]) -> Sentence:
         """The one of several commands that names them best. Else the whole sentence."""

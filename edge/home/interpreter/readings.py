@@ -29,6 +29,7 @@ class Reading(NamedTuple):
     entities: Entities = ()
     more: tuple[tuple[str, str], ...] = ()
     is_ambiguous: bool = False  # it means one of its entities
+    target_logprob: float = 0
     share: float = 0  # of the likelihood, with all the readings that have its effect
 
     @property
@@ -68,7 +69,7 @@ class Reader:
             verb, entities = verbs[text]
             is_ambiguous = len(entities) > 1 and (not here or target.scope == "named")
             totals = start.logprob + logprob, start.bonus + bonuses[text]
-            readings.append(Reading(start.text + text, verb, *totals, entities, start.more, is_ambiguous))
+            readings.append(Reading(start.text + text, verb, *totals, entities, start.more, is_ambiguous, start.logprob))
         return readings
 
     def _meant(self, entities: Entities) -> Entities:

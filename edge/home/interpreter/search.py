@@ -52,6 +52,7 @@ class Search:
                     return quiet
                 if not (best := self._chosen(readings, is_first=not steps)):
                     break
+                self._is_sure &= best.verb == CHECK or (yield from self._is_borne_out(best))
                 self._line.text, self._line.logprob = self._line.text + best.text, self._line.logprob + best.logprob
                 step = Step(best.verb, best.entities, more=best.more)
                 new, ending, is_sure = yield from self._finisher.finish(step, steps)
@@ -102,9 +103,18 @@ class Search:
             rival = rivals[0]
             if rival.verb == best.verb and rival.share > best.share / 2 and not {*rival.entities} & {*best.entities}:
                 raise Asks(either(first=name(best.entities), second=name(rival.entities)))
-        self._is_sure &= self._hints.bears_out(best.verb, best.entities, math.exp(best.logprob))
         self._choices.append((best, [each for each in readings if each is not best]))
         return best
+
+    def _is_borne_out(self, best: Reading) -> Working[bool]:
+        """Whether a strange word belongs to the device's name shows when the model may write any name."""
+        of_target, of_verb = math.exp(best.target_logprob), math.exp(best.logprob - best.target_logprob)
+        support = self._hints.support(best.verb, best.entities, of_target, of_verb)
+        if support != "unless qualified":
+            return support == "full"
+        name, _ = yield from self._line.complete(":\n")
+        labels = [label for entity in best.entities for label in (*entity.names, *entity.areas)]
+        return name.endswith(":") and self._hints.said.names_only(name, labels)
 
     def _checked(self, steps: list[Step], ending: str) -> Proposal:
         """A time is never dropped, and a number not without a question."""

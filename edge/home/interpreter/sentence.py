@@ -14,24 +14,30 @@ from edge.home.cues import (
     find_quantities,
     find_shares,
     split_at,
+    without_shares,
 )
 from edge.home.intents import DURATION
-from edge.home.interpreter.likeness import NameIndex, name_index
-from edge.home.language import QUESTION_MARKS, Language, fold
+from edge.home.interpreter.likeness import ONE_WORD, NameIndex, name_index
+from edge.home.language import FALLBACK, QUESTION_MARKS, fold, load_language
 from edge.home.situation import MAX_SAID, Situation
 from edge.home.steps import SECONDS_OF, Step
 
 WELL_NAMED = 0.7
 SENTENCE_END = re.compile(rf"(?<=[.!。{QUESTION_MARKS}])\s")
-CLAUSE_END, MOST_CLAUSES = re.compile(r"[,;.] |[\uff0c、。]"), 8
+CLAUSE_END, MOST_CLAUSES = re.compile(r"(?<=[,;.]) |(?<=[\uff0c、。])"), 16
+ACTING_CUES = {
+    "on", "off", "open", "close", "lock", "unlock", "more", "less", "pause", "resume", "next", "mute", "play", "clean",
+    "add", "complete", "cancel", "undo",
+}  # fmt: skip
 CLOCK_TIME = re.compile(r"\d:\d\d")
 PUNCTUATION = '.,;:!?¿¡"\u201c\u201d«»'
 
 
 class Sentence:
-    def __init__(self, text: str, language: Language, names: NameIndex, about: str = "") -> None:
+    def __init__(self, text: str, names: NameIndex, about: str = "") -> None:
         """`about` is further text that may name the device."""
-        self.language, self._text, self._names, self._folded = language, text, names, fold(f"{about} {text}")
+        language = self.language = names.language
+        self._text, self._names, self._folded = text, names, fold(f"{about} {text}")
         *before, last = split_at("correction", self._folded, language)
         self.likeness = names.likeness(self._folded)
         corrected = names.likeness(last) if before else {}
@@ -44,16 +50,35 @@ class Sentence:
         self.cues, self.kinds = find_cues(fold(plain), language), find_kinds(self._folded, language)
         self.cues |= {"later": 1} if CLOCK_TIME.search(plain) else {}
         self._shares = find_shares(fold(plain), language)
-        self.colours = [
-            each for name in ("color", "color_temperature_names") for each in find_listed(fold(plain), language, name)
-        ]
-        self._quantities = find_quantities(plain, language)
+        lists = (find_listed(fold(plain), language, name) for name in ("color", "color_temperature_names"))
+        self.colours = [each for found in lists for each in found if each != "black"]  # which says that it is dark
+        self._quantities = self._corrected_quantities(without_shares(plain, language))
 
     @functools.cached_property
     def clauses(self) -> list["Sentence"]:
-        runs = itertools.groupby(self._text.split(), self._is_and)
-        texts = (text for is_and, run in runs if not is_and for text in CLAUSE_END.split(" ".join(run)))
-        return [Sentence(text, self.language, self._names) for text in itertools.islice(texts, MOST_CLAUSES)]
+        """A part that has no device and no verb of its own belongs to the one before, and so does a bare "don't"."""
+        clauses: list[Sentence] = []
+        link = ""
+        for is_and, run in itertools.islice(itertools.groupby(self._text.split(), self._is_and), MOST_CLAUSES):
+            if is_and:
+                link = " ".join(run)
+                continue
+            for text in filter(None, CLAUSE_END.split(" ".join(run), MOST_CLAUSES)):
+                clause = Sentence(text, self._names)
+                has_verb = clause.cues.keys() & ACTING_CUES and clause.cues.get("negation") != 1
+                if clauses and not (has_verb or clause.has_device):
+                    clause = Sentence(f"{clauses.pop()._text} {link} {text}", self._names)
+                clauses.append(clause)
+                link = ""
+        return clauses
+
+    @property
+    def has_device(self) -> bool:
+        return bool(self.kinds) or any(each >= ONE_WORD for each in self.likeness.values())
+
+    @functools.cached_property
+    def names_an_absent_thing(self) -> bool:
+        return self._names.lacks(fold(self._text))
 
     @property
     def shares(self) -> list[int]:
@@ -108,6 +133,12 @@ class Sentence:
                     return True
         return False
 
+    def names_only(self, text: str, labels: Sequence[str]) -> bool:
+        """Whether a device's name, as a model wrote it, has nothing but words of these labels and for kinds."""
+        own, english = fold(" ".join(labels)).split(), load_language(FALLBACK)
+        words = [word for word in fold(text).split() if word not in own]
+        return all(find_kinds(word, self.language) or find_kinds(word, english) for word in words)
+
     def has(self, text: str) -> bool:
         return f" {fold(text)} " in f" {self._folded} "
 
@@ -148,6 +179,20 @@ class Sentence:
         items = ", ".join(" ".join(run).strip(PUNCTUATION) for is_and, run in runs if not is_and)
         return [text for text in dict.fromkeys([items] * as_items + [" ".join(span).strip(PUNCTUATION)]) if text]
 
+    def _corrected_quantities(self, text: str) -> list[Quantity]:
+        """In "twenty degrees, no wait, nineteen", the last takes the place and the unit of the one before."""
+        quantities, words = find_quantities(text, self.language), text.split()
+        *before, last = split_at("correction", fold(text), self.language)
+        if not before or len(quantities) < 2:
+            return quantities
+        endings = (" ".join(words[at:]) for at in reversed(range(len(words))))
+        later = find_quantities(next((each for each in endings if len(fold(each)) >= len(last.strip())), ""), self.language)
+        if len(later) != 1 or not (later[0].is_digits or later[0].number > 1):
+            return quantities
+        *kept, old, new = quantities
+        is_alike = None in (old.unit, new.unit) or (old.unit in SECONDS_OF) == (new.unit in SECONDS_OF)
+        return [*kept, new._replace(unit=new.unit or old.unit)] if is_alike else quantities
+
     def _is_and(self, word: str) -> bool:
         return "and" in find_cues(fold(word), self.language)
 
@@ -157,6 +202,7 @@ class Sentence:
         return bool(
             is_plain
             or self._names.having(word)
+            or self._names.other_words(word)
             or find_cues(word, language)
             or find_kinds(word, language)
             or find_quantities(word, language)
@@ -165,14 +211,15 @@ class Sentence:
 
 def sentences_of(situation: Situation) -> tuple[Sentence, Sentence]:
     """The user's, or the offer that it says yes to; and the exchange before, if that ended in a question."""
-    language, names, previous = situation.language, name_index(situation.table), situation.previous
+    language, previous = situation.language, situation.previous
+    names = name_index(situation.table, language)
     is_answer = previous.reply[-1:] in (*QUESTION_MARKS, language.phrases.question[-1])
     asked = previous.reply[-MAX_SAID:] if is_answer else ""
-    said = Sentence(situation.said, language, names)
+    said = Sentence(situation.said, names)
     if asked and situation.answer == "yes":
-        said = Sentence(SENTENCE_END.split(asked)[-1], language, names, about=asked)
+        said = Sentence(SENTENCE_END.split(asked)[-1], names, about=asked)
         said.cues.pop("question", None)
-    earlier = Sentence((previous.said or "")[:MAX_SAID], language, names, about=asked)
+    earlier = Sentence((previous.said or "")[:MAX_SAID], names, about=asked)
     if not asked:
         earlier.cues, earlier.kinds = {}, set()
     return said, earlier
