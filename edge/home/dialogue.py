@@ -8,7 +8,7 @@ from typing import Any
 
 from edge.api.messages import FunctionCall, Message
 from edge.home.house import Entity, State, read_states
-from edge.home.intents import LIVE_CONTEXT, READING, intent_of
+from edge.home.intents import LIST_ITEMS, LIVE_CONTEXT, READING, intent_of
 from edge.text.history import results_of
 
 
@@ -56,6 +56,15 @@ class Outcome:
     def states(self) -> list[State]:
         text = self.field("result") if self._layers else self.result
         return read_states(text) if self.intent == LIVE_CONTEXT and isinstance(text, str) else []
+
+    @property
+    def items(self) -> list[str] | None:
+        """What is still to do on a list that was read."""
+        listed = next((each for each in map(self.field, ("items", "result")) if isinstance(each, list)), None)
+        if self.intent != LIST_ITEMS or listed is None:
+            return None
+        entries = (each for each in listed if isinstance(each, dict) and each.get("status") != "completed")
+        return [str(each.get("summary")) for each in entries]
 
     @functools.cached_property
     def _layers(self) -> list[dict[str, Any]]:

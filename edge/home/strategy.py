@@ -177,7 +177,8 @@ def _follow(proposal: Proposal, situation: Situation) -> Strategy:
     if isinstance(found, str):
         raise planning.Unready(found)
     if not found:
-        return (yield from _decided("model", "talk", writing.talk(situation), situation))
+        talk = writing.talk if proposal.is_sure else writing.talk_unsure
+        return (yield from _decided("model", "talk", talk(situation), situation))
     if proposal.is_conditional:
         return (yield from _on_condition(proposal, situation))
     acts = [step for step in found if step.verb != CHECK]

@@ -82,6 +82,7 @@ class Wording:
             if (label := self._label(entity)) not in text and entity is not EVERYONE:
                 continue
             yield from [Step(RUN, (entity,))] * bool(entity.tool)
+            yield from self._changes(entity, label, text)
             for action in () if entity.tool else self._table.actions(entity.domain):
                 yield from [Step(action.verb, (entity,), action.slot)] * (action.slot in (None, "volume_step"))
                 step = Step(action.verb, (entity,), action.slot, value=0)
@@ -102,6 +103,13 @@ class Wording:
                 yield Step(AS_WRITTEN, (), tool, json.dumps(json.loads(arguments), ensure_ascii=False, sort_keys=True))
             except (ValueError, RecursionError):
                 return
+
+    def _changes(self, entity: Entity, label: str, text: str) -> Iterator[Step]:
+        """Of a level that no tool changes by an amount, so that the daemon does the sum."""
+        if self._table.level(entity.domain) and not self._table.actions(entity.domain, "increase"):
+            amounts = map(number_in, re.findall(r"\d{1,3}(?:\.\d)?", text.replace(label, " "))[:1])
+            for verb, amount in itertools.product(("increase", "decrease"), (None, *amounts)):
+                yield Step(verb, (entity,), value=amount)
 
     def _read_duration(self, text: str) -> int | None:
         counts = [int(count) for count in re.findall(r"\d{1,6}", text)]

@@ -26,10 +26,24 @@ def talk(situation: Situation, about: Sequence[Entity] = ()) -> Strategy:
     """Words only, on a prompt without tools. The reading ones catch a call that is written as text."""
     reading = narrowed(_reading(situation), situation)
     request, turn = situation.request, situation.turn
-    if turn.rounds and all(each.states for each in turn.outcomes):
+    if turn.rounds and all(each.states or each.items is not None for each in turn.outcomes):
         return (yield from _generate(Generate(request, _with_readings(situation, about), (), avoids_calls=True)))
     request = request.model_copy(update={"think": request.think and bool(turn.rounds)})  # else it has just thought
     return (yield from _generate(Generate(request, spoken_conversation(situation), reading, avoids_calls=True)))
+
+
+def talk_unsure(situation: Situation) -> Strategy:
+    """Without the list of entities, since a model that could not place a sentence makes up their states."""
+    conversation = spoken_conversation(situation)
+    messages = tuple(
+        each.model_copy(update={"content": _without_house(each.content)}) if each.role == "system" else each
+        for each in conversation.messages
+    )
+    request = situation.request.model_copy(update={"think": False})
+    reading = narrowed(_reading(situation), situation)
+    return (
+        yield from _generate(Generate(request, replace(conversation, messages=messages), reading, avoids_calls=True))
+    )
 
 
 def think(situation: Situation) -> Working[str]:
@@ -69,7 +83,10 @@ def spoken_conversation(situation: Situation) -> Conversation:
     first, *rest = messages = situation.conversation.messages
     if first.role == "system":
         rules = NOTHING_DONE.format(language=_language_name(situation) or "the user's language")
-        messages = (first.model_copy(update={"content": f"{_without_tool_names(first.content, situation)}\n{rules}"}), *rest)
+        messages = (
+            first.model_copy(update={"content": f"{_without_tool_names(first.content, situation)}\n{rules}"}),
+            *rest,
+        )
     return replace(situation.conversation, messages=messages, tools=())
 
 
@@ -77,9 +94,13 @@ def _with_readings(situation: Situation, about: Sequence[Entity]) -> Conversatio
     """The question stands after what was read, in plain words. The list of entities and the room would mislead."""
     turn = situation.turn
     states = [state for entity, state in states_in([turn]).items() if entity in about or not about]
-    facts = _in_words(states or list(states_in([turn]).values()))
-    lines = _without_tool_names(without_entities(situation.system), situation).split("\n")
-    messages = [Message(role="system", content="\n".join(line for line in lines if line and not SPEAKER.match(line)))]
+    lists = (
+        f"{each.call.arguments.get('todo_list', 'The list')} has {'these items: ' + ', '.join(items) if items else 'no items'}."
+        for each in turn.outcomes
+        if (items := each.items) is not None
+    )
+    facts = "\n".join(filter(None, [_in_words(states or list(states_in([turn]).values())), *lists]))
+    messages = [Message(role="system", content=_without_house(_without_tool_names(situation.system, situation)))]
     for earlier in situation.turns[-1 - EARLIER_TURNS : -1]:
         if earlier.said and earlier.reply:
             messages += Message(role="user", content=earlier.said), Message(role="assistant", content=earlier.reply)
@@ -91,6 +112,10 @@ def _language_name(situation: Situation) -> str | None:
     """English is also what a household gets that has set no language, so a model is never held to it."""
     name = situation.language.words.name
     return None if name == load_language(FALLBACK).words.name else name
+
+
+def _without_house(system: str) -> str:
+    return "\n".join(line for line in without_entities(system).split("\n") if line and not SPEAKER.match(line))
 
 
 def _without_tool_names(system: str, situation: Situation) -> str:

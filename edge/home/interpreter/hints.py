@@ -35,7 +35,7 @@ from edge.home.situation import Situation
 from edge.home.steps import CHECK, RUN, Step, meant_among
 
 # The most that each kind of hint adds, give or take a factor. They were set on the development sets.
-NAME, KIND, VERB, VALUE, TIME, HERE = 8.0, 3.0, 5.5, 7.0, 8.0, 1.0
+NAME, KIND, VERB, VALUE, TIME, HERE, IN_TURN = 8.0, 3.0, 5.5, 7.0, 8.0, 1.0, 2.0
 # The probabilities at which a model is believed: without a hint for a part, without one for the verb, and against cues.
 TRUSTED, SURE_WITHOUT_VERB, SURE_AGAINST_WORDS = 0.6, 0.85, 0.9
 GUESSED_VERB = "turn on"  # what a small model writes for any verb that it does not know
@@ -87,8 +87,15 @@ class Hints:
         if not self._kinds and not self._is_named:
             self._kinds = {KIND_OF_CUE[cue] for cue in KIND_OF_CUE if said.cues.get(cue) == 1}
         self._kinds = self._kinds or self._earlier.kinds
-        is_bare_area = said.areas and all(each < ONE_WORD or self._is_of_area(name) for name, each in said.likeness.items())
-        if not self._kinds and is_bare_area and said.cues.keys() & {"on", "off"} and "all" not in said.cues:
+        is_bare_area = said.areas and all(
+            each < ONE_WORD or self._is_of_area(name) for name, each in said.likeness.items()
+        )
+        if (
+            not self._kinds
+            and is_bare_area
+            and 1 in (said.cues.get("on"), said.cues.get("off"))
+            and "all" not in said.cues
+        ):
             self._kinds = {"light"}
         if not self._kinds and not self._is_named and not self._earlier_steps:
             is_warmth = any(number in ROOM_TEMPERATURES for number in said.numbers) and not said.has_unit("percent")
@@ -106,6 +113,8 @@ class Hints:
     def target(self, target: Target, done: Sequence[Step] = ()) -> float:
         if target.scope == "named":
             best = max(map(self.entity, target.entities))
+            if best > KIND and len(self._commands) > max(1, len(done)):
+                best += IN_TURN * (self._clause_about(target.entities) is self._commands[len(done)])
             return best / 3 if any(each in step.entities for step in done for each in target.entities) else best
         said, domains = self.said, {each.domain for each in target.entities}
         is_kind, is_all = self._has_kind(domains) and len(domains) == 1, said.cues.get("all", 0)
@@ -218,6 +227,15 @@ class Hints:
         if not self.points_at(entities) or self._has_an_equal(entities):
             return "none"
         return "unless qualified" if said.qualifies_a_device else "full"
+
+    def neighbours(self, verb: str, entities: Sequence[Entity]) -> list[Entity]:
+        """Where only a room was said, and no verb: its other kinds of device, which fit as well."""
+        said, entity = self.said, entities[0]
+        if self._has_kind([entity.domain]) or said.has(entity.name) or self.verb(verb, entities) >= VERB / 2:
+            return []
+        placed = (each for area in said.areas.intersection(entity.areas) for each in self._table.house.in_area(area))
+        others = [each for each in placed if each.domain != entity.domain and self._table.actions(each.domain)]
+        return sorted(others, key=lambda each: -self.entity(each))
 
     def points_at(self, entities: Sequence[Entity]) -> bool:
         """Whether anything that was said has to do with them."""

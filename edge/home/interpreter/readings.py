@@ -55,6 +55,10 @@ class Reader:
         likely = sorted(scores.keys() - quiet.keys(), key=lambda text: (-scores[text] - weight * bonuses[text], text))
         for text in likely[:MAX_TARGETS]:
             readings += yield from self._with_verbs(targets[text], Reading(text, "", scores[text], bonuses[text]))
+        plain = {(step.verb, step.entities) for step in done if step.slot is None and not step.is_timed}
+        readings = [
+            each for each in readings if (each.verb, each.entities) not in plain
+        ]  # a small model repeats itself
         return self._pooled([*readings, Reading("", UNKNOWN, outside, hints.quiet(UNKNOWN))])
 
     def _with_verbs(self, target: Target, start: Reading) -> Working[list[Reading]]:
@@ -69,7 +73,9 @@ class Reader:
             verb, entities = verbs[text]
             is_ambiguous = len(entities) > 1 and (not here or target.scope == "named")
             totals = start.logprob + logprob, start.bonus + bonuses[text]
-            readings.append(Reading(start.text + text, verb, *totals, entities, start.more, is_ambiguous, start.logprob))
+            readings.append(
+                Reading(start.text + text, verb, *totals, entities, start.more, is_ambiguous, start.logprob)
+            )
         return readings
 
     def _meant(self, entities: Entities) -> Entities:

@@ -78,7 +78,9 @@ class Search:
             if best.logprob > math.log(WILD_GUESS) or self._hints.points_at(best.entities) or "all" in said.cues:
                 return None
             verb = max((CHAT, UNKNOWN), key=shares.__getitem__)
-        return Proposal(reply={UNKNOWN: self._phrases.not_found, LEAVE: self._phrases.unchanged}.get(verb, ""))
+        if verb == CHAT:
+            return Proposal(is_sure=any(each.verb == CHAT and each.logprob > math.log(TRUSTED) for each in readings))
+        return Proposal(reply=self._phrases.not_found if verb == UNKNOWN else self._phrases.unchanged)
 
     def _question_about(self, checks: Sequence[Reading]) -> Proposal:
         """Reading too much does no harm, so the likely targets are all read."""
@@ -99,6 +101,8 @@ class Search:
         if best.is_ambiguous:
             first, second, *others = best.entities
             raise Asks(self._phrases.which if others else either(first=name([first]), second=name([second])))
+        if best.logprob < math.log(WILD_GUESS) and (others := self._hints.neighbours(best.verb, best.entities)):
+            raise Asks(either(first=name(best.entities), second=name(others[:1])))
         if best.share < SURE and rivals and is_first and "and" not in self._hints.said.cues:
             rival = rivals[0]
             if rival.verb == best.verb and rival.share > best.share / 2 and not {*rival.entities} & {*best.entities}:

@@ -186,7 +186,9 @@ class Sentence:
         if not before or len(quantities) < 2:
             return quantities
         endings = (" ".join(words[at:]) for at in reversed(range(len(words))))
-        later = find_quantities(next((each for each in endings if len(fold(each)) >= len(last.strip())), ""), self.language)
+        later = find_quantities(
+            next((each for each in endings if len(fold(each)) >= len(last.strip())), ""), self.language
+        )
         if len(later) != 1 or not (later[0].is_digits or later[0].number > 1):
             return quantities
         *kept, old, new = quantities
