@@ -7,7 +7,7 @@ from edge.api.answer import Answer
 from edge.api.conversation import Conversation
 from edge.api.messages import Function, Message, Tool
 from edge.api.work import Generate, Reply, Strategy, Working
-from edge.home.dialogue import states_in
+from edge.home.dialogue import Outcome, states_in
 from edge.home.house import SPEAKER, Entity, State, without_entities
 from edge.home.intents import KNOWN_INTENTS, OTHER_TOOL, READING, intent_of
 from edge.home.language import FALLBACK, load_language
@@ -94,11 +94,7 @@ def _with_readings(situation: Situation, about: Sequence[Entity]) -> Conversatio
     """The question stands after what was read, in plain words. The list of entities and the room would mislead."""
     turn = situation.turn
     states = [state for entity, state in states_in([turn]).items() if entity in about or not about]
-    lists = (
-        f"{each.call.arguments.get('todo_list', 'The list')} has {'these items: ' + ', '.join(items) if items else 'no items'}."
-        for each in turn.outcomes
-        if (items := each.items) is not None
-    )
+    lists = (_list_in_words(each) for each in turn.outcomes if each.items is not None)
     facts = "\n".join(filter(None, [_in_words(states or list(states_in([turn]).values())), *lists]))
     messages = [Message(role="system", content=_without_house(_without_tool_names(situation.system, situation)))]
     for earlier in situation.turns[-1 - EARLIER_TURNS : -1]:
@@ -139,6 +135,11 @@ def _in_words(states: Sequence[State]) -> str:
         names.setdefault(text, []).append(f"{entity.name} ({entity.area})" if is_placed else entity.name)
     ordered = sorted(names, key=lambda text: text == "off")
     return "\n".join(f"{', '.join(names[text])} {'is' if len(names[text]) == 1 else 'are'} {text}." for text in ordered)
+
+
+def _list_in_words(read: Outcome) -> str:
+    name = read.call.arguments.get("todo_list", "The list")
+    return f"{name} has these items: {', '.join(read.items)}." if read.items else f"{name} is empty."
 
 
 def _generate(work: Generate) -> Strategy:

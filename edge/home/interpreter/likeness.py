@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections import Counter, defaultdict
-from os.path import commonprefix
 
 from edge.home.cues import find_synonyms
 from edge.home.intents import IntentTable
@@ -88,6 +87,7 @@ def _has_run(label: str, word: str) -> bool:
 
 def _is_form_of(word: str, own: str) -> bool:
     """It adds an ending, or changes one. A short stem would take "Marta" for "Martin"."""
-    stem = len(commonprefix([word, own])) if word[0] == own[0] else 0
+    stem = next((at for at, pair in enumerate(zip(word, own, strict=False)) if pair[0] != pair[1]), None)
+    stem = min(len(word), len(own)) if stem is None else stem
     is_kept = stem == len(own) >= SHORTEST_WORD or stem >= max(SHORTEST_STEM, len(own) - 2)
     return is_kept and len(word) - stem <= LONGEST_ENDING

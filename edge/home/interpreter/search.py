@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from edge.api.work import Preamble, Working
 from edge.home.intents import CLOCK, TIMERS
-from edge.home.interpreter.grammar import CHAT, IF, LEAVE, NEXT, UNDO, UNKNOWN
+from edge.home.interpreter.grammar import CHAT, IF, NEXT, UNDO, UNKNOWN
 from edge.home.interpreter.hints import TRUSTED, Hints
 from edge.home.interpreter.line import Asks, Line
 from edge.home.interpreter.readings import Reader, Reading
