@@ -18,7 +18,7 @@ from edge.home.matcher import Match
 from edge.home.reach import given, number_in, reach_of, slug, steps_of
 from edge.home.situation import Situation
 
-MOST_STATES = 4
+MOST_STATES, MOST_ITEMS = 4, 20
 RESTING_STATES = ("off", "closed", "locked", "idle", "unavailable")
 PLAIN_DOMAINS = ("light", "switch", "fan", "cover", "lock", "valve", "sensor", "binary_sensor", "input_boolean")
 STATE_LISTS = ("lock_states", "cover_states", "on_off_states")
@@ -107,6 +107,14 @@ def states_of(entities: Sequence[Entity], situation: Situation) -> str | None:
         head, _, last = text.rstrip(SENTENCE_ENDS).rpartition(" ")  # some templates leave the state in English
         sentences.append(f"{head} {own.get(last, last) if language.code != FALLBACK else last}.".strip())
     return " ".join(sentences)
+
+
+def items_of(situation: Situation) -> str | None:
+    """Of short lists, if they are all that was read. A small model would leave some out."""
+    lists = [(each.call.arguments.get("todo_list"), each.items or []) for each in situation.turn.outcomes]
+    if not all(name and 0 < len(items) <= MOST_ITEMS for name, items in lists):
+        return None
+    return " ".join(f"{name}: {', '.join(items)}." for name, items in lists)
 
 
 def _failed_names(outcome: Outcome, situation: Situation) -> list[str]:

@@ -207,8 +207,9 @@ def _on_condition(proposal: Proposal, situation: Situation) -> Strategy:
 def _carry_out(steps: Sequence[Step], situation: Situation) -> Strategy:
     if all(step.verb == CHECK for step in steps):
         entities = [entity for step in steps for entity in step.entities]
-        unread = situation.turn.unmade(planning.reading_calls(entities, situation))
-        return Reply(calls=unread) if unread else (yield from writing.talk(situation, entities))
+        if unread := situation.turn.unmade(planning.reading_calls(entities, situation)):
+            return Reply(calls=unread)
+        return Reply(text) if (text := replies.items_of(situation)) else (yield from writing.talk(situation, entities))
     written = [step for step in steps if needs_arguments(step, situation.table)]
     calls = planning.calls_for(planning.settled([step for step in steps if step not in written], situation), situation)
     for step in written:

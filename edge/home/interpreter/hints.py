@@ -4,9 +4,9 @@ Hints rule nothing out, and count for less the surer the model is. They steady a
 barely knows.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
 
 from edge.home.cues import find_kinds
 from edge.home.house import Entity, Speaker
@@ -35,9 +35,10 @@ from edge.home.situation import Situation
 from edge.home.steps import CHECK, RUN, Step, meant_among
 
 # The most that each kind of hint adds, give or take a factor. They were set on the development sets.
-NAME, KIND, VERB, VALUE, TIME, HERE, IN_TURN = 8.0, 3.0, 5.5, 7.0, 8.0, 1.0, 2.0
+NAME, KIND, VERB, VALUE, TIME, HERE, IN_TURN, ALONE = 8.0, 3.0, 5.5, 7.0, 8.0, 1.0, 2.0, 3.0
 # The probabilities at which a model is believed: without a hint for a part, without one for the verb, and against cues.
 TRUSTED, SURE_WITHOUT_VERB, SURE_AGAINST_WORDS = 0.6, 0.85, 0.9
+WILD_GUESS, UNTHOUGHT_OF = 0.1, 0.001  # below which a device needs a word that points at it, and its very name
 GUESSED_VERB = "turn on"  # what a small model writes for any verb that it does not know
 LEAST_TOLD = 0.55  # the likeness at which the words point at a device
 EARLIER = 0.7  # how much the turn before counts, where this one does not say
@@ -66,8 +67,6 @@ KIND_OF_CUE = {  # for a sentence that names no device
     "resume": "media_player", "clean": "vacuum", "lock": "lock", "unlock": "lock",
 }  # fmt: skip
 KIND_OF_DOMAIN = {TIMERS.domain: "timers", ALL_TIMERS.domain: "timers", CLOCK.domain: "clock"}
-
-Support = Literal["full", "unless qualified", "none"]  # a word that we do not know may tell of another device
 
 
 class Hints:
@@ -101,6 +100,14 @@ class Hints:
             is_warmth = any(number in ROOM_TEMPERATURES for number in said.numbers) and not said.has_unit("percent")
             self._kinds = {"climate"} if is_warmth else {"timers"} if said.times and not said.strange else set()
 
+    @functools.cached_property
+    def _only_fit(self) -> Entity | None:
+        """The one device that the words single out. A small model can barely spell a name in a foreign language."""
+        if self.said.is_in_doubt or self.said.cues.keys() & {"all", "except"}:
+            return None
+        first, second, *_ = sorted((*self._table.entities, TIMERS, CLOCK), key=self.entity, reverse=True)
+        return first if self.entity(first) - self.entity(second) >= KIND / 2 and self.singles_out([first]) else None
+
     def quiet(self, word: str) -> float:
         cues = self.said.cues
         if word == UNDO:
@@ -112,7 +119,7 @@ class Hints:
 
     def target(self, target: Target, done: Sequence[Step] = ()) -> float:
         if target.scope == "named":
-            best = max(map(self.entity, target.entities))
+            best = max(map(self.entity, target.entities)) + ALONE * (self._only_fit in target.entities)
             if best > KIND and len(self._commands) > max(1, len(done)):
                 best += IN_TURN * (self._clause_about(target.entities) is self._commands[len(done)])
             return best / 3 if any(each in step.entities for step in done for each in target.entities) else best
@@ -206,27 +213,23 @@ class Hints:
         )
         return [*(each for kind in sorted(self.said.kinds) for each in house.of_domain(kind)), *sensors]
 
-    def support(self, verb: str, entities: Sequence[Entity], of_target: float, of_verb: float) -> Support:
+    def bears_out(self, verb: str, entities: Sequence[Entity], of_target: float, of_verb: float) -> bool:
         """Whether the words ask for this, given the model's probability of each part. A sure model needs less."""
         said, entity, probability = self.said, entities[0], of_target * of_verb
         if self._clause_about(entities).is_in_doubt:
-            return "full" if probability > SURE_AGAINST_WORDS else "none"
+            return probability > SURE_AGAINST_WORDS
         is_named = self._likeness(entity) >= WELL_NAMED and entity.domain in ("scene", "script")
         has_text = any(action.slot in FREE_SLOTS for action in self._table.actions(entity.domain, verb))
-        is_singled_out = any(map(self._is_singled_out, entities))
         if not (is_named or self.verb(verb, entities) >= VERB / (3 if has_text else 2)):
-            knows_the_verb = is_singled_out and said.strange and verb != GUESSED_VERB
-            return "full" if (of_verb if knows_the_verb else probability) > SURE_WITHOUT_VERB else "none"
-        if "all" in said.cues or (has_text and self.points_at(entities)) or is_singled_out:
-            return "full"
-        is_elsewhere = said.areas and entity.areas and all(said.areas.isdisjoint(each.areas) for each in entities)
-        if is_elsewhere or said.names_an_absent_thing:
-            return "full" if probability > SURE_AGAINST_WORDS else "none"
-        if of_target > TRUSTED:
-            return "full"
-        if not self.points_at(entities) or self._has_an_equal(entities):
-            return "none"
-        return "unless qualified" if said.qualifies_a_device else "full"
+            knows_the_verb = self.singles_out(entities) and said.strange and verb != GUESSED_VERB
+            return (of_verb if knows_the_verb else probability) > SURE_WITHOUT_VERB
+        if "all" in said.cues or (has_text and self.points_at(entities)) or self.singles_out(entities):
+            return True
+        if self._is_elsewhere(entities) or said.names_an_absent_thing:
+            return probability > SURE_AGAINST_WORDS
+        has_verb = bool(said.cues.keys() & ACTING_CUES)  # else a strange word may be the verb, and not part of a name
+        may_be_absent = has_verb and (said.qualifies_a_device or of_target < UNTHOUGHT_OF)
+        return of_target > TRUSTED or (self.points_at(entities) and not may_be_absent and not self._has_an_equal(entities))
 
     def neighbours(self, verb: str, entities: Sequence[Entity]) -> list[Entity]:
         """Where only a room was said, and no verb: its other kinds of device, which fit as well."""
@@ -241,15 +244,24 @@ class Hints:
         """Whether anything that was said has to do with them."""
         return any(self._likeness(each) >= LEAST_TOLD or self._has_kind([each.domain]) for each in entities)
 
-    def _is_singled_out(self, entity: Entity) -> bool:
-        """By its name, by its area and kind, or as the one that was just spoken of."""
-        is_placed = self._has_kind([entity.domain]) and not self.said.areas.isdisjoint(entity.areas)
-        return is_placed or self._likeness(entity) >= min(WELL_NAMED, EARLIER)
+    def singles_out(self, entities: Sequence[Entity]) -> bool:
+        """By a name, by area and kind, or as the one that was just spoken of."""
+        return any(
+            (self._has_kind([entity.domain]) and not self.said.areas.isdisjoint(entity.areas))
+            or self._likeness(entity) >= min(WELL_NAMED, EARLIER)
+            for entity in entities
+        )
+
+    def _is_elsewhere(self, entities: Sequence[Entity]) -> bool:
+        """Whether another area than theirs was said, if only in part."""
+        own, likeness = {area for entity in entities for area in entity.areas}, self.said.likeness
+        best = max(self.said.near_areas, key=lambda area: (likeness[area], area in own), default=None)
+        return bool(own and best and best not in own and self.said.areas.isdisjoint(own))
 
     def _has_an_equal(self, entities: Sequence[Entity]) -> bool:
         """Whether the words fit another device as well, so that only the model could tell the two apart."""
         others = (each for each in self._table.house.of_domain(entities[0].domain) if each not in entities)
-        return any(self.entity(each) >= self.entity(entities[0]) for each in others)
+        return any(self.entity(each) > self.entity(entities[0]) - HERE for each in others)
 
     def _is_of_area(self, name: str) -> bool:
         """Whether it is an area that was said, or is only like the sentence for having that in it."""

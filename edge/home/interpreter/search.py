@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from edge.api.work import Preamble, Working
 from edge.home.intents import CLOCK, TIMERS
 from edge.home.interpreter.grammar import CHAT, IF, NEXT, UNDO, UNKNOWN
-from edge.home.interpreter.hints import TRUSTED, Hints
+from edge.home.interpreter.hints import TRUSTED, WILD_GUESS, Hints
 from edge.home.interpreter.line import Asks, Line
 from edge.home.interpreter.readings import Reader, Reading
 from edge.home.interpreter.values import Finisher
@@ -18,7 +18,6 @@ from edge.home.steps import CHECK, Step, needs_arguments
 MAX_STEPS = 12
 SURE = 0.6  # the share of the likelihood at which a step is done without a question
 WORTH_ASKING = 0.15  # and at which it is offered, though words are likelier
-WILD_GUESS = 0.1  # the probability below which a device that nothing points at is not even offered
 ACT = "act"
 
 
@@ -52,7 +51,6 @@ class Search:
                     return quiet
                 if not (best := self._chosen(readings, is_first=not steps)):
                     break
-                self._is_sure &= best.verb == CHECK or (yield from self._is_borne_out(best))
                 self._line.text, self._line.logprob = self._line.text + best.text, self._line.logprob + best.logprob
                 step = Step(best.verb, best.entities, more=best.more)
                 new, ending, is_sure = yield from self._finisher.finish(step, steps)
@@ -71,8 +69,10 @@ class Search:
         verb = max(shares, key=shares.__getitem__)
         if verb == CHECK:
             return self._question_about([reading for reading in readings if reading.verb == CHECK])
-        if verb == ACT or (verb in (CHAT, UNKNOWN) and shares[ACT] >= WORTH_ASKING and not said.is_in_doubt):
-            best = next(reading for reading in readings if reading.is_act)
+        best = next((reading for reading in readings if reading.is_act), None)
+        is_named = best and verb == UNKNOWN and self._hints.singles_out(best.entities)
+        is_worth_asking = verb in (CHAT, UNKNOWN) and (shares[ACT] >= WORTH_ASKING or is_named) and not said.is_in_doubt
+        if best and (verb == ACT or is_worth_asking):
             if best.verb == UNDO:
                 return Proposal(is_undo=True, is_sure=best.share >= SURE or "undo" in said.cues)
             if best.logprob > math.log(WILD_GUESS) or self._hints.points_at(best.entities) or "all" in said.cues:
@@ -107,18 +107,10 @@ class Search:
             rival = rivals[0]
             if rival.verb == best.verb and rival.share > best.share / 2 and not {*rival.entities} & {*best.entities}:
                 raise Asks(either(first=name(best.entities), second=name(rival.entities)))
+        of_target, of_verb = math.exp(best.target_logprob), math.exp(best.logprob - best.target_logprob)
+        self._is_sure &= self._hints.bears_out(best.verb, best.entities, of_target, of_verb)
         self._choices.append((best, [each for each in readings if each is not best]))
         return best
-
-    def _is_borne_out(self, best: Reading) -> Working[bool]:
-        """Whether a strange word belongs to the device's name shows when the model may write any name."""
-        of_target, of_verb = math.exp(best.target_logprob), math.exp(best.logprob - best.target_logprob)
-        support = self._hints.support(best.verb, best.entities, of_target, of_verb)
-        if support != "unless qualified":
-            return support == "full"
-        name, _ = yield from self._line.complete(":\n")
-        labels = [label for entity in best.entities for label in (*entity.names, *entity.areas)]
-        return name.endswith(":") and self._hints.said.names_only(name, labels)
 
     def _checked(self, steps: list[Step], ending: str) -> Proposal:
         """A time is never dropped, and a number not without a question."""

@@ -18,11 +18,11 @@ from edge.home.cues import (
 )
 from edge.home.intents import DURATION
 from edge.home.interpreter.likeness import ONE_WORD, NameIndex, name_index
-from edge.home.language import FALLBACK, QUESTION_MARKS, fold, load_language
+from edge.home.language import QUESTION_MARKS, fold
 from edge.home.situation import MAX_SAID, Situation
 from edge.home.steps import SECONDS_OF, Step
 
-WELL_NAMED = 0.7
+WELL_NAMED, PARTLY_NAMED = 0.7, 0.4
 SENTENCE_END = re.compile(rf"(?<=[.!。{QUESTION_MARKS}])\s")
 CLAUSE_END, MOST_CLAUSES = re.compile(r"(?<=[,;.]) |(?<=[\uff0c、。])"), 16
 ACTING_CUES = {
@@ -44,6 +44,7 @@ class Sentence:
         if any(each >= WELL_NAMED for each in corrected.values()):
             self.likeness = corrected
         self.areas = {area for area in names.areas if self.likeness.get(area, 0) >= WELL_NAMED}
+        self.near_areas = sorted(area for area in names.areas if self.likeness.get(area, 0) >= PARTLY_NAMED)
         plain = text.lower()  # without names, so that "Bedroom 2" gives no number, and "Door Lock" no verb
         for label in sorted((each.lower() for each in self.likeness if " " in each), key=len, reverse=True):
             plain = plain.replace(label, " ")
@@ -132,12 +133,6 @@ class Sentence:
                 if after in self.strange or (at and words[at - 1] in self.strange):
                     return True
         return False
-
-    def names_only(self, text: str, labels: Sequence[str]) -> bool:
-        """Whether a device's name, as a model wrote it, has nothing but words of these labels and for kinds."""
-        own, english = fold(" ".join(labels)).split(), load_language(FALLBACK)
-        words = [word for word in fold(text).split() if word not in own]
-        return all(find_kinds(word, self.language) or find_kinds(word, english) for word in words)
 
     def has(self, text: str) -> bool:
         return f" {fold(text)} " in f" {self._folded} "
