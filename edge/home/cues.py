@@ -12,6 +12,7 @@ from edge.home.language import Language, fold
 from edge.home.steps import SECONDS_OF
 
 TIME_CUES = ("hours", "minutes", "later")
+FRAMING_CUES = ("condition", "later", "lasting", "all", "except", "and", "question", "remark", "negation")
 UNITS = (*SECONDS_OF, "percent", "degrees")
 OVERLAPPED = 0.4  # the strength of a cue whose words a longer one has used
 DIGITS = re.compile(r"(?<![\d.,])\d{1,9}(?:[.,]\d{1,2})?(?!\d)")
@@ -43,12 +44,15 @@ def find_cues(folded: str, language: Language) -> dict[str, float]:
     """Each cue that the text has, with its strength."""
     strengths: dict[str, float] = {}
     used: list[Span] = []
+    neutral: list[Span] = []
     for entry in _entries(language, "cues"):
         for found in entry.pattern.finditer(folded):
             spans = [found.span(group + 1) for group in range(entry.pattern.groups)]
             is_new = not any(_overlap(span, other) for span in spans for other in used)
+            is_void = any(_overlap(span, other) for span in spans for other in neutral)
             used += spans if is_new else []
-            for meaning in entry.meanings:
+            neutral += spans if is_new and "neutral" in entry.meanings else []
+            for meaning in (each for each in entry.meanings if not (is_void and each in FRAMING_CUES)):
                 strengths[meaning] = max(strengths.get(meaning, 0), 1 if is_new else OVERLAPPED)
     return strengths
 
@@ -154,7 +158,7 @@ def _spelt_numbers(code: str) -> dict[str, list[str]]:
     return spelt
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=32_768)
 def _pattern(entry: str) -> re.Pattern[str]:
     """Each part between gaps is a group."""
     is_unspaced = any(unicodedata.east_asian_width(c) == "W" or "THAI" in unicodedata.name(c, "") for c in entry)

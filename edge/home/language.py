@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict
 FILES = resources.files("edge.home") / "languages"
 FALLBACK = "en"
 QUESTION_MARKS = "?¿\uff1f\u061f\u037e"  # also the full-width, Arabic and Greek ones
+VOICED_KANA = re.compile(".[\u3099\u309a]")  # the mark is no accent: it makes another word
 Entries = dict[str, list[str]]
 
 
@@ -74,7 +75,8 @@ class Words(_Table):
 
 def fold(text: str) -> str:
     """Without case, accents and punctuation."""
-    letters = (c for c in unicodedata.normalize("NFKD", text.casefold()) if unicodedata.category(c)[0] != "M")
+    parts = VOICED_KANA.sub(lambda kana: unicodedata.normalize("NFC", kana[0]), unicodedata.normalize("NFKD", text.casefold()))
+    letters = (c for c in parts if unicodedata.category(c)[0] != "M")
     return " ".join("".join(c if c.isalnum() else " " for c in letters).split())
 
 

@@ -80,25 +80,22 @@ class Hints:
             said.cues.keys() & {*ACTING_CUES, "question"} or said.numbers or said.kinds or self._earlier.cues
         )
         self._commands = [each for each in said.clauses if each.cues.keys() & ACTING_CUES or each.numbers]
-        self._kinds = set(said.kinds)
-        if not self._kinds and said.colours:
-            self._kinds = {"light"}
-        if not self._kinds and not self._is_named:
-            self._kinds = {KIND_OF_CUE[cue] for cue in KIND_OF_CUE if said.cues.get(cue) == 1}
-        self._kinds = self._kinds or self._earlier.kinds
-        is_bare_area = said.areas and all(
-            each < ONE_WORD or self._is_of_area(name) for name, each in said.likeness.items()
-        )
-        if (
-            not self._kinds
-            and is_bare_area
-            and 1 in (said.cues.get("on"), said.cues.get("off"))
-            and "all" not in said.cues
-        ):
-            self._kinds = {"light"}
-        if not self._kinds and not self._is_named and not self._earlier_steps:
-            is_warmth = any(number in ROOM_TEMPERATURES for number in said.numbers) and not said.has_unit("percent")
-            self._kinds = {"climate"} if is_warmth else {"timers"} if said.times and not said.strange else set()
+        self._kinds = self._implied_kinds()
+
+    def _implied_kinds(self) -> set[str]:
+        """Those that were said; else those of the verb, of the question before, or of the value."""
+        said, cues = self.said, {cue for cue, strength in self.said.cues.items() if strength == 1}
+        if said.kinds or said.colours:
+            return said.kinds or {"light"}
+        is_unnamed = not self._is_named or bool(said.areas and not any(map(said.has, said.likeness.keys() - said.areas)))
+        if kinds := {KIND_OF_CUE[cue] for cue in cues if cue in KIND_OF_CUE and is_unnamed} or self._earlier.kinds:
+            return kinds
+        if said.areas and is_unnamed and cues & {"on", "off"} and "all" not in cues:
+            return {"light"}
+        if self._is_named or self._earlier_steps:
+            return set()
+        is_warmth = any(number in ROOM_TEMPERATURES for number in said.numbers) and not said.has_unit("percent")
+        return {"climate"} if is_warmth else {"timers"} if said.times and not said.strange else set()
 
     @functools.cached_property
     def _only_fit(self) -> Entity | None:
@@ -223,12 +220,12 @@ class Hints:
         if not (is_named or self.verb(verb, entities) >= VERB / (3 if has_text else 2)):
             knows_the_verb = self.singles_out(entities) and said.strange and verb != GUESSED_VERB
             return (of_verb if knows_the_verb else probability) > SURE_WITHOUT_VERB
-        if "all" in said.cues or (has_text and self.points_at(entities)) or self.singles_out(entities):
+        if said.cues.keys() & {"all", "except"} or (has_text and self.points_at(entities)) or self.singles_out(entities):
             return True
         if self._is_elsewhere(entities) or said.names_an_absent_thing:
             return probability > SURE_AGAINST_WORDS
         has_verb = bool(said.cues.keys() & ACTING_CUES)  # else a strange word may be the verb, and not part of a name
-        may_be_absent = has_verb and (said.qualifies_a_device or of_target < UNTHOUGHT_OF)
+        may_be_absent = has_verb and (said.qualifies_a_device or (bool(said.strange) and of_target < UNTHOUGHT_OF))
         return of_target > TRUSTED or (self.points_at(entities) and not may_be_absent and not self._has_an_equal(entities))
 
     def neighbours(self, verb: str, entities: Sequence[Entity]) -> list[Entity]:
@@ -261,11 +258,9 @@ class Hints:
     def _has_an_equal(self, entities: Sequence[Entity]) -> bool:
         """Whether the words fit another device as well, so that only the model could tell the two apart."""
         others = (each for each in self._table.house.of_domain(entities[0].domain) if each not in entities)
+        if tuple(meant_among(self._table.house.of_domain(entities[0].domain), Speaker(self._area))) == tuple(entities):
+            return False
         return any(self.entity(each) > self.entity(entities[0]) - HERE for each in others)
-
-    def _is_of_area(self, name: str) -> bool:
-        """Whether it is an area that was said, or is only like the sentence for having that in it."""
-        return not self.said.has(name) or name in self.said.areas
 
     def _clause_about(self, entities: Sequence[Entity]) -> Sentence:
         """The one of several commands that names them best. Else the whole sentence."""
