@@ -75,7 +75,9 @@ class Words(_Table):
 
 def fold(text: str) -> str:
     """Without case, accents and punctuation."""
-    parts = VOICED_KANA.sub(lambda kana: unicodedata.normalize("NFC", kana[0]), unicodedata.normalize("NFKD", text.casefold()))
+    parts = VOICED_KANA.sub(
+        lambda kana: unicodedata.normalize("NFC", kana[0]), unicodedata.normalize("NFKD", text.casefold())
+    )
     letters = (c for c in parts if unicodedata.category(c)[0] != "M")
     return " ".join("".join(c if c.isalnum() else " " for c in letters).split())
 

@@ -87,7 +87,9 @@ class Hints:
         said, cues = self.said, {cue for cue, strength in self.said.cues.items() if strength == 1}
         if said.kinds or said.colours:
             return said.kinds or {"light"}
-        is_unnamed = not self._is_named or bool(said.areas and not any(map(said.has, said.likeness.keys() - said.areas)))
+        is_unnamed = not self._is_named or bool(
+            said.areas and not any(map(said.has, said.likeness.keys() - said.areas))
+        )
         if kinds := {KIND_OF_CUE[cue] for cue in cues if cue in KIND_OF_CUE and is_unnamed} or self._earlier.kinds:
             return kinds
         if said.areas and is_unnamed and cues & {"on", "off"} and "all" not in cues:
@@ -220,13 +222,19 @@ class Hints:
         if not (is_named or self.verb(verb, entities) >= VERB / (3 if has_text else 2)):
             knows_the_verb = self.singles_out(entities) and said.strange and verb != GUESSED_VERB
             return (of_verb if knows_the_verb else probability) > SURE_WITHOUT_VERB
-        if said.cues.keys() & {"all", "except"} or (has_text and self.points_at(entities)) or self.singles_out(entities):
+        if (
+            said.cues.keys() & {"all", "except"}
+            or (has_text and self.points_at(entities))
+            or self.singles_out(entities)
+        ):
             return True
         if self._is_elsewhere(entities) or said.names_an_absent_thing:
             return probability > SURE_AGAINST_WORDS
         has_verb = bool(said.cues.keys() & ACTING_CUES)  # else a strange word may be the verb, and not part of a name
         may_be_absent = has_verb and (said.qualifies_a_device or (bool(said.strange) and of_target < UNTHOUGHT_OF))
-        return of_target > TRUSTED or (self.points_at(entities) and not may_be_absent and not self._has_an_equal(entities))
+        return of_target > TRUSTED or (
+            self.points_at(entities) and not may_be_absent and not self._has_an_equal(entities)
+        )
 
     def neighbours(self, verb: str, entities: Sequence[Entity]) -> list[Entity]:
         """Where only a room was said, and no verb: its other kinds of device, which fit as well."""
