@@ -67,8 +67,8 @@ class Sentence:
             for text in filter(str.strip, CLAUSE_END.split(" ".join(run), MOST_CLAUSES)):
                 clause = Sentence(text, self._names)
                 has_verb = clause.cues.keys() & ACTING_CUES and clause.cues.get("negation") != 1
-                is_half = link and clauses[-1:] and clauses[-1].numbers and 50 in find_shares(fold(text.split()[0]), self.language)
-                if clauses and (is_half or not (has_verb or clause.has_device)):
+                is_half = link and 50 in find_shares(fold(f"{link} {text.split()[0]}"), self.language)
+                if clauses and ((is_half and clauses[-1].numbers) or not (has_verb or clause.has_device)):
                     clause = Sentence(f"{clauses.pop()._text} {link} {text}", self._names)
                 clauses.append(clause)
                 link = ""

@@ -112,7 +112,7 @@ def test_always_asks_even_for_a_plain_sentence():
 )
 def test_every_way_round_gets_a_question_whose_yes_does_just_that(proposed, question):
     talk, reply = proposing(proposed)
-    assert reply == (question, ())
+    assert (reply.text, reply.calls) == (question, ())
     confirmed = talk.ask("yes").calls
     assert confirmed and proposing(*confirmed)[1].text == question
 

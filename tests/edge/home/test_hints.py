@@ -15,7 +15,9 @@ MORE = ("Lampa | light | Piwnica", "Martin Lamp | light | Hall", "Bathroom Fan |
 
 
 def sentence(text, code="en"):
-    return Sentence(text, name_index(intent_table(read_house(system_text(ENTITIES + MORE)), TOOLS), load_language(code)))
+    return Sentence(
+        text, name_index(intent_table(read_house(system_text(ENTITIES + MORE)), TOOLS), load_language(code))
+    )
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,10 @@ def test_a_second_step_does_not_repeat_the_first():
 
 def test_a_yes_to_a_change_needs_no_model():
     talk = Talk(states={"Hall Light": ("on", {"brightness": "102"})})
-    assert talk.say("The hall light, hmm", {"Hall Light: increase": 0.5}).text == "Turn up Hall Light?"
+    assert (
+        talk.say("The hall light, hmm", {"Hall Light: increase": 0.5, "Hall Light: turn off": 0.2}).text
+        == "Turn up Hall Light?"
+    )
     assert talk.say("Yeah, do that").effects == ["HassLightSet light.hall light brightness=60"]
 
 

@@ -61,7 +61,7 @@ class RightModel:
         self._tools = TypeAdapter(tuple[Tool, ...]).validate_python(prompt.tools)
         self._strategy = HomeStrategy(load_settings(environment={}, language=dialogue.language))
         turn, table = dialogue.turns[-1], intent_table(prompt.house, self._tools)
-        said = " ".join(each.text for each in dialogue.turns)
+        said = " ".join(f"{each.text} {each.given.reply if each.given else ''}" for each in dialogue.turns)
         effects = min(turn.accepted, key=len)  # some also accept calls on a device's sensors
         self.line = "; ".join(line_for(effect, table, said) for effect in effects) or "chat"
 
