@@ -78,12 +78,13 @@ class _KnownText:
         return 1 - sum(_changed_length(*pair) for pair in pairs) / max(1, sum(max(map(len, pair)) for pair in pairs))
 
     def update(self, passages: list[str]) -> None:
-        for at, (old, new) in enumerate(zip(self.passages, passages, strict=True)):
-            if old != new:
-                self.changes[at] += 1
-                is_volatile = self.changes[at] >= CHANGES_TO_MOVE or not _changed_length(old, new)
-                if is_volatile and len(self.volatile) < MOST_MOVED:
-                    self.volatile.add(at)
+        """More changes than can be moved are a rewrite, and teach nothing."""
+        changed = [at for at, (old, new) in enumerate(zip(self.passages, passages, strict=True)) if old != new]
+        for at in changed if len(changed) <= MOST_MOVED else ():
+            self.changes[at] += 1
+            is_volatile = self.changes[at] >= CHANGES_TO_MOVE or not _changed_length(self.passages[at], passages[at])
+            if is_volatile and len(self.volatile) < MOST_MOVED:
+                self.volatile.add(at)
         self.volatile = {at for at in self.volatile if len(passages[at].strip()) <= LONGEST_MOVED}
         self.passages = passages
 

@@ -51,6 +51,11 @@ def test_one_edit_and_a_timetable_move_nothing():
     assert moved(*texts) == [[], [], []]
 
 
+def test_a_renumbered_list_does_not_move_for_good():
+    texts = [f"Tick 1\n{SOCKETS}", *(f"Tick {tick}\n{SOCKETS.replace('_', '_9')}" for tick in (2, 3))]
+    assert moved(*texts) == [[], [], ["Tick 3"]]
+
+
 def test_a_long_line_gives_up_only_its_sentence():
     assert moved(*(f"Be kind. This is request {n}. {'Be brief. ' * 50}" for n in (1, 2)))[1] == ["This is request 2."]
 
