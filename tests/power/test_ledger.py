@@ -64,3 +64,47 @@ def test_two_daemons_do_not_share_one(path):
     with closing(Ledger(path)):
         assert reopened(path, 360_000) is None
     assert reopened(path) == 3.7
+
+
+def test_a_new_ledger_starts_from_zero(tmp_path):
+    assert [reopened(tmp_path / "energy.json", joules) for joules in (0, 360_000)] == [0, 0.1]
+    assert {path.name for path in tmp_path.iterdir()} == {"energy.json", "energy.copy.json"}
+
+
+def test_the_card_is_written_to_only_for_a_higher_total(path):
+    with closing(Ledger(path)) as ledger:
+        ledger.save(360_000)
+        path.unlink()
+        for joules in (360_000, 5):
+            ledger.save(joules)
+        assert (ledger.kwh, path.exists()) == (3.8, False)
+
+
+@pytest.mark.parametrize(("version", "kwh"), [(1, 3.8), (2, None)])
+def test_a_sound_copy_replaces_a_damaged_one_but_not_one_of_a_later_version(path, caplog, version, kwh):
+    reopened(path, 360_000)
+    path.write_text(f'{{"format_version": {version}, "joules": -1}}')
+    assert reopened(path) == kwh
+    assert (f"{path} is restored or deleted: it is from a later version" in caplog.text) == (kwh is None)
+
+
+def test_the_log_names_the_file_and_the_cause(path, caplog):
+    with closing(Ledger(path)):
+        reopened(path)
+    path.write_text("")
+    reopened(path)
+    locked, unreadable = caplog.messages
+    assert locked.startswith(f"another daemon keeps the energy ledger {path};")
+    assert unreadable.endswith(f"{path} is restored or deleted: no copy can be read")
+
+
+def test_each_spell_of_failing_writes_is_logged_once(path, caplog):
+    obstacle = path.with_name("energy.json.partial")
+    with closing(Ledger(path)) as ledger:
+        for spell in (1, 2):
+            obstacle.mkdir()
+            ledger.save(10 * spell)
+            ledger.save(10 * spell + 1)
+            obstacle.rmdir()
+            ledger.save(10 * spell + 2)
+            assert caplog.messages == [f"cannot save the energy ledger {path}: Is a directory"] * spell

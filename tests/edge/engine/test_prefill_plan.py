@@ -67,6 +67,15 @@ CASES = {
         0,
         [90, 100, 300, 320],
     ),
+    "a cached prompt that can": (CHAT, EMPTY, cached(290, (52, 100), (242, 290)), ("cache", 290), 0, [300, 320]),
+    "a roll that would keep nothing is a cut": (
+        LONG,
+        live(600, 600, live=(0, 600)),
+        NO_MATCH,
+        ("live", 100),
+        0,
+        [100, 500, 520],
+    ),
     "a new parting is checkpointed": (SHORT, EMPTY, cached(30, (52, 30)), ("cold", 0), 0, [30, 90, 100, 120]),
     "a conversation rolls": (LONG, live(990, 990, live=(900, 990)), NO_MATCH, ("live", 990), 500, [500, 520]),
     "or is cut, if it is not held": (
@@ -97,7 +106,9 @@ def test_the_plan(prompt, held, match, resume, shift, checkpoints):
         (RECURRENT, 0, 100, [100, 199]),
         (RECURRENT, 4, 100, [100, 196]),
         (RECURRENT, 80, 150, [199]),
+        (RECURRENT, 50, 150, [150]),
         (WINDOWED, 4, 100, [100, 200]),
+        (WINDOWED, 48, 100, [100, 200]),
         (WINDOWED, 80, 100, [100, 120, 200]),
     ],
 )
@@ -117,6 +128,7 @@ def test_a_checkpoint_reaches_where_the_next_prompt_will_part(limits, unstable, 
             310,
             "the prompt differs from all that is cached at token 310, in turn 2",
         ),
+        (live(300, 400, live=(0, 400)), NO_MATCH, 300, "at token 300, in turn 2"),
         (EMPTY, cached(70, (0, 50)), 70, "in the system text or tools; the last checkpoint before that is at token 50"),
     ],
 )
@@ -133,3 +145,51 @@ def test_a_cut_fits_keeps_a_good_part_and_seldom_moves(seed):
     for prompt, cut in zip(prompts, cuts, strict=True):
         assert (100 + 450 - 120 if cut else 0) <= len(without_turns(prompt, cut).tokens) < 1000
     assert cuts == sorted(cuts) and sum(a != b for a, b in pairwise(cuts)) <= starts[-1] // 450
+
+
+@pytest.mark.parametrize(
+    ("restorable", "common", "resume"),
+    [
+        ({"live": range(50, 401)}, 290, ("live", 290)),
+        ({"live": range(50, 401)}, 101, ("live", 101)),
+        ({"live": range(50, 401)}, 100, ("cold", 0)),
+        ({"live": range(200, 401)}, 150, ("cold", 0)),
+        ({"live": range(50, 401), "pinned": range(101)}, 100, ("pinned", 100)),
+    ],
+)
+def test_a_rolled_memory_gives_its_prefix_only_from_the_pinned_copy(restorable, common, resume):
+    assert plan_prefill(CHAT, LiveMatch(common, 400, 100, restorable, True), NO_MATCH, WINDOWED).resume == resume
+
+
+def test_a_repeat_is_no_miss():
+    plan = plan_prefill(SHORT, live(120, 130, live=(60, 130)), NO_MATCH, WINDOWED)
+    assert (plan.miss, plan.diverged_at, plan.prompt_checkpoint) == (None, None, 120)
+
+
+@pytest.mark.parametrize(("common", "known", "diverged_at"), [(120, 119, None), (119, 119, None), (118, 118, 118)])
+def test_a_difference_in_the_last_token_is_no_divergence(common, known, diverged_at):
+    plan = plan_prefill(SHORT, live(common, 130, live=(0, 100)), NO_MATCH, WINDOWED)
+    assert plan.diverged_at == diverged_at and f"token {known}" in plan.miss
+
+
+def test_a_miss_counts_in_the_rolled_prompt():
+    assert plan_prefill(LONG, live(990, 990, live=(900, 990)), NO_MATCH, WINDOWED).miss == "all after token 490 is new"
+
+
+@pytest.mark.parametrize(("length", "kept"), [(999, 999), (1000, 500)])
+def test_a_prompt_leaves_room_for_one_token(length, kept):
+    assert len(plan_prefill(prompt_of(length, (100, 300, 600)), EMPTY, NO_MATCH, WINDOWED).prompt.tokens) == kept
+
+
+@pytest.mark.parametrize(
+    ("prompt", "limits", "checkpoints"),
+    [
+        (prompt_of(248, (100, 200)), WINDOWED, [90, 100, 248]),
+        (prompt_of(249, (100, 200)), WINDOWED, [90, 100, 200, 249]),
+        (prompt_of(610, (100, 200, 300, 400, 520, 600)), WINDOWED, [90, 100, 300, 520, 610]),
+        (prompt_of(600), Limits(1000, 48, moves_runs=True), [0, 90, 100, 256, 512, 600]),
+    ],
+    ids=["a short last turn", "a long one", "older turns, spaced", "runs may move"],
+)
+def test_checkpoints_lie_where_a_later_prompt_may_part(prompt, limits, checkpoints):
+    assert plan_prefill(prompt, EMPTY, NO_MATCH, limits).checkpoints == checkpoints
