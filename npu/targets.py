@@ -42,7 +42,6 @@ TARGETS = {
             "npu.openvino.executor:OpenVinoExecutor",
             "model.bin",
             kv_types=("f16", "f32"),
-            has_experts=False,
             weight_copies=2.8,
             runtime_bytes=80_000_000,
             extra="openvino",

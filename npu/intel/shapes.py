@@ -1,5 +1,7 @@
 """The static shapes, which the converter and the executor agree on."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from npu.arrays import Floats
@@ -16,6 +18,22 @@ IS_REAL = "is_real"  # 1 for each token, and 0 for each row of padding
 IDENTITY, EARLIER, CAUSAL = "triangle.identity", "triangle.earlier", "triangle.causal"
 CORNERS = tuple(f"triangle.corners{1 << level}" for level in range((PROMPT_TOKENS - 1).bit_length()))
 INVERSE_NODES = "inverse."  # how the name of each delta layer's inverse begins
+
+
+class ExpertPorts(NamedTuple):
+    """A graph gives the first two, and takes the third. The model's rt_info has that one's unit, under its name."""
+
+    input: str
+    scores: str
+    result: str
+
+
+def expert_ports(layer: int) -> ExpertPorts:
+    return ExpertPorts(*(f"experts_{name}_{layer}" for name in ExpertPorts._fields))
+
+
+def expert_layers(spec: ModelSpec) -> list[int]:
+    return [index for index, layer in enumerate(spec.layers) if layer.experts]
 
 
 def new_entries(state: str) -> str:
@@ -63,6 +81,8 @@ def input_shapes(spec: ModelSpec, tokens: int, slots: dict[int | None, int]) -> 
     if has_delta_layers(spec):
         shapes |= {name: [1, 1, tokens, tokens] for name in (IDENTITY, EARLIER, CAUSAL, *CORNERS)}
         shapes[IS_REAL] = [1, 1, tokens, 1]
+    for layer in expert_layers(spec):
+        shapes[expert_ports(layer).result] = [1, tokens if layer < spec.last_stateful_layer else 1, spec.width]
     for layer, owner in spec.kv_owners.items():
         shapes |= {name: [1, owner.kv_heads, slots[owner.window], owner.head_size] for name in ports.states(layer)}
     return shapes

@@ -6,32 +6,44 @@ from common.errors import DeviceError
 from npu.bundle.reader import Bundle
 from npu.executor import ExecutorOptions
 from npu.openvino import ports
+from npu.openvino.mapping import WeightsMapping
+from npu.openvino.rewriting import fuse_attention, join_fine_groups, keep_floats_narrow
 from npu.openvino.runtime import ov
 from npu.openvino.storage.placement import KvPlacement
 
 ACTIVATION_GROUP = 32  # activations become int8 in blocks as long as the weights'
+GPU_RUNTIME = "; a GPU needs Intel's compute runtime, the package intel-opencl-icd (see `edgellm doctor`)"
 
 
-def compile_bundle(bundle: Bundle, device: str, options: ExecutorOptions, placement: KvPlacement) -> ov.CompiledModel:
+def compile_bundle(
+    bundle: Bundle, weights: WeightsMapping, device: str, options: ExecutorOptions, placement: KvPlacement
+) -> ov.CompiledModel:
     core = ov.Core()
-    _check_device(core, device)
+    check_device(core, device)
     try:
-        model = placement.adapt(core.read_model(bundle.file(ports.MODEL_FILE), bundle.file(ports.WEIGHTS_FILE)))
+        model = placement.adapt(core.read_model(bundle.file(ports.MODEL_FILE).read_bytes(), weights.tensor))
     except (RuntimeError, KeyError) as error:
         raise bundle.damaged(f"OpenVINO cannot read {ports.MODEL_FILE}") from error
-    # Residuals of real models overflow f16, which Arm and GPUs would choose.
     config: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
     if device == "CPU":
         config |= cpu_config(options)
+        keep_floats_narrow(model)
+        if options.kv != "f32":
+            join_fine_groups(model)
+    elif options.kv != "f32":
+        fuse_attention(model)
+        if model.has_rt_info(ports.IS_SAFE_IN_F16):  # the residuals of real models overflow it, unless they are scaled
+            config["INFERENCE_PRECISION_HINT"] = "f16"
     return core.compile_model(model, device, config)
 
 
-def _check_device(core: ov.Core, device: str) -> None:
+def check_device(core: ov.Core, device: str) -> None:
     if device == "CPU":  # listing the devices would load every plugin
         return
     usable = [name for name in core.available_devices if name.startswith(("CPU", "GPU"))]
     if not any(device in (name, name.partition(".")[0]) for name in usable):
-        raise DeviceError(f"the openvino target cannot use device {device!r} here; choose from {', '.join(usable)}")
+        choices = ", ".join(usable) + GPU_RUNTIME * device.startswith("GPU")
+        raise DeviceError(f"the openvino target cannot use device {device!r} here; choose from {choices}")
 
 
 def cpu_config(options: ExecutorOptions) -> dict[str, object]:

@@ -6,6 +6,7 @@ MODEL_FILE = "model.xml"
 WEIGHTS_FILE = "model.bin"
 WANTED_ROWS = "wanted_rows"
 LOGITS = "logits"
+IS_SAFE_IN_F16 = "is_safe_in_f16"  # in the model's rt_info; the IRs of formats 1 and 2 are not
 
 
 def turning_ropes(spec: ModelSpec) -> dict[int, Rope]:

@@ -1,158 +1,145 @@
 """The forward pass's operations as OpenVINO nodes, with the cache in the graph's state."""
 
+import math
 from collections.abc import Callable, Mapping
 from itertools import groupby
 
 import numpy as np
 
 from converters.reading.weights import Weights
-from converters.targets.openvino.nodes import (
-    between,
-    join_heads,
-    joined_width,
-    named_input,
-    regroup,
-    rotate,
-    scalar,
-    split_heads,
-    times,
-)
+from converters.targets.openvino.experts import mixture, route
+from converters.targets.openvino.nodes import between, join_heads, regroup, scalar, silu, times
+from converters.targets.openvino.operations import ScaledOperations, gain_of
 from converters.targets.openvino.recurrent import convolution, delta_loop, for_each_value_head, split_qkv
+from converters.targets.openvino.scaled import Scaled, nearest_power, root_mean_square, unit_for
 from converters.targets.openvino.weights import WeightStore
-from npu.forward import DECAY_BIAS, DECAY_RATES, L2_EPSILON, Gating, forward
+from npu.forward import (
+    DECAY_BIAS,
+    DECAY_RATES,
+    EXPERT_MATRICES,
+    EXPERT_SCALES,
+    EXPERT_SELECTION_BIAS,
+    L2_EPSILON,
+    Gating,
+    forward,
+)
 from npu.openvino import ports
 from npu.openvino.runtime import opset, ov
 from npu.spec import Attention, DeltaRule, ModelSpec
 
+# Each node costs the CPU time, so a value or a matrix of an ordinary size is left as it is.
+ORDINARY_VALUES, ORDINARY_GAINS = (1 / 8, 2), (1 / 4, 4)
 ACTIVATIONS: dict[Gating, Callable[[ov.Node], ov.Node]] = {
     "gelu": lambda x: opset.gelu(x, "tanh"),
-    "silu": opset.swish,
+    "silu": silu,
     "sigmoid": opset.sigmoid,
-    "identity": lambda x: x,
 }
 
 
 def build_model(spec: ModelSpec, weights: Weights, store: WeightStore) -> ov.Model:
     graph = _Graph(spec, weights, store)
-    logits = opset.reshape(forward(graph, spec), [-1, spec.vocabulary_size], False)
+    logits = opset.reshape(graph.at_true_size(forward(graph, spec)).node, [-1, spec.vocabulary_size], False)
     logits.output(0).set_names({ports.LOGITS})
-    return ov.Model([opset.result(logits)], graph.assignments, list(graph.inputs.values()), spec.architecture)
+    model = ov.Model([opset.result(logits)], graph.assignments, list(graph.inputs.values()), spec.architecture)
+    model.set_rt_info(True, ports.IS_SAFE_IN_F16)
+    return model
 
 
-class _Graph:
+class _Graph(ScaledOperations):
+    wanted_rows = -1
+
     def __init__(self, spec: ModelSpec, weights: Weights, store: WeightStore) -> None:
-        self.inputs: dict[str, ov.Node] = {}
+        super().__init__(spec, weights)
         self.assignments: list[ov.Node] = []
-        self._spec = spec
-        self._weights = weights
         self._store = store
-        self._caches: dict[int, list[ov.Node]] = {}
-        # Inputs with a row for each token, which `narrow` replaces.
-        self._masks = {window: self._rows_input(ports.mask(window), -1) for window in spec.windows}
-        self._turns = {
-            index: [self._rows_input(name, rope.size) for name in (ports.cos(index), ports.sin(index))]
-            for index, rope in ports.turning_ropes(spec).items()
-        }
+        self._caches: dict[int, tuple[ov.Node, Scaled]] = {}
 
-    def embed(self, table: str, width: int) -> ov.Node:
-        return opset.unsqueeze(self._input(table, [-1, width], ov.Type.f32), 0)
-
-    def linears(self, x: ov.Node, weights: Mapping[str, int]) -> list[ov.Node]:
+    def linears(self, x: Scaled, weights: Mapping[str, int]) -> list[Scaled]:
         """Neighbours of one type become one matmul, since each matmul has a fixed cost."""
         results = []
         matrices = (self._weights.matrices[weight] for weight in weights)
         for _, group in groupby(matrices, lambda matrix: matrix.tensor.type):
             stack = list(group)
-            y = self._store.multiply(x, stack)
-            sizes = [len(matrix.rows) for matrix in stack]
+            gains, sizes = [gain_of(matrix) for matrix in stack], [len(matrix.rows) for matrix in stack]
+            factor = _factor_for(max(gains))
+            y = self._store.multiply(x.node, stack, 1 / factor)
             parts = opset.variadic_split(y, 2, sizes).outputs() if len(stack) > 1 else [y]
-            for matrix, part in zip(stack, parts, strict=True):
-                results.append(part if matrix.bias is None else opset.add(part, matrix.bias.reshape(1, 1, -1)))
+            for matrix, gain, part in zip(stack, gains, parts, strict=True):
+                results.append(self._with_bias(Scaled(part, x.unit * factor, x.typical * gain), matrix))
         return results
 
-    def experts(self, x: ov.Node, scores: ov.Node, layer: int) -> ov.Node:
-        raise NotImplementedError("the converter refuses experts for this target")
+    def experts(self, x: Scaled, scores: Scaled, layer: int) -> Scaled:
+        """No node may stand between the matmuls, so the matrices take all the scaling."""
+        block, experts, vectors = f"blk.{layer}.", self._spec.layers[layer].experts, self._weights.vectors
+        assert experts
+        gate, up, down = (self._weights.matrices[block + name] for name in EXPERT_MATRICES)
+        gated = (x.typical * gain_of(gate) / 2) * (x.typical * gain_of(up))
+        typical = gated * gain_of(down)
+        gated_unit, unit = self._unit_for(gated), self._unit_for(typical)
+        factors = x.unit, x.unit / gated_unit, gated_unit / unit
+        matrices = [self._store.stacked(*each) for each in zip((gate, up, down), factors, strict=True)]
+        rows = opset.reshape(self._in_unit(scores, 1), [-1, experts.count], False)
+        routing = route(experts, rows, vectors.get(block + EXPERT_SELECTION_BIAS), vectors.get(block + EXPERT_SCALES))
+        return Scaled(mixture(x.node, rows, routing, matrices, ACTIVATIONS[experts.activation]), unit, typical)
 
-    def norm(self, x: ov.Node, weight: str | None) -> ov.Node:
-        mean = opset.reduce_mean(opset.power(x, scalar(2)), [-1], True)
-        root = opset.sqrt(opset.add(mean, scalar(self._spec.norm_epsilon)))
-        shape = x.get_output_partial_shape(0)
-        gain = self._weights.vectors[weight] if weight else np.ones(shape[-1].get_length(), np.float32)
-        return opset.multiply(opset.multiply(x, opset.power(root, scalar(-1))), opset.constant(gain))
-
-    def add(self, a: ov.Node, b: ov.Node) -> ov.Node:
-        return opset.add(a, b)
-
-    def scale(self, x: ov.Node, factor: float) -> ov.Node:
-        return times(x, factor)
-
-    def softcap(self, x: ov.Node, limit: float) -> ov.Node:
-        return self.scale(opset.tanh(self.scale(x, 1 / limit)), limit)
-
-    def gate(self, gate: ov.Node, x: ov.Node, activation: Gating) -> ov.Node:
-        return opset.multiply(ACTIVATIONS[activation](gate), x)
-
-    def split(self, x: ov.Node, parts: int, size: int) -> ov.Node:
-        return split_heads(x, parts, size)
-
-    def join(self, x: ov.Node) -> ov.Node:
-        return join_heads(x, joined_width(x))
-
-    def part(self, x: ov.Node, index: int) -> ov.Node:
-        return opset.gather(x, index, 1)
-
-    def rope(self, x: ov.Node, rope: int) -> ov.Node:
-        return rotate(x, self._spec.ropes[rope].size, *self._turns[rope]) if rope in self._turns else x
-
-    def store(self, layer: int, keys: ov.Node, values: ov.Node) -> None:
+    def store(self, layer: int, keys: Scaled, values: Scaled) -> None:
         attention = self._spec.layers[layer].attention
         entries = zip(ports.states(layer), (keys, values), strict=True)
-        self._caches[layer] = [self._write_state(name, attention, new) for name, new in entries]
+        all_keys, all_values = (self._write_state(name, attention, self._in_unit(new, 1)) for name, new in entries)
+        self._caches[layer] = all_keys, Scaled(all_values, 1, values.typical)
 
-    def attend(self, layer: int, queries: ov.Node) -> ov.Node:
+    def attend(self, layer: int, queries: Scaled) -> Scaled:
         attention = self._spec.layers[layer].attention
         keys, values = self._caches[attention.kv_layer]
-        grouped = regroup(queries, attention.kv_heads)
-        scores = opset.matmul(self.scale(grouped, attention.scale), keys, False, True)
+        grouped = regroup(self._in_unit(queries, 1), attention.kv_heads)
+        scores = opset.matmul(times(grouped, attention.scale), keys, False, True)
         if attention.softcap:
-            scores = self.softcap(scores, attention.softcap)
+            scores = self._in_unit(self.softcap(Scaled(scores, 1, 1), attention.softcap), 1)
         shares = opset.softmax(opset.add(regroup(scores, attention.heads), self._masks[attention.window]), 3)
-        mixed = opset.matmul(regroup(shares, attention.kv_heads), values, False, False)
+        mixed = opset.matmul(regroup(shares, attention.kv_heads), values.node, False, False)
         attended = join_heads(regroup(mixed, attention.heads), attention.heads * attention.head_size)
         grouped.set_friendly_name(ports.queries_node(layer))
         attended.set_friendly_name(ports.attended_node(layer))
-        return attended
+        return self._centred(values.holding(attended))
 
-    def convolve(self, layer: int, x: ov.Node, weight: str, then_silu: bool) -> ov.Node:
+    def convolve(self, layer: int, x: Scaled, weight: str, then_silu: bool) -> Scaled:
         taps = self._weights.vectors[weight]
         history, variable = self._recurrent_state(layer, 0)
-        extended = opset.concat([history, x], 1)
+        extended = opset.concat([history, self._in_unit(x, 1)], 1)
         self.assignments.append(opset.assign(between(extended, 1 - len(taps), None, axis=1), variable))
-        y = convolution(extended, taps)
-        return opset.swish(y) if then_silu else y
+        y = Scaled(convolution(extended, taps), 1, x.typical * root_mean_square(taps) * math.sqrt(len(taps)))
+        return Scaled(silu(y.node), 1, y.typical / 2) if then_silu else y
 
-    def delta_rule(self, layer: int, qkv: ov.Node, beta: ov.Node, alpha: ov.Node) -> ov.Node:
+    def delta_rule(self, layer: int, qkv: Scaled, beta: Scaled, alpha: Scaled) -> Scaled:
         rule = self._spec.recurrent_layers[layer]
         assert isinstance(rule, DeltaRule)
         rates, bias = (self._weights.vectors[f"blk.{layer}.{name}"] for name in (DECAY_RATES, DECAY_BIAS))
-        *keys, value = split_qkv(qkv, rule)
+        *keys, value = split_qkv(self._in_unit(qkv, 1), rule)
         query, key = (for_each_value_head(opset.normalize_l2(x, [3], L2_EPSILON, "add"), rule) for x in keys)
-        log_decay = opset.multiply(opset.softplus(opset.add(alpha, bias)), rates)
-        log_decay, beta = (opset.transpose(x, [0, 2, 1]) for x in (log_decay, opset.sigmoid(beta)))
+        log_decay = opset.multiply(opset.softplus(opset.add(self._in_unit(alpha, 1), bias)), rates)
+        log_decay, share = (opset.transpose(x, [0, 2, 1]) for x in (log_decay, self._activated(beta, "sigmoid").node))
         matrix, variable = self._recurrent_state(layer, 1)
-        results, matrix = delta_loop(rule, query, key, value, log_decay, beta, matrix)
+        results, matrix = delta_loop(rule, query, key, value, log_decay, share, matrix)
         self.assignments.append(opset.assign(opset.convert(matrix, ov.Type.f32), variable))  # it takes only a node
-        return join_heads(results, rule.value_heads * rule.head_size)
+        return Scaled(join_heads(results, rule.value_heads * rule.head_size), 1, qkv.typical / rule.head_size)
 
-    def narrow(self, values: list[ov.Node]) -> list[ov.Node]:
-        wanted = self._input(ports.WANTED_ROWS, [-1], ov.Type.i32)
+    def _unit_rms(self, x: Scaled, epsilon: float) -> ov.Node:
+        """In the form that the plugins replace with a kernel of their own, which sums in f32."""
+        mean = opset.reduce_mean(opset.power(x.node, scalar(2)), [-1], True)
+        root = opset.sqrt(opset.add(mean, scalar(epsilon / x.unit**2)))
+        return opset.multiply(x.node, opset.power(root, scalar(-1)))
 
-        def keep(x: ov.Node) -> ov.Node:
-            return opset.gather(x, wanted, -2)
+    def _activated(self, x: Scaled, activation: Gating) -> Scaled:
+        if activation == "identity":
+            return x
+        typical = 0.5 if activation == "sigmoid" else x.typical / 2
+        return self._centred(Scaled(ACTIVATIONS[activation](self._in_unit(x, 1)), 1, typical))
 
-        self._masks = {window: keep(mask) for window, mask in self._masks.items()}
-        self._turns = {index: [keep(x) for x in turns] for index, turns in self._turns.items()}
-        return [keep(x) for x in values]
+    def _unit_for(self, typical: float) -> float:
+        return 1 if ORDINARY_VALUES[0] <= typical <= ORDINARY_VALUES[1] else unit_for(typical)
+
+    def _in_unit(self, x: Scaled, unit: float) -> ov.Node:
+        return times(x.node, x.unit / unit)
 
     def _write_state(self, name: str, attention: Attention, new: ov.Node) -> ov.Node:
         """A state has as many slots as its mask has columns, and is overwritten in place."""
@@ -173,13 +160,9 @@ class _Graph:
         variable = _variable(ports.recurrent_states(layer)[index], ov.Type.f32, shape)
         return opset.read_value(opset.broadcast(scalar(0), shape), variable), variable
 
-    def _rows_input(self, name: str, width: int) -> ov.Node:
-        return opset.unsqueeze(self._input(name, [-1, width], ov.Type.f32), [0, 1])
 
-    def _input(self, name: str, shape: list[int], element: ov.Type) -> ov.Node:
-        if name not in self.inputs:
-            self.inputs[name] = named_input(name, shape, element)
-        return self.inputs[name]
+def _factor_for(gain: float) -> float:
+    return 1 if ORDINARY_GAINS[0] <= gain <= ORDINARY_GAINS[1] else nearest_power(gain)
 
 
 def _variable(name: str, element: ov.Type, shape: list[int]) -> ov.op.util.Variable:

@@ -15,6 +15,11 @@ def times(x: ov.Node, factor: float) -> ov.Node:
     return x if factor == 1 else opset.multiply(x, scalar(factor))
 
 
+def silu(x: ov.Node) -> ov.Node:
+    """`opset.swish` adds a second input, with which the plugins' patterns do not know it."""
+    return ov.utils.node_factory.NodeFactory("opset4").create("Swish", [x])
+
+
 def named_input(name: str, shape: list[int], element: ov.Type) -> ov.Node:
     parameter = opset.parameter(shape, element, name=name)
     parameter.output(0).set_names({name})

@@ -4,6 +4,7 @@ import mmap
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
+import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Quant
 from numpy.typing import NDArray
@@ -16,6 +17,8 @@ from npu.openvino.runtime import opset, ov
 
 BATCH_WEIGHTS = 1 << 22
 ALIGNMENT = 64
+MOST_ZERO_POINT = 2.0**15
+CODE_ELEMENTS = {4: ov.Type.i4, 8: ov.Type.i8}
 FLOAT_ELEMENTS = {Quant.F32: ov.Type.f32, Quant.F16: ov.Type.f16, Quant.BF16: ov.Type.bf16}
 
 
@@ -39,28 +42,55 @@ class WeightStore:
         scratch.truncate(sum(stored_bytes(matrix) + 3 * ALIGNMENT for matrix in matrices))
         self._mapped = np.frombuffer(mmap.mmap(scratch.fileno(), 0), np.uint8)
 
-    def multiply(self, x: ov.Node, stack: list[Matrix]) -> ov.Node:
-        """x · stackᵀ, for matrices of one type, one above the other."""
-        tensor, start = stack[0].tensor, self._begin()
+    def multiply(self, x: ov.Node, stack: list[Matrix], factor: float = 1) -> ov.Node:
+        """x · (factor * stack)ᵀ, for matrices of one type, one above the other."""
         rows, columns = sum(len(matrix.rows) for matrix in stack), stack[0].shape[1]
-        if tensor.type in FLOAT_ELEMENTS:
-            for matrix, batch in self._batches(stack):
-                decode(matrix.tensor, batch)  # refuses NaN
-                self._scratch.write(batch.data)
-            return matmul(x, self._constant(start, FLOAT_ELEMENTS[tensor.type], (rows, columns)))
-        layout = blocks.layout_of(tensor.type)
+        if stack[0].tensor.type in FLOAT_ELEMENTS:
+            return matmul(x, self._floats(stack, (rows, columns), factor))
+        layout, start = blocks.layout_of(stack[0].tensor.type), self._begin()
         groups = columns // layout.group
         scales, offsets = [], []
         for matrix, batch in self._batches(stack):
             unpacked = blocks.unpack(matrix.tensor, batch)
             self._write_codes(unpacked.codes, layout.bits)
-            scales.append(as_halves(matrix, unpacked.scales))
+            scales.append(as_halves(matrix, unpacked.scales * np.float32(factor)))
             if unpacked.offsets is not None:
-                offsets.append(as_halves(matrix, unpacked.offsets))
-        packed = self._constant(start, ov.Type.i8 if layout.bits == 8 else ov.Type.i4, (rows, groups, layout.group))
+                offsets.append(as_halves(matrix, unpacked.offsets * np.float32(factor)))
+        packed = self._constant(start, CODE_ELEMENTS[layout.bits], (rows, groups, layout.group))
         weights = opset.multiply(opset.convert(packed, ov.Type.f16), self._stored(scales, (rows, groups, 1)))
         main = matmul(x, opset.reshape(weights, [rows, columns], False))
         return self._with_offsets(main, x, offsets, (rows, groups, layout.group))
+
+    def stacked(self, matrix: Matrix, factor: float) -> ov.Node:
+        """factor * matrix, as [experts, rows, columns]. Experts can have no second matmul, so they have zero points."""
+        shape = matrix.count, matrix.shape[0] // matrix.count, matrix.shape[1]
+        if matrix.tensor.type in FLOAT_ELEMENTS:
+            return self._floats([matrix], shape, factor)
+        layout, start = blocks.layout_of(matrix.tensor.type), self._begin()
+        grouped = (*shape[:2], shape[2] // layout.group)
+        scales, zero_points = [], []
+        for _, batch in self._batches([matrix]):
+            codes, own_scales, offsets = blocks.unpack(matrix.tensor, batch)
+            if offsets is not None:
+                is_flat = abs(offsets) >= MOST_ZERO_POINT * abs(own_scales)  # all its weights are its offset
+                codes[is_flat], own_scales = 0, np.where(is_flat, offsets, own_scales)
+                zero_points.append(as_halves(matrix, -offsets / np.where(own_scales, own_scales, 1)))
+            self._write_codes(codes, layout.bits)
+            scales.append(as_halves(matrix, own_scales * np.float32(factor)))
+        weights = opset.convert(self._constant(start, CODE_ELEMENTS[layout.bits], (*grouped, layout.group)), ov.Type.f16)
+        if zero_points:
+            weights = opset.subtract(weights, self._stored(zero_points, (*grouped, 1)))
+        return opset.reshape(opset.multiply(weights, self._stored(scales, (*grouped, 1))), list(shape), False)
+
+    def _floats(self, stack: list[Matrix], shape: tuple[int, ...], factor: float) -> ov.Node:
+        """F32 becomes BF16 where that loses nothing. `factor` is a power of two."""
+        kind, start = stack[0].tensor.type, self._begin()
+        if kind == Quant.F32 and not any(matrix.tensor.data.view(np.uint16)[:, ::2].any() for matrix in stack):
+            kind = Quant.BF16
+        for matrix, batch in self._batches(stack):
+            values = decode(matrix.tensor, batch) * np.float32(factor)
+            self._scratch.write((as_halves(matrix, values) if kind == Quant.F16 else gguf.quantize(values, kind)).data)
+        return self._constant(start, FLOAT_ELEMENTS[kind], shape)
 
     def _with_offsets(
         self, main: ov.Node, x: ov.Node, offsets: list[NDArray[np.float16]], shape: tuple[int, int, int]

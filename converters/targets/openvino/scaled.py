@@ -1,4 +1,4 @@
-"""Values that keep clear of both ends of fp16, in which the NPU computes everything.
+"""Values that keep clear of both ends of fp16, in which an NPU or a GPU computes.
 
 Real residuals pass 65,504. So each node holds its value divided by a constant, which is chosen from the size that the
 weights lead one to expect. A typical element is then near 1/4, with 2^18 to spare for outliers and 2^12 below.
