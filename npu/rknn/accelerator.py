@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, Structure, c_float, c_int, c_int32, c_void_p
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ from npu.arrays import Floats
 from npu.cpu.accelerator import Hook, address_of
 from npu.cpu.weights import MappedWeights
 from npu.rknn.graphs import PROMPT_TOKENS, DenseLayer, Graph, Runner
+from npu.rknn.matmul.runtime import OutOfNpuMemory
 
+log = logging.getLogger(__name__)
 BAD_OUTPUT = "is not finite or has the wrong shape; run `edgellm check`"
 Callback = ctypes.CFUNCTYPE(c_void_p, c_int, c_int)
 
@@ -41,6 +44,8 @@ class _LastCall:
 
 
 class GraphAccelerator:
+    """The layers come with the most useful first. It keeps those that load before the NPU is full."""
+
     batch = PROMPT_TOKENS
     driver = ""
     rounding_kl = 0.0
@@ -66,10 +71,18 @@ class GraphAccelerator:
         self._layers: list[_GraphLayer] = []
         self.hooks: list[Hook] = []
         for layer, stack in zip(layers, stacks, strict=True):
+            try:
+                runners = [load(layer, graph) for graph in layer.graphs]
+            except OutOfNpuMemory as error:
+                if not self.hooks:
+                    raise
+                self.fault = f"the NPU holds {len(self.hooks)} of {len(layers)} matmuls: {error}"
+                log.warning("%s", self.fault)
+                break
             graphs = (_Graph * len(layer.graphs))()
-            for index, graph in enumerate(layer.graphs):
+            for index, (graph, run) in enumerate(zip(layer.graphs, runners, strict=True)):
                 graphs[index] = _Graph(len(loaded), graph.start, graph.stop, graph.factor)
-                loaded.append(_Loaded(graph, layer.columns, load(layer, graph)))
+                loaded.append(_Loaded(graph, layer.columns, run))
             self._layers.append(_GraphLayer(callback, inputs.ctypes.data, graphs, len(graphs)))
             multiply, address = address_of("edgellm_graphs_multiply"), ctypes.addressof(self._layers[-1])
             self.hooks.append(Hook(stack[0].tiles, multiply, address, len(stack), least_tokens))

@@ -4,6 +4,7 @@ import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -17,19 +18,22 @@ from npu.cpu.accelerator import AcceleratedExecutor, Accelerator
 from npu.cpu.executor import CpuExecutor
 from npu.cpu.library import Kernels
 from npu.cpu.weights import MappedWeights
-from npu.executor import ExecutorOptions, Mode
+from npu.executor import ExecutorOptions
 from npu.rknn import system
 from npu.rknn.accelerator import GraphAccelerator
 from npu.rknn.environment import TOOLKIT_VERSION
 from npu.rknn.graphs import INDEX_FILE, DenseLayer, Graph, GraphIndex, Runner, scaled_rows
 from npu.rknn.lite import LiteNpu
 from npu.rknn.matmul.accelerator import MatmulAccelerator, offloaded_layers
+from npu.rknn.placement import place_graphs, place_int8
 from npu.rknn.toolkit import Toolkit
+from npu.sharing import NpuUse, check_offloads
 
 log = logging.getLogger(__name__)
 DEVICES = {name.lower(): name for name in ("NPU", "matmul", "graphs", "simulator", "CPU")}
 LEAST_GRAPH_TOKENS = 32  # an estimate of where a padded call overtakes the big cores
 
+Item = TypeVar("Item")
 Opener = Callable[[Bundle, ExecutorOptions, Kernels, MappedWeights], Accelerator]
 
 
@@ -64,8 +68,10 @@ def _matmul(bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weights:
         refuse_faults(system.matmul_findings(options.sysfs_root, bundle.manifest.board))
         library = system.find_runtime(options.sysfs_root)
         assert library
-    layers = list(offloaded_layers(bundle.manifest.spec, _in_use(bundle, options), weights, _mode(options)))
-    return MatmulAccelerator(library, cores, layers, kernels, _mode(options))
+    spec, use = bundle.manifest.spec, _use(options)
+    placed = _require_some(place_int8(spec, _offloads(bundle), use))
+    layers = list(offloaded_layers(placed, spec, weights, use.domains))
+    return MatmulAccelerator(library, cores, layers, kernels, use.mode, use.domains)
 
 
 def _graphs(bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weights: MappedWeights) -> Accelerator:
@@ -96,8 +102,12 @@ OPENERS: dict[str, Opener] = {"matmul": _matmul, "graphs": _graphs, "simulator":
 def _graph_accelerator(
     bundle: Bundle, options: ExecutorOptions, weights: MappedWeights, load: Callable[[DenseLayer, Graph], Runner]
 ) -> GraphAccelerator:
-    in_use = {offload.weights for offload in _in_use(bundle, options)}
-    layers = [layer for layer in _read_index(bundle).layers if layer.weights in in_use]
+    by_weights = {layer.weights: layer for layer in _read_index(bundle).layers}
+    offloads = _offloads(bundle)
+    if not any(offload.graph_bytes for offload in offloads):  # format 1 gave each a graph
+        offloads = tuple(each.model_copy(update={"graph_bytes": each.device_bytes}) for each in offloads)
+    placed = place_graphs(bundle.manifest.spec, offloads, _use(options))
+    layers = _require_some([by_weights[offload.weights] for offload in placed if offload.weights in by_weights])
     return GraphAccelerator(layers, weights, load, LEAST_GRAPH_TOKENS if options.mode == "fast" else 1)
 
 
@@ -110,12 +120,19 @@ def _read_index(bundle: Bundle) -> GraphIndex:
         raise bundle.damaged(f"{INDEX_FILE}: {describe_faults(error)}") from error
 
 
-def _mode(options: ExecutorOptions) -> Mode:
-    return options.mode or "fast"
+def _use(options: ExecutorOptions) -> NpuUse:
+    return NpuUse(options.mode or "fast", options.device, options.npu_memory, options.npu_domains)
 
 
-def _in_use(bundle: Bundle, options: ExecutorOptions) -> list[Offload]:
-    return [offload for offload in bundle.manifest.offloads if offload.is_used_in(_mode(options))]
+def _offloads(bundle: Bundle) -> tuple[Offload, ...]:
+    check_offloads(bundle)
+    return bundle.manifest.offloads
+
+
+def _require_some(placed: list[Item]) -> list[Item]:
+    if not placed:
+        raise DeviceError("no memory is left for the NPU's copy of any layer; see `edgellm plan`, and `npu_mb`")
+    return placed
 
 
 def _cores(bundle: Bundle, options: ExecutorOptions) -> Sequence[int]:

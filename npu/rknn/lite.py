@@ -15,6 +15,7 @@ from common.errors import DeviceError, DeviceMissing
 from npu.arrays import Floats
 from npu.rknn import system
 from npu.rknn.graphs import GraphIndex, Runner
+from npu.rknn.matmul.runtime import OutOfNpuMemory
 
 DOCTOR = "see the lines above, and run `edgellm doctor`"
 
@@ -33,7 +34,7 @@ class LiteNpu:
             raise DeviceError(f"cannot read {path}; check its permissions, and that there is memory for it")
         if lite.init_runtime(core_mask=self._core_mask) != 0:
             lite.release()
-            raise DeviceError(f"the NPU refused {path.name}; it may be out of memory: {DOCTOR}")
+            raise OutOfNpuMemory(f"the NPU refused {path.name}; it may be out of memory: {DOCTOR}")
         lite.rknn_data = None  # the runtime has its own copy, and nothing else frees this one
 
         def run(x: Floats) -> Floats:

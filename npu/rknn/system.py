@@ -10,19 +10,28 @@ from pathlib import Path
 from boards import sysfs
 from boards.findings import Finding, device_access, version_at_least
 from boards.profile import find_board
+from npu.footprint import ModelSize
 from npu.rknn.environment import TOOLKIT_VERSION
+from npu.rknn.matmul.abi import MAX_CORES
+from npu.rknn.placement import place_int8
 
 LEAST_DRIVER = "0.9.7"
 LEAST_MATMUL_RUNTIME = "2.3.2"
-LEAST_DESCRIPTORS = 8192  # each graph or context holds several
+GRAPH_DESCRIPTORS = 8192  # each graph holds several
+USUAL_DESCRIPTORS = 16_384  # for the int8 contexts of a model of 4B, where no model is named
+SPARE_DESCRIPTORS = 512  # for shared buffers, sockets and files
 LIBRARY_FOLDERS = ("usr/lib", "usr/lib64", "usr/lib/aarch64-linux-gnu")
 DRIVER_FILES = ("sys/module/rknpu/version", "proc/rknpu/version", "sys/kernel/debug/rknpu/version")
 VENDOR_KERNEL = "boot Rockchip's vendor kernel (in Armbian, the `vendor` branch)"
 
 
-def findings(root: Path) -> Iterator[Finding]:
+def findings(root: Path, size: ModelSize | None = None) -> Iterator[Finding]:
     """For `doctor`. The graphs are optional, so what only they lack is no fault."""
-    needed = list(matmul_findings(root))
+    count = USUAL_DESCRIPTORS
+    if size and size.offloads:
+        cores = find_board(None, root).npu_cores or MAX_CORES
+        count = SPARE_DESCRIPTORS + sum(each.descriptors(cores) for each in place_int8(size.spec, size.offloads, size.use))
+    needed = [*matmul_findings(root), _descriptors(count)]
     yield from needed
     known = {finding.name for finding in needed if finding.remedy}
     lacks = [each for each in graph_findings(root) if each.remedy and each.name not in known]
@@ -35,6 +44,7 @@ def matmul_findings(root: Path, chip: str | None = None) -> Iterator[Finding]:
 
 def graph_findings(root: Path, chip: str | None = None, toolkit_version: str = TOOLKIT_VERSION) -> Iterator[Finding]:
     yield from _board_findings(root, chip, toolkit_version)
+    yield _descriptors(GRAPH_DESCRIPTORS)
     if importlib.util.find_spec("rknnlite"):
         yield Finding("rknn-toolkit-lite2", "installed")
     else:
@@ -74,7 +84,6 @@ def _board_findings(root: Path, chip: str | None, least_runtime: str) -> Iterato
             yield check_driver(version[0])
             break
     yield _runtime(root, least_runtime)
-    yield _descriptors()
 
 
 def check_driver(version: str) -> Finding:
@@ -98,7 +107,8 @@ def _runtime(root: Path, least: str) -> Finding:
     return version_at_least("librknnrt.so", version, least, remedy)
 
 
-def _descriptors() -> Finding:
+def _descriptors(needed: int) -> Finding:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    remedy = more_descriptors(LEAST_DESCRIPTORS)
-    return Finding("Open-file limit", str(limit), remedy if 0 <= limit < LEAST_DESCRIPTORS else None)
+    if 0 <= limit < needed:
+        return Finding("Open-file limit", str(limit), more_descriptors(needed))
+    return Finding("Open-file limit", f"{limit}, and {needed} are needed")

@@ -8,6 +8,7 @@
  *   allocation N   allocations fail from the Nth on          create N   so do contexts
  *   run N          runs time out from the Nth on             crash N    the Nth run ends the process
  *   zeros N CORE   from the Nth run on, that core gives 0    stale N    from the Nth run on, C is not written
+ *   random P SEED  P in 100 allocations and contexts fail     domain D   allocations fail in that domain
  *   flip N         from the Nth run on, a bit of the last result of a batch of 128 is wrong
  */
 #define _GNU_SOURCE
@@ -65,7 +66,7 @@ typedef struct Allocation {
 
 /* For the tests. */
 atomic_int stand_in_runs[3], stand_in_all_runs, stand_in_allocations, stand_in_creations, stand_in_alive;
-atomic_int stand_in_runs_by_tokens[257];
+atomic_int stand_in_runs_by_tokens[257], stand_in_runs_by_domain[16];
 static atomic_int creating;
 
 static void require(int condition, const char *rule) {
@@ -74,7 +75,8 @@ static void require(int condition, const char *rule) {
     abort();
 }
 
-static int has_fault(const char *kind, int count, int core) {
+/* Returns how many of its two numbers the fault has, or -1 if it is of another kind. */
+static int read_fault(const char *kind, int *first, int *second) {
     const char *fault = getenv("RKNN_STAND_IN");
     char named[16], line[64] = "";
     if (fault && fault[0] == '@') {
@@ -82,9 +84,22 @@ static int has_fault(const char *kind, int count, int core) {
         fault = file ? fgets(line, sizeof line, file) : NULL;
         if (file) fclose(file);
     }
+    int found = fault ? sscanf(fault, "%15s %d %d", named, first, second) : 0;
+    return found >= 1 && !strcmp(named, kind) ? found - 1 : -1;
+}
+
+static int has_fault(const char *kind, int count, int core) {
     int from = 0, on_core = core;
-    if (!fault || sscanf(fault, "%15s %d %d", named, &from, &on_core) < 1) return 0;
-    return !strcmp(named, kind) && count >= from && on_core == core;
+    return read_fault(kind, &from, &on_core) >= 0 && count >= from && on_core == core;
+}
+
+static int is_refused(const Info *info) {
+    int number = 0, seed = 0;
+    if (read_fault("domain", &number, &seed) > 0) return info->iommu_domain_id == number;
+    if (read_fault("random", &number, &seed) <= 0) return 0;
+    uint32_t bits = (uint32_t)(stand_in_allocations + stand_in_creations) * 2654435761u + (uint32_t)seed * 40503u;
+    for (int round = 0; round < 2; round++) bits = (bits ^ bits >> 15) * 2246822519u;
+    return (int)((bits >> 8) % 100) < number;
 }
 
 static int is_zero(const void *bytes, size_t count) {
@@ -112,7 +127,7 @@ int rknn_matmul_create(uint64_t *handle, Info *info, Attribute attributes[3]) {
     int is_native = info->type == INT8_TO_INT32 && info->B_layout == NATIVE && info->AC_layout == NATIVE;
     int fits = M && M <= 256 && K && K <= 4096 && K % 32 == 0 && N && N <= 4096 && N % 32 == 0;
     int status = is_plain && is_native && fits && (uint32_t)info->iommu_domain_id < 16 ? 0 : BAD_PARAMETER;
-    if (has_fault("create", ++stand_in_creations, 0)) status = NO_MEMORY;
+    if (has_fault("create", ++stand_in_creations, 0) || is_refused(info)) status = NO_MEMORY;
     if (!status) {
         attributes[0] = (Attribute){"A", 3, {K / 16, M, 16}, M * K, ELEMENT_I8};
         attributes[1] = (Attribute){"B", 4, {N / 32, K / 32, 32, 32}, K * N, ELEMENT_I8};
@@ -135,7 +150,7 @@ int rknn_matmul_set_core_mask(uint64_t handle, int mask) {
 
 Memory *rknn_create_mem(uint64_t handle, uint32_t size) {
     Context *context = context_of(handle);
-    if (has_fault("allocation", ++stand_in_allocations, 0) || !size || size >= 128 << 20) return NULL;
+    if (has_fault("allocation", ++stand_in_allocations, 0) || is_refused(&context->info) || !size || size >= 128 << 20) return NULL;
     Allocation *allocation = calloc(1, sizeof *allocation);
     allocation->memory = (Memory){.size = size, .fd = open("/dev/null", O_RDONLY | O_CLOEXEC)};
     require(allocation->memory.fd >= 0, "out of descriptors");
@@ -208,6 +223,7 @@ int rknn_matmul_run(uint64_t handle) {
     if (M == 128 && has_fault("flip", count, core)) C[M * N - 1] ^= 1;
     stand_in_runs[core]++;
     stand_in_runs_by_tokens[M]++;
+    stand_in_runs_by_domain[context->info.iommu_domain_id]++;
     context->is_running = 0;
     return 0;
 }

@@ -20,11 +20,12 @@ class StandIn:
     def __init__(self, path, monkeypatch):
         self.path, self._monkeypatch, self._library = path, monkeypatch, ctypes.CDLL(str(path))
         self.runs_by_core, self.runs_by_tokens = self._counts("runs", 3), self._counts("runs_by_tokens", 257)
+        self.runs_by_domain = self._counts("runs_by_domain", 16)
         self.reset()
 
     def reset(self):
         singles = (self._counts(name, 1) for name in ("all_runs", "allocations", "creations"))
-        for counts in (self.runs_by_core, self.runs_by_tokens, *singles):
+        for counts in (self.runs_by_core, self.runs_by_tokens, self.runs_by_domain, *singles):
             counts[:] = [0] * len(counts)
 
     def fail(self, fault):

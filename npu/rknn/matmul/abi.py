@@ -6,7 +6,7 @@ from typing import Any
 from npu.cpu.accelerator import exported
 
 A_TILE, BAND, C_TILE = 16, 32, 4
-MAX_PART, MAX_BATCH, MAX_BATCHES, MAX_CORES = 2048, 128, 3, 3
+MAX_PART, MAX_BATCH, MAX_BATCHES, MAX_CORES = 2560, 128, 3, 3
 TO_DEVICE = 1
 WRONG_RESULT = 1
 MULTIPLY = "edgellm_int8_multiply"

@@ -13,10 +13,8 @@ from npu.arrays import Floats
 from npu.cpu.abi import Matrix
 from npu.cpu.library import Kernels
 from npu.rknn.matmul import abi
-from npu.rknn.matmul.cutting import cut_columns, cut_rows
+from npu.rknn.matmul.cutting import DESCRIPTORS_PER_CONTEXT, cut_columns, cut_rows
 from npu.rknn.matmul.runtime import Context, Runtime, describe_shape, describe_status
-
-DESCRIPTORS_PER_CONTEXT = 4  # an estimate: the library allocates buffers of its own
 
 
 class Layer(NamedTuple):
@@ -26,6 +24,7 @@ class Layer(NamedTuple):
     matrices: Sequence[Matrix]
     batches: tuple[int, ...]  # the token counts that get contexts, rising
     least_tokens: int
+    domain: int
 
     def cut(self, cores: int) -> tuple[list[range], list[range]]:
         return cut_columns(self.matrices[0].columns), cut_rows([matrix.rows for matrix in self.matrices], cores)
@@ -46,6 +45,16 @@ class LayerLoader:
         self._turn = 0  # a layer with fewer pieces than there are cores leaves the others to the next
 
     def load(self, layer: Layer) -> abi.Int8Layer:
+        """A failure leaves nothing of this layer behind, and the others whole."""
+        shared, kept = dict(self._shared), len(self._kept)
+        try:
+            with self._runtime.undone_on_error():
+                return self._load(layer)
+        except BaseException:
+            self._shared, self._kept = shared, self._kept[:kept]
+            raise
+
+    def _load(self, layer: Layer) -> abi.Int8Layer:
         columns, rows = layer.cut(len(self._cores))
         signs = _signs(layer.name, columns[-1].stop)
         parts = (abi.Part * len(columns))()
@@ -55,7 +64,7 @@ class LayerLoader:
             part.first_column, part.columns, part.signs = span.start, len(span), signs[span.start :].ctypes.data
             part.row_scales, part.token_scales = (array.ctypes.data for array in scales)
             part.pieces = (abi.Piece * len(rows))()
-            contexts.append([self._make_piece(part, (index, at), rows[at], layer.batches) for at in range(len(rows))])
+            contexts.append([self._make_piece(part, (index, at), rows[at], layer) for at in range(len(rows))])
             self._kept.append(scales)
         counts = len(layer.batches), len(columns), len(rows)
         loaded = abi.Int8Layer(ctypes.pointer(self._runtime.npu), parts, layer.batches, *counts)
@@ -73,21 +82,21 @@ class LayerLoader:
                     self._prove(loaded, index, at, batch)
         return loaded
 
-    def _make_piece(self, part: abi.Part, place: tuple[int, int], rows: range, batches: Sequence[int]) -> list[Context]:
+    def _make_piece(self, part: abi.Part, place: tuple[int, int], rows: range, layer: Layer) -> list[Context]:
         piece, core = part.pieces[place[1]], self._cores[self._turn % len(self._cores)]
         self._turn += 1
         piece.first_row, piece.rows, piece.core = rows.start, len(rows), core
         piece.column_sums = (c_int32 * part.columns)()
-        contexts = [self._runtime.create(tokens, part.columns, len(rows), core) for tokens in batches]
+        contexts = [self._runtime.create(tokens, part.columns, len(rows), core, layer.domain) for tokens in layer.batches]
         piece.b = self._runtime.allocate(contexts[0], contexts[0].b.size)
-        for batch, (tokens, context) in enumerate(zip(batches, contexts, strict=True)):
+        for batch, (tokens, context) in enumerate(zip(layer.batches, contexts, strict=True)):
             piece.contexts[batch] = context.handle
-            part.a[batch] = self._share(("A", place[0], tokens, part.columns), context, context.a.size)
-            piece.c[batch] = self._share(("C", place, tokens, len(rows)), context, context.c.size)
+            part.a[batch] = self._share(("A", layer.domain, place[0], tokens, part.columns), context, context.a.size)
+            piece.c[batch] = self._share(("C", layer.domain, place, tokens, len(rows)), context, context.c.size)
         return contexts
 
     def _share(self, key: Hashable, context: Context, size: int) -> abi.Buffer:
-        """Layers run one at a time. A sync covers a whole buffer, so each shape has its own."""
+        """Layers run one at a time. A sync covers a whole buffer, so each shape in each domain has its own."""
         if key not in self._shared:
             self._shared[key] = self._runtime.allocate(context, size)
         return self._shared[key]

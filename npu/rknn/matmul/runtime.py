@@ -2,6 +2,8 @@
 
 import ctypes
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, Structure, byref, c_char, c_int, c_int8, c_int16, c_int32, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,18 +13,23 @@ from npu.rknn.matmul import abi
 from npu.rknn.matmul.abi import A_TILE, BAND, C_TILE
 
 INT8_TO_INT32, NATIVE_LAYOUT = 2, 1
+FAILED, NO_MEMORY = -1, -4
 STATUSES = {
     abi.WRONG_RESULT: "a wrong result",
     -2: "a timeout",
     -3: "no device",
-    -4: "no memory",
+    NO_MEMORY: "no memory",
     -5: "a bad parameter",
     -10: "a driver that does not match the library",
 }
 
 
+class OutOfNpuMemory(DeviceError):
+    """Of the board's memory, or of the addresses in one domain."""
+
+
 class Info(Structure):
-    """Scales stay on the host, and the domain is 0, where other programs' models are: two at once can hang a board."""
+    """Scales stay on the host."""
 
     _fields_ = (
         *((name, c_int32) for name in ("M", "K", "N", "type")),
@@ -79,10 +86,22 @@ class Runtime:
         self.close = weakref.finalize(self, _destroy, library, self._buffers, self._contexts)
         self.close.atexit = False  # another thread may still be in a step
 
-    def create(self, tokens: int, columns: int, rows: int, core: int) -> Context:
-        info = Info(tokens, columns, rows, INT8_TO_INT32, B_layout=NATIVE_LAYOUT, AC_layout=NATIVE_LAYOUT)
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """Destroys the contexts and buffers that were made within, if that fails."""
+        buffers, contexts = len(self._buffers), len(self._contexts)
+        try:
+            yield
+        except BaseException:
+            _destroy(self._library, self._buffers[buffers:], self._contexts[contexts:])
+            del self._buffers[buffers:], self._contexts[contexts:]
+            raise
+
+    def create(self, tokens: int, columns: int, rows: int, core: int, domain: int) -> Context:
+        info = Info(tokens, columns, rows, INT8_TO_INT32, NATIVE_LAYOUT, AC_layout=NATIVE_LAYOUT, iommu_domain_id=domain)
         handle, attributes, shape = c_uint64(), (Attribute * 3)(), describe_shape(tokens, columns, rows)
-        _require(self._library.rknn_matmul_create(byref(handle), info, attributes), f"create a matmul of {shape}")
+        status = self._library.rknn_matmul_create(byref(handle), info, attributes)
+        _require(status, f"create a matmul of {shape}", OutOfNpuMemory if status in (FAILED, NO_MEMORY) else DeviceError)
         self._contexts.append(context := Context(handle.value, *attributes))
         _require(self._library.rknn_matmul_set_core_mask(handle, 1 << core), f"use its core {core}")
         layouts = [attribute.dims[: attribute.n_dims] for attribute in attributes]
@@ -97,7 +116,7 @@ class Runtime:
     def allocate(self, context: Context, size: int) -> abi.Buffer:
         memory = self._library.rknn_create_mem(context.handle, size)
         if not memory:
-            raise DeviceError(f"the NPU cannot allocate {size} more bytes; stop its other users, or reboot the board")
+            raise OutOfNpuMemory(f"the NPU cannot allocate {size} more bytes; stop its other users, or reboot the board")
         data = c_void_p.from_address(memory)  # the description's first field
         self._buffers.append(buffer := abi.Buffer(context.handle, memory, data))
         return buffer
@@ -118,9 +137,9 @@ def describe_shape(tokens: int, columns: int, rows: int) -> str:
     return f"{tokens} x {columns} x {rows}"
 
 
-def _require(status: int, action: str) -> None:
+def _require(status: int, action: str, error: type[DeviceError] = DeviceError) -> None:
     if status:
-        raise DeviceError(f"the NPU cannot {action}: it gave {describe_status(status)}")
+        raise error(f"the NPU cannot {action}: it gave {describe_status(status)}")
 
 
 def _destroy(library: ctypes.CDLL, buffers: list[abi.Buffer], contexts: list[Context]) -> None:

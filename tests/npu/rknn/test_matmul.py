@@ -4,6 +4,7 @@ import ctypes
 import re
 import resource
 import shutil
+from dataclasses import replace
 from itertools import cycle
 from pydoc_data.topics import topics
 
@@ -17,6 +18,8 @@ from npu import golden
 from npu.bundle.reader import open_bundle
 from npu.cpu import abi
 from npu.executor import Batch, ExecutorOptions
+from npu.footprint import ModelSize
+from npu.sharing import NpuUse
 from npu.rknn.matmul.cutting import cut_columns, cut_rows
 from npu.targets import open_executor
 from npu.trace import trace
@@ -98,10 +101,11 @@ def test_eco_also_decodes_and_no_batch_or_core_changes_a_bit(tiny, npu, load):
 @pytest.mark.parametrize(
     "shape",
     [
-        {"width": 2080, "layers": 1, "types": (Quant.Q4_0, Quant.Q8_0)},  # several parts, and several pieces
+        {"width": 2592, "layers": 1, "types": (Quant.Q4_0, Quant.Q8_0)},  # several parts, and several pieces
+        {"width": 2560, "layers": 1, "types": (Quant.Q4_0,)},  # one part of two rotated blocks
         {"architecture": "qwen2", "width": 72, "heads": 3, "kv_heads": 3, "head_size": 10},  # biases, and padding
     ],
-    ids=["wide", "odd"],
+    ids=["wide", "longest", "odd"],
 )
 def test_every_matmul_is_within_its_rounding_despite_outliers(tmp_path, int8_bundle, npu, load, shape):
     path, rng = TinyModel(**shape).write(tmp_path / "model.gguf"), np.random.default_rng(0)
@@ -130,8 +134,9 @@ def test_huge_activations(beyond_fp16, load):
 
 def test_cuts_cover_a_layer_within_the_limits():
     assert [len(piece) for piece in cut_rows([6144, 6144], 3)] == [4096] * 3
+    assert [list(map(len, cut_columns(size))) for size in (2560, 4096, 9216)] == [[2560], [2048] * 2, [2560] * 3 + [1536]]
     for size, cores in zip(np.random.default_rng(0).integers(1, 300_000, 60).tolist(), [1, 2, 3] * 20, strict=True):
-        for spans, most in (cut_rows([size], cores), 4096), (cut_columns(size), 2048):
+        for spans, most in (cut_rows([size], cores), 4096), (cut_columns(size), 2560):
             assert [0, *(span.stop for span in spans)] == [*(span.start for span in spans), size + -size % 32]
             assert all(0 < len(span) <= most and len(span) % 32 == 0 for span in spans)
 
@@ -164,8 +169,7 @@ def test_the_cores_are_the_boards_or_the_chosen_ones(tiny, npu, load):
     ("fault", "cause"),
     [
         ("allocation 1", "cannot allocate"),
-        ("allocation 25", "cannot allocate"),
-        ("create 9", "cannot create a matmul of .*no memory"),
+        ("create 1", "cannot create a matmul of .*no memory"),
         ("run 1", "core 0 gave a timeout"),
         ("stale 5", "a wrong result"),
         ("flip 1", "a wrong result for a matmul of 128 x"),
@@ -178,6 +182,45 @@ def test_a_failure_at_the_start_leaves_all_to_the_cpu(tiny, npu, load, fault, ca
     assert re.search(cause, executor.fault)
     assert (executor.device, executor.driver, npu.alive) == ("CPU", None, alive)
     assert np.array_equal(all_logits(executor, TOKENS), all_logits(load(tiny("llama"), device="CPU"), TOKENS))
+
+
+@pytest.mark.parametrize("fault", ["allocation 40", "create 30", *(f"random 8 {seed}" for seed in range(6))])
+def test_after_a_failed_allocation_the_npu_keeps_what_fits(tiny, npu, load, fault):
+    alive, whole = npu.alive, len(load(tiny("shared-kv"))._hooks)
+    npu.fail(fault)
+    executor = load(tiny("shared-kv"))
+    held = len(executor._hooks)
+    assert executor.device == "matmul" and 0 < held < whole and f"holds {held} of {whole} matmuls" in executor.fault
+    npu.reset()
+    assert_only_rounded(tiny("shared-kv"), all_logits(executor, TOKENS))
+    assert sum(npu.runs_by_core) and not executor.table.has_failed
+    del executor
+    assert npu.alive == alive
+
+
+def test_layers_spread_over_domains_and_pass_over_a_full_one(tiny, npu, load, monkeypatch):
+    def domains_used(**options):
+        executor = load(tiny("shared-kv"), **options)
+        npu.reset()
+        assert np.array_equal(logits_of(executor), expected)
+        return [domain for domain, runs in enumerate(npu.runs_by_domain) if runs]
+
+    expected = logits_of(load(tiny("shared-kv")))
+    npu.fail("domain 0")
+    assert domains_used() == [1] and load(tiny("shared-kv"), npu_domains=1).device == "CPU"
+    npu.fail("")
+    monkeypatch.setattr("npu.rknn.placement.DOMAIN_BYTES", 2_000_000)
+    assert domains_used()[:3] == [0, 1, 2] and domains_used(npu_domains=1) == [0]
+
+
+def test_the_npu_keeps_to_its_budget(tiny, npu, load, int8_bundle):
+    size = ModelSize.of(int8_bundle(tiny("shared-kv"), "rk3588"))
+    budget = size.share.device_bytes // 2
+    planned = replace(size, use=NpuUse(memory=budget)).share
+    executor = load(tiny("shared-kv"), npu_memory=budget)
+    assert 0 < planned.device_bytes <= budget and len(executor._hooks) == len(planned.offloads)
+    assert_only_rounded(tiny("shared-kv"), logits_of(executor))
+    assert "no memory is left" in load(tiny("shared-kv"), npu_memory=0).fault
 
 
 def test_a_core_that_gives_zeros_is_left_out(tiny, npu, load):
@@ -212,9 +255,12 @@ def test_all_is_given_back(tiny, npu, load):
 
 
 def test_descriptors_are_counted_before_the_library_could_crash(tiny, npu, load, monkeypatch):
-    monkeypatch.setattr(resource, "getrlimit", lambda kind: (600, 600))
     monkeypatch.setattr(resource, "setrlimit", lambda kind, limits: None)
-    assert "open-file limit is 600; raise it" in load(tiny("llama")).fault and not any(npu.runs_by_core)
+    for limit, device in (520, "CPU"), (600, "matmul"):
+        monkeypatch.setattr(resource, "getrlimit", lambda kind, limit=limit: (limit, limit))
+        executor = load(tiny("llama"))
+        assert f"open-file limit is {limit}; raise it" in executor.fault and executor.device == device
+        assert any(npu.runs_by_core) == (device != "CPU")
 
 
 def test_the_boards_own_library_is_found_and_checked(tmp_path, tiny, npu, load):

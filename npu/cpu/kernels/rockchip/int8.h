@@ -13,7 +13,7 @@
 #include "../accelerator.h"
 
 enum { A_TILE = 16, BAND = 32, C_TILE = 4 };
-enum { MAX_PART = 2048, MAX_BATCH = 128, MAX_BATCHES = 3, MAX_CORES = 3 };
+enum { MAX_PART = 2560, MAX_BLOCK = 2048, MAX_BATCH = 128, MAX_BATCHES = 3, MAX_CORES = 3 };
 enum { TO_DEVICE = 1, FROM_DEVICE = 2 };
 enum { WRONG_RESULT = 1 }; /* a status of our own; the library's are 0 or negative */
 

@@ -65,7 +65,7 @@ float rotate_and_round(const Part *part, const float *row, int width, int8_t *re
         x = memcpy(rotated, x, (size_t)present * sizeof(float));
     }
     /* The largest blocks that fit: 1,536 columns are 1,024 and 512. */
-    for (int block = MAX_PART, at = 0; at < size; block /= 2) {
+    for (int block = MAX_BLOCK, at = 0; at < size; block /= 2) {
         if (at + block > size) continue;
         rotate_block(x + at, part->signs + at, block, rotated + at);
         at += block;
