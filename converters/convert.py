@@ -22,7 +22,7 @@ from converters.sampling import read_sampling
 from converters.sizing import coarse_heads_bytes
 from converters.tables import tables_of, write_tables
 from converters.targets.cpu.writer import CpuWriter
-from converters.targets.selection import check_can_run, choose_target, writer_for
+from converters.targets.selection import choose_target, writer_for
 from converters.targets.writer import Job
 from converters.vocabulary import read_chat_template, read_template_file, read_vocabulary
 from npu.bundle.manifest import (
@@ -69,7 +69,6 @@ def convert(
     second = open_model_file(drafter) if drafter else None
     assistant, small = (second, None) if second and is_assistant(second) else (None, second)
     spec, weights = read_model(model, writer.keeps_drafters and not small, assistant)
-    check_can_run(chosen, spec)
     vocabulary = read_vocabulary(model.metadata)
     if len(vocabulary.tokens) > spec.vocabulary_size:
         raise UserError(
@@ -94,15 +93,14 @@ def convert(
             (folder / VOCABULARY_FILE).write_bytes(vocabulary.model_dump_json().encode())
             (folder / TEMPLATE_FILE).write_bytes(template.encode())
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                original = Job(spec, weights, board, context, folder, Path(scratch), checkpoints, progress, regroup)
-                job = replace(original, weights=writer.adapt(original))
+                job = Job(spec, weights, board, context, folder, Path(scratch), checkpoints, progress, regroup)
+                job = replace(job, device_weights=writer.adapt(job))
                 writer.write(job)
                 write_tables(job)
                 draft_model = draft.write(job, tokens) if draft else None
                 reference = ReferenceRun(job, tokens) if tokens else None
                 tolerances = reference.write_golden() if reference else {}
-                is_adapted = reference and tolerances and job.weights is not weights
-                cost = reference.distance_from(ReferenceRun(original, tokens)) if reference and is_adapted else None
+                cost = reference.cost_of_adapting() if reference and tolerances else None
                 shortlist = reference.write_shortlist() if reference and tolerances else None
             described, files = hash_all(model, folder, progress)
             manifest = Manifest(

@@ -112,19 +112,19 @@ class Observed(CpuExecutor):
 class ReferenceRun:
     def __init__(self, job: Job, tokens: list[int]) -> None:
         """Uses the `cpu` weights in the job's folder, or writes some to its scratch."""
-        self._job, self._tokens, folder = job, tokens, job.folder
-        if not (folder / WEIGHTS_FILE).exists():
-            folder = Path(tempfile.mkdtemp(dir=job.scratch))
-            CpuWriter("Preparing a reference").write(replace(job, folder=folder))
-            for table in tables_of(job).values():
-                _share(job.folder / table.file, folder / table.file)
-        self._bundle = unfinished_bundle(job, folder)
+        self._job, self._tokens = job, tokens
+        has_own = (job.folder / WEIGHTS_FILE).exists()
+        self._bundle = unfinished_bundle(job, job.folder) if has_own else _scratch_bundle(job)
         self._advance = job.progress("Recording golden vectors", 1 + len(get_args(KvType)))
-        self._exact = self._sample("f32")
+        self._exact = self._sample(self._bundle, "f32")
         self._observed = Observed(self._bundle, len(tokens))
 
-    def distance_from(self, original: "ReferenceRun") -> float:
-        return self._distance(original._exact, self._exact)
+    def cost_of_adapting(self) -> float | None:
+        """The mean KL between the file's weights and the device's, if they differ."""
+        if self._job.device_weights is None:
+            return None
+        adapted = _scratch_bundle(replace(self._job, weights=self._job.device_weights))
+        return self._distance(self._exact, self._sample(adapted, "f32"))
 
     def write_golden(self) -> dict[KvType, float]:
         """Returns the mean KL that a check allows for each KV type, from this model's own sensitivity to rounding."""
@@ -143,7 +143,7 @@ class ReferenceRun:
             if kv == "f16":
                 noises[kv] = self._distance(self._exact, self._observed.first_logits(len(self._exact)))
             else:
-                noises[kv] = 0 if kv == "f32" else self._distance(self._exact, self._sample(kv))
+                noises[kv] = 0 if kv == "f32" else self._distance(self._exact, self._sample(self._bundle, kv))
         return {kv: LEAST_TOLERANCE + NOISE_ALLOWANCE * max(noise, noises["f16"]) for kv, noise in noises.items()}
 
     def write_shortlist(self) -> ShortlistCheck | None:
@@ -157,9 +157,9 @@ class ReferenceRun:
         advance(1)
         return check
 
-    def _sample(self, kv: KvType) -> Floats:
+    def _sample(self, bundle: Bundle, kv: KvType) -> Floats:
         tokens = self._tokens[:SAMPLE_TOKENS]
-        executor = CpuExecutor(self._bundle, ExecutorOptions(context=len(tokens), kv=kv))
+        executor = CpuExecutor(bundle, ExecutorOptions(context=len(tokens), kv=kv))
         return executor.run(Batch(tokens, range(len(tokens))))
 
     @staticmethod
@@ -168,6 +168,14 @@ class ReferenceRun:
         return float(
             np.concatenate(list(in_parallel(lambda at: golden.kl_by_row(expected[at], actual[at]), parts))).mean()
         )
+
+
+def _scratch_bundle(job: Job) -> Bundle:
+    folder = Path(tempfile.mkdtemp(dir=job.scratch))
+    CpuWriter("Preparing a reference").write(replace(job, folder=folder))
+    for table in tables_of(job).values():
+        _share(job.folder / table.file, folder / table.file)
+    return unfinished_bundle(job, folder)
 
 
 def has_kernels() -> bool:

@@ -16,6 +16,7 @@ Mode = Literal["fast", "eco"]  # an NPU only prefills, or also decodes
 DEFAULT_CHUNK = 256
 MAX_CHUNK = 8192
 MAX_CONTEXT = 1 << 20
+MAX_NPU_DOMAINS = 16
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class ExecutorOptions:
     cores: tuple[int, ...] = ()  # one for each worker; by default, all that the process may use
     mode: Mode | None = None  # None: the device's usual one
     npu_cores: tuple[int, ...] = ()  # by default, all
+    npu_memory: int | None = None  # the bytes that a Rockchip NPU may add to the process's; None: no limit
+    npu_domains: int = MAX_NPU_DOMAINS
     rknn_library: Path | None = None  # None: the board's own, after its checks
     cache_dir: Path | None = None  # for compiled models
     sysfs_root: Path = Path("/")

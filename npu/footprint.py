@@ -1,18 +1,21 @@
 """The memory that serving a model takes, worked out without loading it."""
 
+import importlib
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 
-from npu.bundle.manifest import DRAFT_PREFIX, Offload, accelerator_bytes
+from npu.bundle.manifest import DRAFT_PREFIX, Offload
 from npu.bundle.reader import Bundle
 from npu.cache.layers import SPARE_ROWS
 from npu.cache.memory import slot_limit
 from npu.cpu.formats import FORMATS
 from npu.cpu.shortlist import COARSE_FILES
 from npu.cpu.weights import WEIGHTS_FILE
-from npu.executor import DEFAULT_CHUNK, KvType, Mode
+from npu.executor import DEFAULT_CHUNK, KvType
+from npu.sharing import NpuShare, NpuUse, check_offloads
 from npu.spec import Attention, Mixer, ModelSpec
 from npu.targets import Target, target_of
 
@@ -64,29 +67,40 @@ class ModelSize:
     weight_bytes: int  # as stored for the target, without the experts
     expert_bytes: int
     offloads: tuple[Offload, ...] = ()
-    mode: Mode = "fast"
     drafting_bytes: int = 0  # the coarse copies of heads, and a draft model's weights
     draft_spec: ModelSpec | None = None
+    use: NpuUse = field(default_factory=NpuUse)
 
     @classmethod
-    def of(cls, bundle: Bundle, mode: Mode = "fast") -> "ModelSize":
+    def of(cls, bundle: Bundle) -> "ModelSize":
+        check_offloads(bundle)
         target, experts = target_of(bundle), bundle.manifest.expert_bytes
         dense = bundle.file(target.weights_file).stat().st_size - experts
         mapped = [*COARSE_FILES.values(), *(DRAFT_PREFIX + name for name in (WEIGHTS_FILE, *COARSE_FILES.values()))]
         drafting = sum(record.size for name, record in bundle.manifest.files.items() if name in mapped)
         draft_spec = bundle.manifest.draft_model.spec if bundle.manifest.draft_model else None
-        return cls(bundle.manifest.spec, target, dense, experts, bundle.manifest.offloads, mode, drafting, draft_spec)
+        return cls(bundle.manifest.spec, target, dense, experts, bundle.manifest.offloads, drafting, draft_spec)
+
+    @cached_property
+    def share(self) -> NpuShare:
+        if not (self.offloads and self.target.placement) or (self.use.device or "").upper() == "CPU":
+            return NpuShare()
+        found: NpuShare = importlib.import_module(self.target.placement).share(self.spec, self.offloads, self.use)
+        return found
+
+    def with_npu_memory(self, memory: int | None) -> "ModelSize":
+        return replace(self, use=replace(self.use, memory=memory))
 
     def footprint(self, context: int, kv: KvType) -> Footprint:
-        spec, target = self.spec, self.target
-        in_use = [offload for offload in self.offloads if offload.is_used_in(self.mode)]
-        unread = sum(offload.host_bytes for offload in in_use) if self.mode == "eco" else 0
+        spec, target, share = self.spec, self.target, self.share
+        copied_experts = self.expert_bytes if target.copies_experts else 0
         draft = self.draft_spec
         draft_kv = kv_bytes(draft, context, "f16") + draft_cache_bytes(draft, context) if draft else 0
         return Footprint(
-            weights=int((self.weight_bytes - unread) * target.weight_copies) + self.drafting_bytes,
-            accelerator=accelerator_bytes(in_use),
-            experts=self.expert_bytes,
+            weights=int((self.weight_bytes + copied_experts - share.unread_bytes) * target.weight_copies)
+            + self.drafting_bytes,
+            accelerator=share.device_bytes + share.copies_kv * kv_bytes(spec, context, "f32" if kv == "f32" else "f16"),
+            experts=self.expert_bytes - copied_experts,
             kv=kv_bytes(spec, context, kv) + draft_kv,
             pinned=min(context, PINNED_TOKENS) * token_bytes(spec, kv),
             checkpoints=LIVE_CHECKPOINTS * checkpoint_bytes(spec, context, kv),
@@ -96,9 +110,10 @@ class ModelSize:
         )
 
     def largest_context(self, memory: int, kv: KvType) -> int:
-        """Up to the trained one; 0 if the model does not fit at all."""
+        """Up to the trained one; 0 if the model does not fit at all. An NPU with a budget gives way."""
+        size = self.with_npu_memory(0)
         contexts = range(1, self.spec.trained_context + 1)
-        return bisect_right(contexts, memory, key=lambda context: self.footprint(context, kv).least)
+        return bisect_right(contexts, memory, key=lambda context: size.footprint(context, kv).least)
 
 
 def kv_bytes(spec: ModelSpec, context: int, kv: KvType) -> int:

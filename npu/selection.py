@@ -17,7 +17,7 @@ NEED_NO_TRIAL = ("cpu", "simulator")  # the simulator is a child process anyway
 def paths_of(bundle: Bundle, options: ExecutorOptions) -> tuple[str, ...]:
     """The ways through a vendor's library that the options allow."""
     target = target_of(bundle)
-    device = options.device or target.device
+    device = target.resolved(options.device, options.sysfs_root)
     if target.name == "cpu" or device.lower() in NEED_NO_TRIAL:
         return ()
     return target.paths if target.paths and device.upper() == target.device else (device,)
@@ -30,6 +30,10 @@ def open_tried(bundle: Bundle, options: ExecutorOptions) -> Executor:
         return open_executor(bundle, options)
     is_a_choice = len(paths) > 1
     trials = [try_once(bundle, options, path, with_golden=is_a_choice) for path in paths]
+    if paths[0].upper() == "AUTO":  # nobody asked for the device that refused
+        trials = [
+            each.model_copy(update={"outcome": "failed"}) if each.outcome == "refused" else each for each in trials
+        ]
     if all(trial.outcome == "refused" for trial in trials):
         raise DeviceError("; also, ".join(dict.fromkeys(trial.fault or "" for trial in trials)))
     if is_a_choice and fastest(trials):

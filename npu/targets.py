@@ -1,7 +1,8 @@
 """What each target can do, and where its executor is. No other runtime is imported."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import get_args
 
 from common.errors import UserError
@@ -17,13 +18,21 @@ class Target:
     executor: str  # module:callable
     weights_file: str
     kv_types: tuple[KvType, ...] = get_args(KvType)
-    has_experts: bool = True
     weight_copies: float = 1  # that are resident while it runs
+    copies_experts: bool = False  # else they may stay on disk
     runtime_bytes: int = 0
     device: str = "CPU"  # the usual one
     paths: tuple[str, ...] = ()  # the ways to use that device, if there is a choice
     system: str | None = None  # the module whose `findings` look at that device
+    placement: str | None = None  # the module whose `share` says which weights that device holds
     extra: str | None = None  # of the package, which installs its runtime
+
+    def resolved(self, device: str | None, root: Path) -> str:
+        """The device that a setting stands for on this machine. `auto` is the CPU where there is no other."""
+        device = device or self.device
+        if device.upper() == self.device == "AUTO" and self.system:
+            return device if importlib.import_module(self.system).has_accelerator(root) else "CPU"
+        return device
 
     def check_kv(self, kv: KvType, spec: ModelSpec) -> None:
         if kv not in self.kv_types:
@@ -42,7 +51,8 @@ TARGETS = {
             "npu.openvino.executor:OpenVinoExecutor",
             "model.bin",
             kv_types=("f16", "f32"),
-            weight_copies=2.8,
+            weight_copies=1.7,
+            copies_experts=True,
             runtime_bytes=80_000_000,
             extra="openvino",
         ),
@@ -53,29 +63,38 @@ TARGETS = {
             device="NPU",
             paths=("matmul", "graphs"),
             system="npu.rknn.system",
+            placement="npu.rknn.placement",
             extra="rknn",
         ),
         Target(
             "intel-npu",
-            "npu.intel.executor:IntelNpuExecutor",
-            "model.bin",
-            kv_types=("f16", "f32"),
-            has_experts=False,
-            weight_copies=2,  # an estimate: the mapped file, and the driver's copy
-            runtime_bytes=300_000_000,
-            device="NPU",
+            "npu.intel.executor:IntelExecutor",
+            "weights.bin",
+            device="AUTO",
             system="npu.intel.system",
+            placement="npu.intel.placement",
             extra="openvino",
         ),
     )
 }
+INTEL_GRAPHS_ONLY = replace(
+    TARGETS["intel-npu"],
+    executor="npu.intel.graphs_only:GraphsOnlyExecutor",
+    weights_file="model.bin",
+    kv_types=("f16", "f32"),
+    weight_copies=2,  # an estimate: the mapped file, and the driver's copy
+    runtime_bytes=300_000_000,
+    device="NPU",
+    placement=None,
+)
 
 
 def target_of(bundle: Bundle) -> Target:
     name = bundle.manifest.target
     if name not in TARGETS:
         raise UserError(f"{bundle.folder} is for the target {name!r}; convert it again for {', '.join(TARGETS)}")
-    return TARGETS[name]
+    is_graphs_only = name == INTEL_GRAPHS_ONLY.name and TARGETS[name].weights_file not in bundle.manifest.files
+    return INTEL_GRAPHS_ONLY if is_graphs_only else TARGETS[name]
 
 
 def open_executor(bundle: Bundle, options: ExecutorOptions) -> Executor:

@@ -7,7 +7,6 @@ from boards.profile import Board
 from common.errors import UserError
 from converters.targets.writer import Writer
 from npu.cpu.library import load_library
-from npu.spec import ModelSpec
 from npu.targets import TARGETS, Target
 
 log = logging.getLogger(__name__)
@@ -31,8 +30,3 @@ def choose_target(name: str | None, board: Board) -> Target:
 def writer_for(target: Target, graphs: bool = True) -> Writer:
     writer: Writer = importlib.import_module(f"converters.targets.{target.name.replace('-', '_')}.writer").WRITER
     return writer if graphs else writer.without_graphs()
-
-
-def check_can_run(target: Target, spec: ModelSpec) -> None:
-    if spec.has_experts and not target.has_experts:
-        raise UserError(f"the {target.name} target cannot run a mixture of experts; use --target cpu")

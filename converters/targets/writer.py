@@ -24,6 +24,7 @@ class Job:
     checkpoints: Path  # it outlives a conversion that fails, and need not exist
     progress: Progress
     regroup: bool = False  # the `intel-npu` target rounds 4-bit weights again, in larger groups
+    device_weights: Weights | None = None  # from `Writer.adapt`
 
     def stage(self, name: str) -> Callable[[int], None]:
         """A stage that advances by the bytes of each piece of a matrix that it has read."""
@@ -49,9 +50,9 @@ class Writer(ABC):
     def without_graphs(self) -> "Writer":
         raise UserError("--no-graphs is for the rknn target; leave it out")
 
-    def adapt(self, job: Job) -> Weights:
-        """The weights to write, where the device cannot take the file's own."""
-        return job.weights
+    def adapt(self, job: Job) -> Weights | None:
+        """The weights for an accelerator that cannot take the file's own."""
+        return None
 
     def offloads(self, spec: ModelSpec, weights: Weights) -> tuple[Offload, ...]:
         """The layers that an accelerator holds beside the CPU's copy."""

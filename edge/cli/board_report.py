@@ -16,7 +16,7 @@ from npu.selection import paths_of
 from npu.trial import Trial, try_device
 
 FORMAT_VERSION = 1
-SHOWN_SETTINGS = {"device", "mode", "kv", "context", "threads", "cores", "npu_cores"}
+SHOWN_SETTINGS = {"device", "mode", "kv", "context", "threads", "cores", "npu_cores", "npu_mb", "npu_domains"}
 
 
 class Model(BaseModel):
@@ -55,7 +55,7 @@ class BoardReport(BaseModel):
 
     def try_every_path(self, bundle: Bundle, settings: Settings, path: Path) -> None:
         """It is written before each trial, so that a board that freezes leaves the name of the culprit."""
-        options = prepare_options(settings)
+        options = prepare_options(bundle, settings)
         for device in (*paths_of(bundle, options), "CPU"):
             self.trials.append(Trial(device=device, outcome="failed", fault="the check ended during this trial"))
             self.write(path)

@@ -16,7 +16,7 @@ Config = Annotated[Path | None, Option(help="A TOML settings file.")]
 Threads = Annotated[int | None, Option(help="Threads. Default: one per big core.")]
 Context = Annotated[int | None, Option(help="Tokens in the cache. Default: the bundle's.")]
 Device = Annotated[
-    str | None, Option(help="CPU, NPU, GPU, matmul, graphs, simulator or npuw-cpu. Default: the target's.")
+    str | None, Option(help="auto, CPU, NPU, GPU, NPU+CPU, matmul, graphs or simulator. Default: the target's.")
 ]
 Kv = Annotated[str | None, Option(help="The cache's type: f16 (default), q8_0, q4_0, or f32 for exact arithmetic.")]
 

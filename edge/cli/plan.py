@@ -1,7 +1,6 @@
 """`edgellm plan`"""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -12,13 +11,14 @@ from boards.memory import usable_memory, usable_share
 from boards.profile import Board, find_board
 from common.errors import UserError
 from edge.cli import options
-from edge.engine.budgets import Budgets
-from edge.settings import load_settings
+from edge.engine.budgets import Budgets, fitted
+from edge.settings import Settings, load_settings
 from edge.store.names import for_header
-from npu.bundle.manifest import accelerator_bytes, default_context
+from npu.bundle.manifest import default_context
 from npu.bundle.reader import open_bundle
 from npu.executor import KvType, Mode
 from npu.footprint import ModelSize
+from npu.rknn import speed
 
 
 class Fit(BaseModel):
@@ -29,10 +29,13 @@ class Fit(BaseModel):
     largest_context: int
     prefix_cache_bytes: int
     suspended_bytes: int
+    accelerator_bytes: int
+    npu_prefill_share: float | None  # of a prompt's matmuls
+    estimated_prefill_tokens_per_s: float | None  # on an RK3588, good to a factor of two
 
 
 class Placed(BaseModel):
-    """What the NPU runs in one mode. The CPU has the rest, and always the attention and the experts."""
+    """What the NPU runs in one mode, on the largest of the machines. The CPU has the rest."""
 
     mode: Mode
     npu_bytes: int
@@ -71,32 +74,28 @@ def plan(
     target: Annotated[str | None, Option(help="For a GGUF. Default: the board's fastest.")] = None,
     context: options.Context = None,
     kv: options.Kv = None,
+    device: options.Device = None,
     mode: Annotated[str | None, Option(help="fast (default) or eco.")] = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Tell from a model's header what memory it needs, and whether it fits."""
-    settings = load_settings(config, board=board, context=context, kv=kv, mode=mode)
+    settings = load_settings(config, board=board, context=context, kv=kv, mode=mode, device=device)
     profile = find_board(settings.board, settings.sysfs_root)
     size, usual_context = _size(for_header(model), target, profile)
-    size = replace(size, mode=settings.mode or "fast")
     size.target.check_kv(settings.kv, size.spec)
     context = settings.context or usual_context
-    needs, budgets = size.footprint(context, settings.kv), Budgets.wanted(size.spec, context, settings)
+    budgets = Budgets.wanted(size.spec, context, settings)
     sizes = (profile.memory_gb if board else ()) if memory is None else (memory,)
     memories = {f"{gb:g} GB": usable_share(gb) for gb in sizes} or {"this machine": _own_memory(settings.sysfs_root)}
-    machines = [
-        Fit(
-            machine=name,
-            usable_bytes=usable,
-            fits=needs.least <= usable,
-            holds_all_experts=needs.total <= usable,
-            largest_context=size.largest_context(usable, settings.kv),
-            prefix_cache_bytes=budgets.within(usable - needs.least).prefix_cache,
-            suspended_bytes=budgets.within(usable - needs.least).suspended,
-        )
-        for name, usable in memories.items()
-    ]
+    if not sizes:
+        settings = settings.model_copy(update={"device": size.target.resolved(settings.device, settings.sysfs_root)})
+    machines = [_fit(name, usable, size, settings, context, profile) for name, usable in memories.items()]
+
+    def on_largest(mode: Mode) -> ModelSize:
+        return fitted(size, settings.model_copy(update={"mode": mode}), context, machines[-1].usable_bytes)
+
+    needs = on_largest(settings.mode or "fast").footprint(context, settings.kv)
     report = Plan(
         target=size.target.name,
         board=profile.name,
@@ -110,8 +109,8 @@ def plan(
         fits=machines[-1].fits,
         largest_context=machines[-1].largest_context,
         machines=machines,
-        mode=size.mode,
-        placement=[_placed(size, each) for each in get_args(Mode) if size.offloads],
+        mode=settings.mode or "fast",
+        placement=[_placed(on_largest(each)) for each in get_args(Mode) if size.offloads],
     )
     print(report.model_dump_json() if as_json else _as_text(report))
 
@@ -129,10 +128,30 @@ def _size(model: Path, target: str | None, board: Board) -> tuple[ModelSize, int
     return size, default_context(size.spec)
 
 
-def _placed(size: ModelSize, mode: Mode) -> Placed:
-    in_use = [offload for offload in size.offloads if offload.is_used_in(mode)]
-    names = [name for offload in in_use for name in offload.weights]
-    return Placed(mode=mode, npu_bytes=accelerator_bytes(in_use), npu_weights=names)
+def _fit(machine: str, usable: int, size: ModelSize, settings: Settings, context: int, board: Board) -> Fit:
+    size = fitted(size, settings, context, usable)
+    needs, share = size.footprint(context, settings.kv), size.share
+    budgets = Budgets.wanted(size.spec, context, settings).within(usable - needs.least)
+    is_estimated = share.prefill_tokens_per_s is not None and needs.least <= usable
+    return Fit(
+        machine=machine,
+        usable_bytes=usable,
+        fits=needs.least <= usable,
+        holds_all_experts=needs.total <= usable,
+        largest_context=size.largest_context(usable, settings.kv),
+        prefix_cache_bytes=budgets.prefix_cache,
+        suspended_bytes=budgets.suspended,
+        accelerator_bytes=needs.accelerator,
+        npu_prefill_share=share.prefill_share if is_estimated else None,
+        estimated_prefill_tokens_per_s=share.prefill_tokens_per_s
+        if is_estimated and board.name == speed.BOARD
+        else None,
+    )
+
+
+def _placed(size: ModelSize) -> Placed:
+    names = [name for offload in size.share.offloads for name in offload.weights]
+    return Placed(mode=size.use.mode, npu_bytes=size.share.device_bytes, npu_weights=names)
 
 
 def _own_memory(root: Path) -> int:
@@ -150,10 +169,16 @@ def _as_text(report: Plan) -> str:
     lines.append("")
     for fit in report.machines:
         verdict = "fits" if fit.holds_all_experts else "fits, reading experts from disk" if fit.fits else "does not fit"
-        if fit.fits and fit.prefix_cache_bytes < report.prefix_cache_bytes:
+        if fit.fits and (fit.prefix_cache_bytes < report.prefix_cache_bytes or fit.npu_prefill_share is not None):
             verdict += f", with a prefix cache of {fit.prefix_cache_bytes / 2**30:.2f} GiB"
         lines.append(f"{fit.machine}: {verdict}; largest context {fit.largest_context or 'none'}")
-    for placed in report.placement:
+        if fit.npu_prefill_share is not None:
+            rate = fit.estimated_prefill_tokens_per_s
+            lines.append(
+                f"  The NPU holds {fit.accelerator_bytes / 2**30:.2f} GiB, and does {fit.npu_prefill_share:.0%} of a "
+                "prompt's matmuls" + (f"; estimated prefill {rate:.0f} tokens a second" if rate else "")
+            )
+    for placed in (each for each in report.placement if each.npu_weights):
         kinds = Counter(name.rpartition(".")[2] for name in placed.npu_weights)
         work = "prefills" if placed.mode == "fast" else "prefills and decodes"
         lines += [
@@ -161,6 +186,6 @@ def _as_text(report: Plan) -> str:
             f"Mode {placed.mode}{' (planned above)' * (placed.mode == report.mode)}: the NPU {work}, "
             f"with {placed.npu_bytes / 2**30:.2f} GiB",
             "  NPU: " + ", ".join(f"{kind} x{count}" for kind, count in kinds.items()),
-            "  CPU: attention, norms, and every other matrix",
+            "  CPU: every other matrix",
         ]
     return "\n".join(lines)

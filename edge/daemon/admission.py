@@ -1,15 +1,13 @@
 """Refuses a model that cannot fit, before the kernel has to kill it."""
 
 import logging
-from dataclasses import replace
 from typing import NamedTuple
 
 from boards.memory import usable_memory
 from common.errors import UserError
-from edge.engine.budgets import Budgets
+from edge.engine.budgets import Budgets, size_here
 from edge.settings import Settings
 from npu.bundle.reader import Bundle
-from npu.footprint import ModelSize
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +18,7 @@ class Admission(NamedTuple):
 
 
 def admit(bundle: Bundle, settings: Settings) -> Admission:
-    size = ModelSize.of(bundle, settings.mode or "fast")
-    size = replace(size, offloads=()) if (settings.device or "").upper() == "CPU" else size
+    size = size_here(bundle, settings)
     memory, context = usable_memory(settings.sysfs_root), settings.context or bundle.manifest.context
     size.target.check_kv(settings.kv, size.spec)
     footprint, budgets = size.footprint(context, settings.kv), Budgets.wanted(size.spec, context, settings)

@@ -8,7 +8,7 @@ from boards.affinity import confine_process, granted_cpus
 from boards.profile import find_board
 from boards.topology import choose_cores
 from common.errors import DeviceError, UserError
-from edge.engine.budgets import Budgets
+from edge.engine.budgets import Budgets, size_here
 from edge.engine.engine import Engine
 from edge.engine.options import EngineOptions
 from edge.settings import Settings
@@ -18,6 +18,7 @@ from npu.bundle.sampling import SamplingDefaults
 from npu.bundle.watch import BundleWatch
 from npu.executor import DEFAULT_CHUNK, Executor, ExecutorOptions
 from npu.selection import open_tried
+from npu.sharing import NpuUse
 
 log = logging.getLogger(__name__)
 COMPILED_FOLDER = "compiled"
@@ -29,7 +30,7 @@ def trust(executor: Executor) -> None:
     pass
 
 
-def prepare_options(settings: Settings, chunk: int = DEFAULT_CHUNK) -> ExecutorOptions:
+def prepare_options(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK) -> ExecutorOptions:
     """Confines this process to the chosen cores first: a runtime pins its threads to those it finds allowed."""
     board = find_board(settings.board, settings.sysfs_root)
     if not granted_cpus().issuperset(settings.cores):
@@ -39,6 +40,7 @@ def prepare_options(settings: Settings, chunk: int = DEFAULT_CHUNK) -> ExecutorO
     if settings.threads and settings.threads > len(cores):
         log.warning("%d threads were asked for, but this process may use only %d cores", settings.threads, len(cores))
     confine_process(cores)
+    use = size_here(bundle, settings).use if bundle.manifest.offloads else NpuUse()
     return ExecutorOptions(
         context=settings.context,
         chunk=chunk,
@@ -48,6 +50,8 @@ def prepare_options(settings: Settings, chunk: int = DEFAULT_CHUNK) -> ExecutorO
         cores=tuple(cores),
         mode=settings.mode,
         npu_cores=settings.npu_cores,
+        npu_memory=use.memory,
+        npu_domains=use.domains,
         rknn_library=settings.rknn_library,
         cache_dir=settings.state_dir / COMPILED_FOLDER,
         sysfs_root=settings.sysfs_root,
@@ -55,7 +59,7 @@ def prepare_options(settings: Settings, chunk: int = DEFAULT_CHUNK) -> ExecutorO
 
 
 def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK, vet: Vet = trust) -> Executor:
-    options, board = prepare_options(settings, chunk), find_board(settings.board, settings.sysfs_root)
+    options, board = prepare_options(bundle, settings, chunk), find_board(settings.board, settings.sysfs_root)
     executor = _open_or_fall_back(bundle, options, settings.fallback_device, vet)
     context, trained = executor.cache.context, executor.spec.trained_context
     if context > trained:

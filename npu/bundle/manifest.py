@@ -1,7 +1,6 @@
 """`manifest.json`: what a bundle holds."""
 
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -57,11 +56,6 @@ class Offload(Frozen):
 
     def is_used_in(self, mode: Mode) -> bool:
         return self.is_for_prompt or mode == "eco"
-
-
-def accelerator_bytes(offloads: Sequence[Offload]) -> int:
-    """On the path that takes most."""
-    return max(sum(each.device_bytes for each in offloads), sum(each.graph_bytes for each in offloads))
 
 
 class ShortlistCheck(Frozen):

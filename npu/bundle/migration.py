@@ -7,6 +7,8 @@ def migrated(fields: dict[str, Any]) -> dict[str, Any]:
     spec = fields.get("spec")
     if fields["format_version"] > 1 or not isinstance(spec, dict) or not isinstance(spec.get("layers"), list):
         return fields
+    if isinstance(offloads := fields.get("offloads"), list):
+        fields = fields | {"offloads": [_offload_of_format_1(offload) for offload in offloads]}
     return fields | {"spec": spec | {"layers": [_layer_of_format_1(layer) for layer in spec["layers"]]}}
 
 
@@ -18,3 +20,8 @@ def _layer_of_format_1(layer: Any) -> Any:
                 feed_forward = feed_forward | {"kind": "gated+experts", "experts": experts | {"has_scales": True}}
             return {"mixer": mixer, "feed_forward": feed_forward, **rest}
     return layer
+
+
+def _offload_of_format_1(offload: Any) -> Any:
+    """Each was a graph."""
+    return {"graph_bytes": offload.get("device_bytes")} | offload if isinstance(offload, dict) else offload

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class CpuExecutor:
+    storage_class = HostStorage
+
     def __init__(self, bundle: Bundle, options: ExecutorOptions, kernels: Kernels | None = None) -> None:
         self.spec = spec = bundle.manifest.spec
         self.device = "CPU"
@@ -36,7 +38,7 @@ class CpuExecutor:
         self._bundle, self._options = bundle, options
         self._kernels = kernels or open_kernels(options)
         context = options.context or bundle.manifest.context
-        self._storage = HostStorage(spec, self._kernels, options.kv, context, options.chunk)
+        self._storage = self.storage_class(spec, self._kernels, options.kv, context, options.chunk)
         self.states = states = HostStates(spec, self._kernels)
         self.cache = Memory(spec, self._storage, context, options.chunk, states if spec.recurrent_layers else None)
         self._tables = open_tables(bundle)

@@ -48,12 +48,17 @@ class MappedWeights:
         try:
             self._index = WeightIndex.model_validate_json(bundle.file(prefix + INDEX_FILE).read_bytes())
             with bundle.file(prefix + WEIGHTS_FILE).open("rb") as file:
-                self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+                self._pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except ValidationError as error:
             raise self.damaged(f"{prefix}{INDEX_FILE}: {describe_faults(error)}") from error
         except ValueError as error:
             raise self.damaged(f"{prefix}{WEIGHTS_FILE} is empty") from error
+        self._bytes = np.frombuffer(self._pages, np.uint8)
         self._base = self._bytes.ctypes.data
+
+    def release(self) -> None:
+        """Gives back the pages that have been read. They come back from the file if they are read again."""
+        self._pages.madvise(mmap.MADV_DONTNEED)
 
     def matrix(self, name: str, columns: int, count: int = 1) -> abi.Matrix:
         stored = self._index.matrices.get(name)

@@ -1,1 +1,1 @@
-"""The `intel-npu` target: static graphs, with the KV cache on the host."""
+"""The `intel-npu` target: our kernels, and static graphs for the NPU and the GPU, over one memory on the host."""

@@ -3,67 +3,118 @@
 import contextlib
 import hashlib
 import logging
+import math
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PositiveFloat, ValidationError
 
 from common.errors import DeviceError, UserError
 from npu.executor import ExecutorOptions
-from npu.intel.device import THROUGH_PLUGIN, Device, device_failures
-from npu.intel.graphs import Graphs, Slots
-from npu.intel.shapes import PROMPT_TOKENS, input_shapes
+from npu.intel import system
+from npu.intel.device import THROUGH_PLUGIN, Device, gpu_names
+from npu.intel.graphs import Graphs
+from npu.intel.shapes import PHASES, PROMPT_TOKENS
 
 log = logging.getLogger(__name__)
-PHASES = {PROMPT_TOKENS: "prefill", 1: "decode"}  # by their graphs' tokens
 TIMED_STEPS = 3
 NPU_ALLOWANCE = 1.2  # the NPU draws the least power, so another device must beat it by this factor
+LEAST_RUN = 16  # an estimate of the tokens from which a padded graph overtakes the kernels
+
+
+class OurKernels:
+    name, driver, is_npu = "CPU", None, False
+
+
+Processor = Device | OurKernels
+ReadyToTime = Callable[[str, Processor], Callable[[], object]]  # compiles a phase for a device, and returns one step
+
+
+@dataclass(frozen=True)
+class Choice:
+    by_phase: dict[str, Processor]
+    is_named_pair: bool = False
+    least_run: int = LEAST_RUN
+    fault: str | None = None  # why the NPU has no part
+
+    @property
+    def uses_npu(self) -> bool:
+        return any(device.is_npu for device in self.by_phase.values())
+
+    @property
+    def name(self) -> str:
+        """Unless both were named, the NPU stands for any choice in which it has a part."""
+        names = [each.name for each in self.by_phase.values() if self.is_named_pair or each.is_npu == self.uses_npu]
+        return "+".join(names if self.is_named_pair and self.driver else dict.fromkeys(names))
+
+    @property
+    def driver(self) -> str | None:
+        prefill, decode = self.by_phase.values()
+        if prefill.name == decode.name:
+            return prefill.driver
+        drivers = "; ".join(device.driver for device in (prefill, decode) if device.driver)
+        return f"prefill on {prefill.name}, decode on {decode.name}; {drivers}"
 
 
 class Measurements(BaseModel):
     """The seconds that a step took, by phase and device. They are kept so that each start makes the same choice."""
 
     version: Literal[1] = 1
-    seconds: dict[str, dict[str, float]]
+    seconds: dict[str, dict[str, PositiveFloat]]
 
 
-def choose_devices(graphs: Graphs, options: ExecutorOptions, slots: Slots) -> dict[int, Device]:
-    """By the number of tokens in a step. Steps are measured with `slots`."""
+def choose_devices(graphs: Graphs, options: ExecutorOptions, ready_to_time: ReadyToTime) -> Choice:
+    def opened(name: str) -> Processor:
+        return OurKernels() if name.upper() == "CPU" and graphs.has_kernels else Device(name, graphs, options)
+
     names = [name.strip() for name in (options.device or "NPU").split("+")]
     if len(names) > len(PHASES) or not all(names):
         raise UserError(f"{options.device!r} is not a device; write one, or two as PREFILL+DECODE, such as NPU+CPU")
-    first, last = Device(names[0], graphs, options), Device(names[-1], graphs, options)
+    is_auto = [name.upper() for name in names] == [system.AUTO]
+    if is_auto and (fault := system.npu_fault(options.sysfs_root)) is not None:
+        return replace(_fastest([*map(opened, ("CPU", *gpu_names()))], graphs, options, ready_to_time), fault=fault)
+    if is_auto:
+        names = ["NPU" if system.has_npu(options.sysfs_root) else "CPU"]
+    first, last = opened(names[0]), opened(names[-1])
     mode = options.mode or ("eco" if first.name == THROUGH_PLUGIN else "fast")
-    if len(names) > 1 or not first.is_npu or mode == "eco":
-        return dict(zip(PHASES, (first, last), strict=True))
-    devices = {device.name: device for device in (first, *first.rivals())}
-    seconds = _measurements(list(devices.values()), graphs, options, slots).seconds
-    chosen = {}
-    for tokens, phase in PHASES.items():
-        costs = {name: taken / (NPU_ALLOWANCE if name == first.name else 1) for name, taken in seconds[phase].items()}
-        chosen[tokens] = devices[min(costs, key=costs.__getitem__)]
+    if len(names) > 1 or (mode == "eco" if first.is_npu else not is_auto):
+        return Choice(dict(zip(PHASES, (first, last), strict=True)), is_named_pair=len(names) > 1)
+    rivals = [opened(name) for name in ("CPU", *gpu_names()) if name != first.name]
+    return _fastest([first, *rivals], graphs, options, ready_to_time)
+
+
+def _fastest(devices: list[Processor], graphs: Graphs, options: ExecutorOptions, ready_to_time: ReadyToTime) -> Choice:
+    seconds, chosen = _measurements(devices, graphs, options, ready_to_time).seconds, {}
+    for phase, tokens in PHASES.items():
+        costs = {d: seconds[phase].get(d.name, math.inf) / (NPU_ALLOWANCE if d.is_npu else 1) for d in devices}
+        chosen[phase] = min(costs, key=costs.__getitem__)
         speeds = ", ".join(f"{name} {tokens / taken:.1f}" for name, taken in seconds[phase].items())
-        log.info("%s runs on %s (tokens a second: %s)", phase, chosen[tokens].name, speeds)
-    return chosen
+        log.info("%s runs on %s (tokens a second: %s)", phase, chosen[phase].name, speeds)
+    prefill = seconds["prefill"]
+    even_at = PROMPT_TOKENS * prefill[chosen["prefill"].name] / NPU_ALLOWANCE / prefill.get("CPU", math.inf)
+    return Choice(chosen, least_run=min(max(2, round(even_at)), PROMPT_TOKENS - 1))
 
 
-def _measurements(devices: list[Device], graphs: Graphs, options: ExecutorOptions, slots: Slots) -> Measurements:
-    setup = (graphs.bundle.identity, graphs.kv, len(options.worker_cores), [(d.name, d.driver) for d in devices])
+def _measurements(
+    devices: list[Processor], graphs: Graphs, options: ExecutorOptions, ready_to_time: ReadyToTime
+) -> Measurements:
+    setup = (graphs.bundle.identity, options.kv, len(options.worker_cores), [(d.name, d.driver) for d in devices])
     name = f"speeds-{hashlib.sha256(repr(setup).encode()).hexdigest()[:16]}.json"
     path = Path(options.cache_dir, name) if options.cache_dir else None
     if path:
         with contextlib.suppress(OSError, ValidationError):
             saved = Measurements.model_validate_json(path.read_bytes())
             known = {device.name for device in devices}
-            if all(set() < saved.seconds.get(phase, {}).keys() <= known for phase in PHASES.values()):
+            if all(set() < saved.seconds.get(phase, {}).keys() <= known for phase in PHASES):
                 return saved
-    measured = Measurements(seconds={phase: {} for phase in PHASES.values()})
+    measured = Measurements(seconds={phase: {} for phase in PHASES})
     for device in devices:
-        for tokens, phase in PHASES.items():
+        for phase in PHASES:
             try:
-                measured.seconds[phase][device.name] = step_seconds(device, graphs, tokens, slots)
+                measured.seconds[phase][device.name] = step_seconds(ready_to_time(phase, device))
             except DeviceError as error:
                 if device.is_npu:  # so that the daemon falls back, and says why
                     raise
@@ -75,17 +126,11 @@ def _measurements(devices: list[Device], graphs: Graphs, options: ExecutorOption
     return measured
 
 
-def step_seconds(device: Device, graphs: Graphs, tokens: int, slots: Slots) -> float:
-    """The best of a few steps after the first. A step's time does not depend on its inputs' values."""
-    request, shapes = device.compile(tokens, slots), input_shapes(graphs.bundle.manifest.spec, tokens, slots)
-    inputs = {
-        port.any_name: np.zeros(shapes.get(port.any_name) or port.shape, port.element_type.to_dtype())
-        for port in request.model_inputs
-    }
+def step_seconds(step: Callable[[], object]) -> float:
+    """The best of a few steps after the first."""
     times = []
-    with device_failures(device.name):
-        for _ in range(1 + TIMED_STEPS):
-            start = time.perf_counter()
-            request.infer(inputs, share_inputs=True, share_outputs=True)
-            times.append(time.perf_counter() - start)
+    for _ in range(1 + TIMED_STEPS):
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
     return min(times[1:])

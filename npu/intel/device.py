@@ -9,25 +9,15 @@ from boards.findings import refuse_faults
 from common.errors import DeviceError, UserError
 from npu.executor import ExecutorOptions
 from npu.intel import system
-from npu.intel.graphs import Graphs, Slots
-from npu.intel.shapes import GRAPH_FILES
-from npu.openvino.compilation import cpu_config
+from npu.intel.graphs import Graphs
+from npu.intel.plugin import npu_config, partitioner_config
+from npu.openvino.compilation import GPU_RUNTIME, cpu_config
+from npu.openvino.rewriting import fuse_attention
 from npu.openvino.runtime import ov
 
 log = logging.getLogger(__name__)
-THROUGH_PLUGIN = "npuw-cpu"
+THROUGH_PLUGIN, OPENVINOS_CPU = "npuw-cpu", "openvino-cpu"
 IN_F32 = {"INFERENCE_PRECISION_HINT": "f32"}  # a CPU with bf16 would choose that, which is far coarser than fp16
-# The plugin's partitioner compiles a repeated layer once. These are set as in llama.cpp's OpenVINO back end, which is
-# validated on Panther Lake.
-PARTITIONED = {
-    "NPU_USE_NPUW": "YES",
-    "NPUW_FOLD": "YES",
-    "NPUW_FUNCALL_FOR_ALL": "YES",
-    "NPUW_FUNCALL_ASYNC": "YES",
-    "NPUW_DQ": "YES",
-    "NPUW_DQ_FULL": "NO",
-}
-ON_THE_CHIP = {"NPUW_DEVICES": "NPU", "NPU_COMPILER_DYNAMIC_QUANTIZATION": "YES", "NPU_COMPILER_TYPE": "DRIVER"}
 
 
 @contextlib.contextmanager
@@ -47,15 +37,17 @@ class Device:
         self._config: dict[str, object]
         self.name = self._plugin = name.upper()
         self.driver: str | None = f"OpenVINO {ov.get_version()}"
-        if self.name == "CPU":
+        if self.name == OPENVINOS_CPU.upper():
+            self.name, self._plugin, self._config = OPENVINOS_CPU, "CPU", cpu_config(options) | IN_F32
+        elif self.name == "CPU":
             self._config, self.driver = cpu_config(options) | IN_F32, None
         elif self.name == THROUGH_PLUGIN.upper():
-            self.name, self._plugin, self._config = THROUGH_PLUGIN, "NPU", {**PARTITIONED, "NPUW_DEVICES": "CPU"}
+            self.name, self._plugin, self._config = THROUGH_PLUGIN, "NPU", partitioner_config("CPU")
             self._core.set_property("CPU", IN_F32)
         elif self.name.partition(".")[0] in ("NPU", "GPU"):
             self._find_accelerator()
         else:
-            raise UserError(f"the intel-npu target has no device {name!r}; use NPU, GPU, CPU or npuw-cpu")
+            raise UserError(f"the intel-npu target has no device {name!r}; use auto, NPU, GPU, CPU or npuw-cpu")
         if self.is_npu:
             # A bank holds the weights once for all the graphs, and no other model may share it. Its name is part of
             # the key of a cached graph, so it must be the same at every start. Such a graph has no weights of its own.
@@ -68,30 +60,26 @@ class Device:
     def is_npu(self) -> bool:
         return self._plugin.startswith("NPU")
 
-    def rivals(self) -> list["Device"]:
-        """The machine's other devices that can run the graphs."""
-        names = [name for name in self._core.available_devices if name.startswith("GPU")]
-        return [Device(name, self._graphs, self._options) for name in ("CPU", *names)]
-
-    def compile(self, tokens: int, slots: Slots) -> ov.InferRequest:
-        model, name = self._graphs.read(self._core, tokens, slots), GRAPH_FILES[tokens]
-        log.info("compiling %s for %s on %s, unless it is cached", name, _described(slots), self.name)
+    def compile(self, model: ov.Model, tokens: int, name: str) -> ov.InferRequest:
         with device_failures(self.name, f"cannot compile {name}"):
-            compiled = self._compile_for_npu(model, name) if self.is_npu else self._compile(model)
+            if self._plugin.startswith("GPU"):
+                fuse_attention(model)
+            compiled = self._compile_for_npu(model, tokens, name) if self.is_npu else self._compile(model)
             return compiled.create_infer_request()
 
     def _compile(self, model: ov.Model, **config: str) -> ov.CompiledModel:
         return self._core.compile_model(model, self._plugin, self._config | config)
 
-    def _compile_for_npu(self, model: ov.Model, name: str) -> ov.CompiledModel:
+    def _compile_for_npu(self, model: ov.Model, tokens: int, name: str) -> ov.CompiledModel:
         """The partitioner cannot fold some graphs' layers. The cache keeps no failure, so a file marks it."""
         key = hashlib.sha256(repr((self._graphs.bundle.identity, self._graphs.kv, name, self.driver)).encode())
         marker = self._options.cache_dir and self._options.cache_dir / f"unfolded-{key.hexdigest()[:16]}"
+        config = {"NPUW_UNFOLD_IREQS": "YES"} if tokens == 1 else {}  # each layer keeps a request, which saves time
         if self._graphs.may_fold and not (marker and marker.exists()):
             with contextlib.suppress(RuntimeError):
-                return self._compile(model.clone())
+                return self._compile(model.clone(), **config)
             log.info("the NPU plugin cannot fold this graph's layers, so it compiles each one")
-        compiled = self._compile(model, NPUW_FOLD="NO")
+        compiled = self._compile(model, NPUW_FOLD="NO", **config)
         if marker:
             with contextlib.suppress(OSError):
                 marker.touch()
@@ -99,14 +87,14 @@ class Device:
 
     def _find_accelerator(self) -> None:
         if not any(self.name in (name, name.partition(".")[0]) for name in self._core.available_devices):
-            refuse_faults(system.findings(self._options.sysfs_root) if self.is_npu else ())
-            raise DeviceError(
-                f"OpenVINO finds no {self.name}; install its driver (`edgellm doctor`), or use --device CPU"
-            )
-        self._config = {**PARTITIONED, **ON_THE_CHIP} if self.is_npu else {}
-        version = self._core.get_property(self.name, "NPU_DRIVER_VERSION" if self.is_npu else "FULL_DEVICE_NAME")
+            refuse_faults(system.npu_findings(self._options.sysfs_root) if self.is_npu else ())
+            remedy = "; install its driver (`edgellm doctor`)" if self.is_npu else GPU_RUNTIME
+            raise DeviceError(f"OpenVINO finds no {self.name}{remedy}, or use --device CPU")
+        with device_failures(self.name, "cannot be asked for its version"):
+            self._config = npu_config(self._core, self.name) if self.is_npu else {"INFERENCE_PRECISION_HINT": "f16"}
+            version = self._core.get_property(self.name, "NPU_DRIVER_VERSION" if self.is_npu else "FULL_DEVICE_NAME")
         self.driver = f"{self.driver}, {version}"
 
 
-def _described(slots: Slots) -> str:
-    return "any context" if -1 in slots.values() else f"{max(slots.values())} slots"
+def gpu_names() -> list[str]:
+    return [name for name in ov.Core().available_devices if name.startswith("GPU")]

@@ -1,141 +1,169 @@
-"""Runs static graphs over a cache that the host keeps."""
+"""The `cpu` executor, beside which an NPU or a GPU may prefill and decode. All work on the kernels' memory."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from common.errors import DeviceError
 from npu.arrays import Floats
 from npu.bundle.reader import Bundle
-from npu.cache.memory import Memory, slot_limit
-from npu.cache.slots import Placement
-from npu.embeddings import open_tables
+from npu.cpu.executor import CpuExecutor
+from npu.embeddings import embed
 from npu.executor import Batch, ExecutorOptions
 from npu.golden import kl_by_row
-from npu.intel import shapes
-from npu.intel.graphs import Graphs
-from npu.intel.runner import Arrays, Runner
-from npu.intel.shapes import GRAPH_FILES, PROMPT_TOKENS, context_sizes, new_entries
-from npu.intel.storage import FixedBacking, HostStates
+from npu.intel import steps, system
+from npu.intel.experts import HostExperts
+from npu.intel.mirror import MirroredStorage
+from npu.intel.pieces import Piece, cut_batch
+from npu.intel.shapes import MOST_PROBE_KL, PHASES, PROBE_TOKENS, PROMPT_TOKENS
 from npu.openvino import ports
-from npu.openvino.storage.variables import KV_TYPES, VariableStorage
-from npu.rope import cos_and_sin
+
+if TYPE_CHECKING:  # on the CPU alone, OpenVINO is not imported
+    from npu.intel.choice import Processor
+    from npu.intel.runner import Runner
 
 log = logging.getLogger(__name__)
-HIDDEN = np.float32(-30_000)  # finite in fp16, with room for a score
-PROBE_TOKENS, MOST_PROBE_KL = 8, 0.05  # far above fp16's rounding
+ROUNDING_ALLOWANCE = 3  # times what rounding the graphs' weights cost on the conversion's short sample
 
 
-class IntelNpuExecutor:
-    rounding_kl = 0.0
-    drafter = None
-    least_batch = PROMPT_TOKENS
+class IntelExecutor(CpuExecutor):
+    storage_class = MirroredStorage
+    _storage: MirroredStorage
 
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
-        self.spec = spec = bundle.manifest.spec
-        context = options.context or bundle.manifest.context
-        self._threads = len(options.worker_cores)
-        self._tables = open_tables(bundle)
-        rings = {window: slot_limit(window, context, options.chunk) for window in spec.windows if window}
-        contexts = context_sizes(context) if None in spec.windows else [0]
-        self._graphs, self._options = Graphs(bundle, options.kv), options
-        self._sizes = [{window: rings.get(window or 0, size) for window in spec.windows} for size in contexts]
-        self._runner = Runner(self._graphs, options, self._sizes)
-        self.device, self.driver = self._runner.device, self._runner.driver
-        self.fault: str | None = None
-        self._triangles = {size: shapes.triangles(size) for size in GRAPH_FILES if shapes.has_delta_layers(spec)}
-        self._states = HostStates(spec)
-        self._windows = {name: owner.window for layer, owner in spec.kv_owners.items() for name in ports.states(layer)}
-        dtype = KV_TYPES[options.kv]
-        self._backings = {
-            name: FixedBacking([rings[window]] if window else contexts, dtype) for name, window in self._windows.items()
-        }
-        storage = VariableStorage(spec, dtype, self._backings)
-        self.cache = Memory(spec, storage, context, options.chunk, self._states if spec.recurrent_layers else None)
-        if self._runner.uses_npu and not self._graphs_agree():
-            log.warning("the NPU plugin folded this model's layers wrongly, so it compiles each one")
-            self._graphs.may_fold = False
-            del self._runner  # the NPU may not have room for both
-            self._runner = Runner(self._graphs, options, self._sizes)
+        super().__init__(bundle, replace(options, device=None))
+        self.runners: dict[str, Runner] = {}  # by phase; the kernels have any other
+        self._least_run = 2
+        self._least_batch_on_cpu = self.least_batch
+        device = (options.device or system.AUTO).strip().upper()
+        if device == system.AUTO and not system.has_accelerator(options.sysfs_root):
+            self.fault = system.npu_fault(options.sysfs_root)
+            log.log(logging.WARNING if self.fault else logging.INFO, "using the CPU: %s", self.fault or "it is alone")
+        elif device != "CPU":
+            self._open_graphs(bundle, replace(options, device=device))
 
-    def open_draft_model(self) -> None:
-        return None
-
-    def use_threads(self, count: int) -> int:
-        return self._threads  # they are fixed when the model is compiled
+    def open_draft_model(self) -> CpuExecutor | None:
+        return None if "decode" in self.runners else super().open_draft_model()
 
     def run(self, batch: Batch) -> Floats:
-        """A graph gives logits for one row, so a step ends at each wanted token."""
-        tokens, wanted = batch.tokens, batch.wanted
-        if len(tokens) > self.cache.chunk or self.cache.length + len(tokens) > self.cache.context:
-            self.cache.extend(len(tokens))  # refuses
-        logits, start = {}, 0
-        for stop in sorted({len(tokens), *(row + 1 for row in wanted)}):
-            while start < stop:
-                piece = tokens[start : min(stop, start + PROMPT_TOKENS)]
-                start += len(piece)
-                logits[start - 1] = self._step(piece)
-        return np.array([logits[row] for row in wanted], np.float32).reshape(-1, self.spec.vocabulary_size)
+        count, cache = len(batch.tokens), self.cache
+        is_refused = not 0 < count <= min(cache.chunk, cache.context - cache.length)
+        if not self.runners or is_refused or not all(0 <= row < count for row in batch.wanted):
+            return super().run(batch)
+        pieces = cut_batch(batch, self._least_run if "prefill" in self.runners else None, "decode" in self.runners)
+        logits: dict[int, Floats] = {}
+        for piece in pieces:
+            part = _part_of(batch, piece)
+            rows = self._run_graph(runner, part) if (runner := self.runners.get(piece.worker)) else None
+            rows = super().run(part) if rows is None else rows
+            if len(part.wanted) == len(batch.wanted) and piece is pieces[-1]:
+                return rows
+            logits |= {piece.start + row: each for row, each in zip(part.wanted, rows, strict=True)}
+        return np.array([logits[row] for row in batch.wanted], np.float32).reshape(-1, self.spec.vocabulary_size)
 
-    def _graphs_agree(self) -> bool:
-        """The plugin can wire a folded graph wrongly without an error. Prefill and decode are folded apart."""
-        tokens = range(min(PROBE_TOKENS, self.cache.chunk, self.cache.context, self.spec.vocabulary_size))
-        at_once = self._step(tokens)
+    def _open_graphs(self, bundle: Bundle, options: ExecutorOptions) -> None:
+        from npu.intel.choice import choose_devices
+        from npu.intel.graphs import Graphs
+
+        self._graphs, self._experts = Graphs(bundle, options.kv), HostExperts(self._program.lowering, self._kernels)
+        choice = choose_devices(self._graphs, options, self._ready_to_time)
+        allowance = ROUNDING_ALLOWANCE * (bundle.manifest.requantisation_kl or 0)
+        self._compile(choice.by_phase)
+        if choice.uses_npu and not self._graphs_agree(MOST_PROBE_KL + allowance):
+            log.warning("the NPU plugin folded this model's layers wrongly, so it compiles each one")
+            self._graphs.may_fold = False
+            self._compile(choice.by_phase)
+        faults = [each for each in (choice.fault, *(runner.fault for runner in self.runners.values())) if each]
+        self.device, self.driver, self.fault = choice.name, choice.driver, "; ".join(faults) or None
+        self.rounding_kl = allowance if self.runners else 0
+        if "prefill" in self.runners:
+            self.least_batch, self._least_run = PROMPT_TOKENS, 2 if "decode" in self.runners else choice.least_run
+        if "decode" in self.runners:  # it keeps no records, and gives a drafter no hidden state
+            self.drafter, self.shortlists, self.cache.max_tentative = None, False, self.cache.rollback
+        self._storage.drop_copy()
+        if len(self.runners) == len(PHASES):
+            self._weights.release()
+
+    def _compile(self, devices: "dict[str, Processor]", size_count: int | None = None) -> None:
+        from npu.intel.device import Device
+        from npu.intel.runner import Runner
+
+        self.runners, sizes = {}, self._storage.sizes[:size_count]  # the NPU may not have room for the old ones too
+        for phase, device in devices.items():
+            if isinstance(device, Device):
+                self.runners[phase] = Runner(device, self._graphs, PHASES[phase], sizes, self._experts.run)
+
+    def _ready_to_time(self, phase: str, device: "Processor") -> Callable[[], object]:
+        self._compile({phase: device}, size_count=1)
+        count = min(PHASES[phase], self.cache.chunk)
+        batch = Batch(self._sample(count), [0] if phase == "decode" else [])
+
+        def step() -> None:
+            self.cache.reset()
+            self._step(self.runners[phase], batch) if self.runners else CpuExecutor.run(self, batch)
+            self.cache.reset()
+
+        return step
+
+    def _graphs_agree(self, most_kl: float) -> bool:
+        """The plugin can wire a folded graph wrongly without an error."""
+        tokens = self._sample(min(PROBE_TOKENS, self.cache.chunk))
+        last = range(len(tokens) // 2, len(tokens))
+        expected = CpuExecutor.run(self, Batch(tokens, last))
         self.cache.reset()
-        singly = [self._step([token]) for token in tokens][-1]
+        with self._graphs.weights.being_copied():
+            actual = [self._probe("prefill", Batch(tokens[: last.start]))] if last.start else []
+            actual += [self._probe("decode", Batch([tokens[at]], [0])) for at in last]
         self.cache.reset()
-        return self.fault is not None or bool(kl_by_row(at_once[None], singly[None]).max() < MOST_PROBE_KL)
+        return bool(np.median(kl_by_row(expected, np.concatenate(actual))) < most_kl)  # a token may meet another expert
 
-    def _step(self, tokens: Sequence[int]) -> Floats:
-        count, size = len(tokens), 1 if len(tokens) == 1 else PROMPT_TOKENS
-        rows = {name: table.gather(tokens) for name, table in self._tables.items()}
-        step = self.cache.extend(count)
-        for index, rope in ports.turning_ropes(self.spec).items():
-            rows[ports.cos(index)], rows[ports.sin(index)] = cos_and_sin(rope, step.positions, self.cache.start)
-        slots = {self._windows[name]: backing.array.shape[1] for name, backing in self._backings.items()}
-        for window, placement in step.placements.items():
-            rows[ports.mask(window)] = _mask(placement, slots[window], size)
-        # Padding repeats the last token, and no real token sees it.
-        inputs: Arrays = {name: np.pad(x, ((0, size - count), (0, 0)), "edge") for name, x in rows.items()}
-        inputs |= {name: backing.array[None] for name, backing in self._backings.items()}
-        inputs[ports.WANTED_ROWS] = np.array([count - 1], np.int32)
-        inputs |= self._recurrent_inputs(count, size)
-        outputs = self._run_graph(size, slots.get(None, 0), inputs)
-        for name, backing in self._backings.items():
-            backing.write(step.placements[self._windows[name]].slots, outputs[new_entries(name)][0, :, :count])
-        self._states.commit(outputs)
-        return np.array(outputs[ports.LOGITS][0], np.float32)
+    def _probe(self, phase: str, batch: Batch) -> Floats:
+        logits = self._step(self.runners[phase], batch) if phase in self.runners else None
+        return CpuExecutor.run(self, batch) if logits is None else logits
 
-    def _run_graph(self, size: int, slots: int, inputs: Arrays) -> Arrays:
-        """All the state is on the host, so the CPU can repeat a step on which another device failed."""
+    def _sample(self, count: int) -> list[int]:
+        return [index * index % self.spec.vocabulary_size for index in range(count)]
+
+    def _run_graph(self, runner: "Runner", batch: Batch) -> Floats | None:
+        """None if the kernels must run it."""
         try:
-            return self._runner.run(size, slots, inputs)
+            return self._step(runner, batch)
         except DeviceError as error:
-            if self.driver is None:
-                raise
-            log.warning("the CPU takes over, because %s", error)
-            self._runner = Runner(self._graphs, replace(self._options, device="CPU"), self._sizes)
-            self.device, self.driver, self.fault = self._runner.device, self._runner.driver, str(error)
-            return self._runner.run(size, slots, inputs)
+            log.warning("falling back to CPU, because %s", error)
+            self.runners, self.least_batch = {}, self._least_batch_on_cpu
+            self.device, self.driver, self.fault = "CPU", None, str(error)
+            self._storage.drop_copy()
+            return None
 
-    def _recurrent_inputs(self, count: int, size: int) -> Arrays:
-        """The state, and what keeps the padding out of it."""
-        inputs: Arrays = dict(self._states.inputs)
-        for taps in {mixer.taps for mixer in self.spec.recurrent_layers.values()}:
-            inputs[shapes.history_rows(taps)] = np.arange(count, count + taps - 1, dtype=np.int32)
-        if self._triangles:
-            inputs |= self._triangles[size]
-            inputs[shapes.IS_REAL] = (np.arange(size) < count).astype(np.float32).reshape(1, 1, -1, 1)
-        return inputs
+    def _step(self, runner: "Runner", batch: Batch) -> Floats | None:
+        """The memory changes only once the graph has run. None if no graph is large enough."""
+        cache, count, embedded = self.cache, len(batch.tokens), embed(self._tables, self.spec, batch)
+        states = self.states.read()
+        with cache.looking_ahead():
+            step = cache.extend(count, batch.rope_offsets, batch.bidirectional)
+            slots = self._storage.slots
+            if slots.get(None, 0) not in runner.parts:
+                return None
+            inputs = steps.token_inputs(self.spec, embedded, step, cache.start, slots, runner.tokens)
+            inputs |= self._storage.graph_inputs() | steps.state_inputs(states)
+            outputs = runner.run(slots.get(None, 0), inputs, count)
+        self._storage.take_new_entries(cache.extend(count, batch.rope_offsets, batch.bidirectional), outputs)
+        steps.advance_states(states, outputs)
+        self.states.write(states)
+        if self.drafter:
+            self.drafter.follow(step.positions[:0], self._program.hidden)
+        shape = len(batch.wanted), self.spec.vocabulary_size
+        return np.broadcast_to(outputs[ports.LOGITS], shape).copy() if batch.wanted else np.empty(shape, np.float32)
 
 
-def _mask(placement: Placement, slots: int, size: int) -> Floats:
-    """The new tokens are not in their slots yet, but behind them all."""
-    visible = placement.visible()
-    seen = np.zeros((len(visible), slots + size), bool)
-    seen[:, : visible.shape[1]] = visible
-    seen[:, placement.slots] = False
-    seen[:, slots : slots + len(visible)] = visible[:, placement.slots]
-    return np.where(seen, np.float32(0), HIDDEN)
+def _part_of(batch: Batch, piece: Piece) -> Batch:
+    """With what holds for the whole batch, where it also holds for the piece."""
+    count = len(batch.tokens)
+    if piece.stop - piece.start == count:
+        return batch
+    part = batch.part(piece.start, piece.stop)
+    top = batch.top if len(part.wanted) == len(batch.wanted) else None
+    return replace(part, allowed=batch.allowed, top=top, tentative=max(0, batch.tentative - (count - piece.stop)))

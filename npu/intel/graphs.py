@@ -2,18 +2,19 @@
 
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from npu.bundle.reader import Bundle
+from npu.cpu.weights import WEIGHTS_FILE
 from npu.executor import KvType
+from npu.forward import table_widths
 from npu.intel import shapes
+from npu.intel.parts import Part, cut_graph
+from npu.intel.shapes import Slots
 from npu.openvino import ports
+from npu.openvino.mapping import WeightsMapping
 from npu.openvino.runtime import opset, ov
 
-Slots = dict[int | None, int]  # by window; -1 for any number
-
 # The NPU plugin's bank knows weights by their addresses, so all the graphs of a bundle must come from one mapping.
-_mappings: WeakValueDictionary[str, np.memmap] = WeakValueDictionary()
+_mappings: WeakValueDictionary[str, WeightsMapping] = WeakValueDictionary()
 
 
 class Graphs:
@@ -21,21 +22,33 @@ class Graphs:
 
     def __init__(self, bundle: Bundle, kv: KvType) -> None:
         self.bundle = bundle
-        self.kv = kv
+        self.kv = "f32" if kv == "f32" else "f16"
+        self.has_kernels = WEIGHTS_FILE in bundle.manifest.files
         self.may_fold = True  # whether the NPU plugin may compile look-alike layers as one
         self.weights_path = bundle.file(ports.WEIGHTS_FILE)
-        self._mapping = _mappings.setdefault(bundle.identity, np.memmap(self.weights_path, np.uint8, "c"))
+        self.weights = _mappings.setdefault(bundle.identity, WeightsMapping(self.weights_path))
 
-    def read(self, core: ov.Core, tokens: int, slots: Slots) -> ov.Model:
-        name = shapes.GRAPH_FILES[tokens]
+    def read(self, tokens: int, slots: Slots) -> list[Part]:
+        name, spec = shapes.GRAPH_FILES[tokens], self.bundle.manifest.spec
         try:
-            model = core.read_model(self.bundle.file(name).read_bytes(), ov.Tensor(self._mapping, shared_memory=True))
-            model.reshape(shapes.input_shapes(self.bundle.manifest.spec, tokens, slots))
+            model = ov.Core().read_model(self.bundle.file(name).read_bytes(), self.weights.tensor)
+            model.reshape(shapes.input_shapes(spec, tokens, slots))
             model = _without_inverses(model) if tokens == 1 else model
             _set_outputs_apart(model)
-            return self._with_f16_cache(model) if self.kv == "f16" else model
+            model = self._with_f16_cache(model) if self.kv == "f16" else model
+            return self._needed_parts(model, gives_logits=tokens == 1 or not self.has_kernels)
         except RuntimeError as error:
             raise self.bundle.damaged(f"OpenVINO cannot read {name}") from error
+
+    def _needed_parts(self, model: ov.Model, gives_logits: bool) -> list[Part]:
+        """Without logits, a graph needs no head, and no layer past the last that keeps keys or state."""
+        spec = self.bundle.manifest.spec
+        layers = shapes.expert_layers(spec)
+        late = [] if gives_logits else [layer for layer in layers if layer >= spec.last_stateful_layer]
+        unneeded = {name for layer in late for name in shapes.expert_ports(layer)}
+        unneeded |= set() if gives_logits else {ports.LOGITS}
+        results = [each for each in model.get_results() if each.output(0).any_name not in unneeded]
+        return cut_graph(model, results, set(table_widths(spec)), [layer for layer in layers if layer not in late])
 
     def _with_f16_cache(self, model: ov.Model) -> ov.Model:
         edges = ov.preprocess.PrePostProcessor(model)

@@ -1,15 +1,23 @@
 """The static shapes, which the converter and the executor agree on."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from npu.arrays import Floats
+from npu.cache.memory import slot_limit
 from npu.forward import table_widths
 from npu.openvino import ports
 from npu.spec import DeltaRule, ModelSpec
 
+Slots = dict[int | None, int]  # by window; -1 for any number
+Arrays = dict[str, NDArray[Any]]
+
 PROMPT_TOKENS = 128
+PHASES = {"prefill": PROMPT_TOKENS, "decode": 1}  # with their graphs' tokens
+PROBE_TOKENS, MOST_PROBE_KL = 8, 0.05  # of the check at each start; far above fp16's rounding
 GRAPH_FILES = {PROMPT_TOKENS: "prefill.xml", 1: "decode.xml"}  # by their number of tokens
 SMALLEST_CONTEXT = 512
 CONTEXT_STEP = 4
@@ -49,6 +57,7 @@ def history_rows(taps: int) -> str:
     return f"history_rows.{taps}"
 
 
+@functools.cache
 def triangles(tokens: int) -> dict[str, Floats]:
     """Masks over pairs of tokens. They are inputs, since no constant may depend on the number of tokens.
 
@@ -68,12 +77,18 @@ def context_sizes(context: int) -> list[int]:
     return [*sizes[:-1], context]
 
 
+def graph_sizes(spec: ModelSpec, context: int, chunk: int) -> list[Slots]:
+    """They rise, and differ only in the slots of the global layers."""
+    contexts = context_sizes(context) if None in spec.windows else [context]
+    return [{each: slot_limit(each, context, chunk) if each else size for each in spec.windows} for size in contexts]
+
+
 def has_delta_layers(spec: ModelSpec) -> bool:
     return any(isinstance(mixer, DeltaRule) for mixer in spec.recurrent_layers.values())
 
 
-def input_shapes(spec: ModelSpec, tokens: int, slots: dict[int | None, int]) -> dict[str, list[int]]:
-    """Those that vary. `slots` is by window, and -1 stands for any number."""
+def input_shapes(spec: ModelSpec, tokens: int, slots: Slots) -> dict[str, list[int]]:
+    """Those that vary."""
     shapes = {name: [tokens, width] for name, width in table_widths(spec).items()}
     for index, rope in ports.turning_ropes(spec).items():
         shapes[ports.cos(index)] = shapes[ports.sin(index)] = [tokens, rope.size]

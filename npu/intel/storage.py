@@ -1,15 +1,12 @@
-"""The arrays on the host that the static graphs read: keys and values, and recurrent state."""
+"""The memory of a bundle that has only graphs: keys and values, and recurrent state."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npu.arrays import Floats, Indices
+from npu.arrays import Indices
 from npu.cache.storage import LayerArrays
-from npu.intel.shapes import log_decay, new_entries
-from npu.openvino import ports
 from npu.spec import ModelSpec
 
 
@@ -40,34 +37,21 @@ class HostStates:
     """The recurrent layers' state, in float32."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        self._layers = {
+        self.layers: LayerArrays = {
             layer: tuple(np.zeros(shape, np.float32) for shape in mixer.state_shapes)
             for layer, mixer in spec.recurrent_layers.items()
         }
-        self.inputs: dict[str, Floats] = {
-            name: array[None]
-            for layer, arrays in self._layers.items()
-            for name, array in zip(ports.recurrent_states(layer), arrays, strict=False)
-        }
-        self.nbytes = sum(array.nbytes for array in self.inputs.values())
-
-    def commit(self, outputs: Mapping[str, NDArray[Any]]) -> None:
-        """Takes in what a step's graph returned."""
-        for layer, (history, *matrices) in self._layers.items():
-            history_name, matrix_name = ports.recurrent_states(layer)
-            history[:] = outputs[new_entries(history_name)][0]
-            for matrix in matrices:
-                matrix *= np.exp(outputs[log_decay(layer)][0])
-                matrix += outputs[new_entries(matrix_name)][0]
+        self.nbytes = sum(array.nbytes for arrays in self.layers.values() for array in arrays)
 
     def read(self) -> LayerArrays:
-        return {layer: tuple(array.copy() for array in arrays) for layer, arrays in self._layers.items()}
+        return {layer: tuple(array.copy() for array in arrays) for layer, arrays in self.layers.items()}
 
     def write(self, states: LayerArrays) -> None:
-        for layer, arrays in self._layers.items():
+        for layer, arrays in self.layers.items():
             for array, saved in zip(arrays, states[layer], strict=True):
                 array[:] = saved
 
     def clear(self) -> None:
-        for array in self.inputs.values():
-            array.fill(0)
+        for arrays in self.layers.values():
+            for array in arrays:
+                array.fill(0)

@@ -7,7 +7,7 @@ from npu.bundle.reader import Bundle
 from npu.executor import ExecutorOptions
 from npu.openvino import ports
 from npu.openvino.mapping import WeightsMapping
-from npu.openvino.rewriting import fuse_attention, join_fine_groups, keep_floats_narrow
+from npu.openvino.rewriting import fuse_attention, join_fine_groups, keep_floats_narrow, round_stray_floats
 from npu.openvino.runtime import ov
 from npu.openvino.storage.placement import KvPlacement
 
@@ -27,9 +27,10 @@ def compile_bundle(
     config: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
     if device == "CPU":
         config |= cpu_config(options)
-        keep_floats_narrow(model)
         if options.kv != "f32":
+            round_stray_floats(model)
             join_fine_groups(model)
+        keep_floats_narrow(model)
     elif options.kv != "f32":
         fuse_attention(model)
         if model.has_rt_info(ports.IS_SAFE_IN_F16):  # the residuals of real models overflow it, unless they are scaled

@@ -12,6 +12,7 @@ from npu.embeddings import embed, open_tables
 from npu.executor import Batch, ExecutorOptions
 from npu.openvino import ports
 from npu.openvino.compilation import compile_bundle
+from npu.openvino.mapping import WeightsMapping
 from npu.openvino.runtime import ov
 from npu.openvino.storage.placement import InState, KvPlacement, OnHost
 from npu.openvino.storage.recurrent import RecurrentVariables
@@ -36,10 +37,16 @@ class OpenVinoExecutor:
         context, dtype = options.context or bundle.manifest.context, KV_TYPES[options.kv]
         is_on_host = (self.device, options.kv) == ("CPU", "f16")
         self._placement: KvPlacement = OnHost(self.spec, context) if is_on_host else InState(dtype)
-        self.request = compile_bundle(bundle, self.device, options, self._placement).create_infer_request()
+        self._weights = WeightsMapping(bundle.file(ports.WEIGHTS_FILE))
+        with self._weights.being_copied():
+            compiled = compile_bundle(bundle, self._weights, self.device, options, self._placement)
+        self.request = compiled.create_infer_request()
         storage = VariableStorage(self.spec, dtype, self._placement.attach(self.request))
         states = RecurrentVariables(self.spec, self.request) if self.spec.recurrent_layers else None
         self.cache = Memory(self.spec, storage, context, options.chunk, states)
+        with self._weights.being_copied():  # the CPU plugin copies a matrix when it first uses it
+            self.run(Batch([0], [0]))
+        self.cache.reset()
 
     def open_draft_model(self) -> None:
         return None

@@ -1,10 +1,17 @@
 """Changes to an IR as it is loaded, which suit one plugin."""
 
-import numpy as np
+from math import prod
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from npu.arrays import Floats
 from npu.openvino.runtime import opset, ov
 
+GROUP = 32
 FINE_GROUP, FINE_REACH = 16, 32  # Q6_K's
+MOST_STRAY = 0.1  # of all weights
 BATCH_GROUPS = 1 << 13
 
 
@@ -34,11 +41,32 @@ def fuse_attention(model: ov.Model) -> None:
 
 
 def keep_floats_narrow(model: ov.Model) -> None:
-    """Without this mark, the CPU plugin widens 16-bit matrices to f32 as it compiles, and reads twice the bytes."""
+    """Without this mark, the CPU plugin widens 16-bit matrices to f32 as it compiles, and holds twice the bytes."""
     for matmul in _of_type(model, "MatMul"):
-        widening = matmul.input_value(1).get_node()
-        if widening.get_type_name() == "Convert" and widening.input_value(0).get_node().get_type_name() == "Constant":
-            widening.get_rt_info()["decompression_0"] = ""
+        if (constant := _float_matrix(matmul)) is not None and constant.get_element_type() != ov.Type.f32:
+            matmul.input_value(1).get_node().get_rt_info()["decompression_0"] = ""
+
+
+def round_stray_floats(model: ov.Model) -> None:
+    """Rounds the few float matrices of a quantised model to 8 bits, since the CPU plugin's float kernels are slow.
+
+    Routers stay as they are, and so do the offsets, which multiply sums of activations.
+    """
+    if _of_type(model, "TopK"):
+        return
+    matmuls = [
+        each for each in _of_type(model, "MatMul") if each.input_value(0).get_node().get_type_name() != "ReduceSum"
+    ]
+    floats = {each: constant for each in matmuls if (constant := _float_matrix(each)) is not None}
+    sizes = {each: prod(each.get_input_shape(1)) for each in matmuls if each.get_input_partial_shape(1).is_static}
+    if sum(sizes[each] for each in floats) > MOST_STRAY * sum(sizes.values()):
+        return
+    for matmul, constant in floats.items():
+        rows, columns = constant.get_output_shape(0)
+        if columns % GROUP == 0:
+            values = constant.get_data(dtype=np.float32, copy=True).reshape(rows, -1, GROUP)
+            scales = abs(values).max(-1) / np.float32(127)
+            _replace_matrix(matmul.input_value(1), np.rint(values / np.where(scales, scales, 1)[..., None]), scales)
 
 
 def join_fine_groups(model: ov.Model) -> None:
@@ -60,11 +88,21 @@ def join_fine_groups(model: ov.Model) -> None:
         rounded = np.empty_like(codes)
         for batch in (slice(start, start + BATCH_GROUPS) for start in range(0, len(codes), BATCH_GROUPS)):
             rounded[batch] = np.minimum(np.rint(codes[batch] * ratios[batch]), 127)
-        rows, groups, _ = shape
-        packed = opset.constant(rounded.reshape(rows, groups // 2, -1), shared_memory=True)
-        weights = opset.multiply(opset.convert(packed, ov.Type.f32), joined.reshape(rows, -1, 1))
-        widened = _only_reader(_only_reader(scaled))
-        widened.output(0).replace(opset.reshape(weights, [rows, groups * FINE_GROUP], False).output(0))
+        widened = _only_reader(_only_reader(scaled)).output(0)
+        _replace_matrix(widened, rounded.reshape(shape[0], -1, GROUP), joined.reshape(shape[0], -1))
+
+
+def _replace_matrix(matrix: ov.Output, codes: NDArray[Any], scales: Floats) -> None:
+    packed = opset.constant(codes.astype(np.int8, copy=False), shared_memory=True)
+    weights = opset.multiply(opset.convert(packed, ov.Type.f32), scales[..., None])
+    matrix.replace(opset.reshape(weights, [len(codes), -1], False).output(0))
+
+
+def _float_matrix(matmul: ov.Node) -> ov.Node | None:
+    """The constant, if that is all that its matrix is."""
+    node = matmul.input_value(1).get_node()
+    node = node.input_value(0).get_node() if node.get_type_name() == "Convert" else node
+    return node if node.get_type_name() == "Constant" else None
 
 
 def _of_type(model: ov.Model, name: str) -> list[ov.Node]:

@@ -103,10 +103,7 @@ def _graph_accelerator(
     bundle: Bundle, options: ExecutorOptions, weights: MappedWeights, load: Callable[[DenseLayer, Graph], Runner]
 ) -> GraphAccelerator:
     by_weights = {layer.weights: layer for layer in _read_index(bundle).layers}
-    offloads = _offloads(bundle)
-    if not any(offload.graph_bytes for offload in offloads):  # format 1 gave each a graph
-        offloads = tuple(each.model_copy(update={"graph_bytes": each.device_bytes}) for each in offloads)
-    placed = place_graphs(bundle.manifest.spec, offloads, _use(options))
+    placed = place_graphs(bundle.manifest.spec, _offloads(bundle), _use(options))
     layers = _require_some([by_weights[offload.weights] for offload in placed if offload.weights in by_weights])
     return GraphAccelerator(layers, weights, load, LEAST_GRAPH_TOKENS if options.mode == "fast" else 1)
 

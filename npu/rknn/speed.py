@@ -9,6 +9,7 @@ from npu.rknn.matmul.cutting import Stack, cut_columns
 from npu.spec import DeltaRule, ModelSpec
 from npu.trace import trace
 
+BOARD = "rk3588"
 # Multiply-adds a second: the four big cores on quantised weights and on floats, and the NPU's three.
 CPU_RATE, FLOAT_RATE, NPU_RATE = 100e9, 30e9, 2000e9
 VALUE_SECONDS = 1e-9  # to round one value for the NPU, or to scale one of its results

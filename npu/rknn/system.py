@@ -30,7 +30,9 @@ def findings(root: Path, size: ModelSize | None = None) -> Iterator[Finding]:
     count = USUAL_DESCRIPTORS
     if size and size.offloads:
         cores = find_board(None, root).npu_cores or MAX_CORES
-        count = SPARE_DESCRIPTORS + sum(each.descriptors(cores) for each in place_int8(size.spec, size.offloads, size.use))
+        count = SPARE_DESCRIPTORS + sum(
+            each.descriptors(cores) for each in place_int8(size.spec, size.offloads, size.use)
+        )
     needed = [*matmul_findings(root), _descriptors(count)]
     yield from needed
     known = {finding.name for finding in needed if finding.remedy}

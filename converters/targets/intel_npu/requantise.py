@@ -4,7 +4,7 @@
 What is rounded again is held as Q4_0 or Q8_0 whose blocks repeat their group's scale, so the CPU can run it too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from math import gcd
 from pathlib import Path
@@ -45,10 +45,13 @@ def group_size(kind: Quant, columns: int, group: int) -> int:
     return gcd(columns, group) if kind in KEPT_TYPES else columns
 
 
-def requantise(weights: Weights, group: int, path: Path, advance: Callable[[int], None]) -> Weights:
+def requantise(
+    weights: Weights, names: Iterable[str], group: int, path: Path, advance: Callable[[int], None]
+) -> Weights | None:
+    """None if all the named matrices stay as they are."""
     spans = {}
     with path.open("wb") as file:
-        for name, matrix in weights.matrices.items():
+        for name, matrix in ((name, weights.matrices[name]) for name in names):
             if is_kept(matrix, group):
                 advance(matrix.nbytes)
                 continue
@@ -59,7 +62,7 @@ def requantise(weights: Weights, group: int, path: Path, advance: Callable[[int]
                 advance(batch.nbytes)
             spans[name] = slice(start, file.tell())
     if not spans:
-        return weights
+        return None
     mapped, matrices = np.memmap(path, np.uint8, "r").view(np.ndarray), dict(weights.matrices)
     for name, span in spans.items():
         old = matrices[name]

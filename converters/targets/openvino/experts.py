@@ -39,7 +39,7 @@ def route(experts: Experts, scores: ov.Node, selection_bias: Floats | None, scal
 def mixture(
     x: ov.Node, scores: ov.Node, routing: Routing, matrices: list[ov.Node], activation: Callable[[ov.Node], ov.Node]
 ) -> ov.Node:
-    """`x` is [1, tokens, width], as is the result. The matrices are gate, up and down, each [experts, rows, columns]."""
+    """`x` and the result are [1, tokens, width]. The matrices are gate, up and down: [experts, rows, columns]."""
     gate, up, down = matrices
     count, _, width = gate.get_output_shape(0)
     tiled = opset.tile(opset.reshape(x, [-1, width], False), [count, 1])

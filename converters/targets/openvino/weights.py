@@ -77,7 +77,9 @@ class WeightStore:
                 zero_points.append(as_halves(matrix, -offsets / np.where(own_scales, own_scales, 1)))
             self._write_codes(codes, layout.bits)
             scales.append(as_halves(matrix, own_scales * np.float32(factor)))
-        weights = opset.convert(self._constant(start, CODE_ELEMENTS[layout.bits], (*grouped, layout.group)), ov.Type.f16)
+        weights = opset.convert(
+            self._constant(start, CODE_ELEMENTS[layout.bits], (*grouped, layout.group)), ov.Type.f16
+        )
         if zero_points:
             weights = opset.subtract(weights, self._stored(zero_points, (*grouped, 1)))
         return opset.reshape(opset.multiply(weights, self._stored(scales, (*grouped, 1))), list(shape), False)

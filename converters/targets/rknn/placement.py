@@ -32,9 +32,13 @@ def place(
         graph_bytes = graph_bytes if graph_bytes <= graphs_left else 0
         graphs_left -= graph_bytes
         unread = sum(host_bytes(weights.matrices[name]) for name in matmul.weights)
-        offloads.append(Offload(**matmul._asdict(), device_bytes=stack.size, graph_bytes=graph_bytes, host_bytes=unread))
+        offloads.append(
+            Offload(**matmul._asdict(), device_bytes=stack.size, graph_bytes=graph_bytes, host_bytes=unread)
+        )
     # An expert that meets few tokens stays with the CPU, in any mode.
-    offloads += [Offload(**each._asdict(), device_bytes=stacks[each].size, host_bytes=0) for each in _expert_matmuls(spec)]
+    offloads += [
+        Offload(**each._asdict(), device_bytes=stacks[each].size, host_bytes=0) for each in _expert_matmuls(spec)
+    ]
     return tuple(offloads)
 
 

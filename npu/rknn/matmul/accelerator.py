@@ -106,7 +106,9 @@ def _retrying(hook: Callable[[Layer], Hook], layer: Layer, spare_domain: int) ->
     return hook(layer._replace(domain=spare_domain))
 
 
-def offloaded_layers(placed: Sequence[Placed], spec: ModelSpec, weights: MappedWeights, domains: int) -> Iterator[Layer]:
+def offloaded_layers(
+    placed: Sequence[Placed], spec: ModelSpec, weights: MappedWeights, domains: int
+) -> Iterator[Layer]:
     shapes = trace(spec).matrices
     for offload, stack, batches, domain in placed:
         names, least, domain = offload.weights, 1 if 1 in batches else LEAST_FAST_TOKENS, min(domain, domains - 1)

@@ -87,7 +87,9 @@ class LayerLoader:
         self._turn += 1
         piece.first_row, piece.rows, piece.core = rows.start, len(rows), core
         piece.column_sums = (c_int32 * part.columns)()
-        contexts = [self._runtime.create(tokens, part.columns, len(rows), core, layer.domain) for tokens in layer.batches]
+        contexts = [
+            self._runtime.create(tokens, part.columns, len(rows), core, layer.domain) for tokens in layer.batches
+        ]
         piece.b = self._runtime.allocate(contexts[0], contexts[0].b.size)
         for batch, (tokens, context) in enumerate(zip(layer.batches, contexts, strict=True)):
             piece.contexts[batch] = context.handle

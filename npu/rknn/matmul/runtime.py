@@ -98,10 +98,14 @@ class Runtime:
             raise
 
     def create(self, tokens: int, columns: int, rows: int, core: int, domain: int) -> Context:
-        info = Info(tokens, columns, rows, INT8_TO_INT32, NATIVE_LAYOUT, AC_layout=NATIVE_LAYOUT, iommu_domain_id=domain)
+        info = Info(
+            tokens, columns, rows, INT8_TO_INT32, NATIVE_LAYOUT, AC_layout=NATIVE_LAYOUT, iommu_domain_id=domain
+        )
         handle, attributes, shape = c_uint64(), (Attribute * 3)(), describe_shape(tokens, columns, rows)
         status = self._library.rknn_matmul_create(byref(handle), info, attributes)
-        _require(status, f"create a matmul of {shape}", OutOfNpuMemory if status in (FAILED, NO_MEMORY) else DeviceError)
+        _require(
+            status, f"create a matmul of {shape}", OutOfNpuMemory if status in (FAILED, NO_MEMORY) else DeviceError
+        )
         self._contexts.append(context := Context(handle.value, *attributes))
         _require(self._library.rknn_matmul_set_core_mask(handle, 1 << core), f"use its core {core}")
         layouts = [attribute.dims[: attribute.n_dims] for attribute in attributes]
@@ -116,7 +120,9 @@ class Runtime:
     def allocate(self, context: Context, size: int) -> abi.Buffer:
         memory = self._library.rknn_create_mem(context.handle, size)
         if not memory:
-            raise OutOfNpuMemory(f"the NPU cannot allocate {size} more bytes; stop its other users, or reboot the board")
+            raise OutOfNpuMemory(
+                f"the NPU cannot allocate {size} more bytes; stop its other users, or reboot the board"
+            )
         data = c_void_p.from_address(memory)  # the description's first field
         self._buffers.append(buffer := abi.Buffer(context.handle, memory, data))
         return buffer

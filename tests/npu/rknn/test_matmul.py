@@ -19,8 +19,8 @@ from npu.bundle.reader import open_bundle
 from npu.cpu import abi
 from npu.executor import Batch, ExecutorOptions
 from npu.footprint import ModelSize
-from npu.sharing import NpuUse
 from npu.rknn.matmul.cutting import cut_columns, cut_rows
+from npu.sharing import NpuUse
 from npu.targets import open_executor
 from npu.trace import trace
 from tests.npu.test_oracles import DENSE, VARIANTS
@@ -134,7 +134,11 @@ def test_huge_activations(beyond_fp16, load):
 
 def test_cuts_cover_a_layer_within_the_limits():
     assert [len(piece) for piece in cut_rows([6144, 6144], 3)] == [4096] * 3
-    assert [list(map(len, cut_columns(size))) for size in (2560, 4096, 9216)] == [[2560], [2048] * 2, [2560] * 3 + [1536]]
+    assert [list(map(len, cut_columns(size))) for size in (2560, 4096, 9216)] == [
+        [2560],
+        [2048] * 2,
+        [2560] * 3 + [1536],
+    ]
     for size, cores in zip(np.random.default_rng(0).integers(1, 300_000, 60).tolist(), [1, 2, 3] * 20, strict=True):
         for spans, most in (cut_rows([size], cores), 4096), (cut_columns(size), 2560):
             assert [0, *(span.stop for span in spans)] == [*(span.start for span in spans), size + -size % 32]
