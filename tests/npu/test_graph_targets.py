@@ -10,9 +10,10 @@ from tests.support.models import RECURRENT_SHAPES
 from tests.support.reference import Reference, all_logits, mean_kl
 
 HYBRIDS = ["qwen35", "qwen35_equal", "qwen35_fused", "lfm2"]
+MIXTURES = ["gemma4_moe", "qwen3moe", "qwen35moe", "qwen35moe_fused", "lfm2moe"]
 
 
-@pytest.mark.parametrize("name", [*HYBRIDS, *VARIANTS])
+@pytest.mark.parametrize("name", [*HYBRIDS, *VARIANTS, *MIXTURES])
 def test_openvino_is_exact(executor_of, name):
     path, tokens, expected = oracle(name)
     executor = executor_of(path, "openvino", kv="f32", chunk=64)
@@ -32,7 +33,8 @@ def test_the_npu_plugin_is_close(executor_of, name):
 @pytest.mark.parametrize("shape", RECURRENT_SHAPES)
 @pytest.mark.parametrize(("name", "kv"), [("openvino", "f16"), ("openvino", "f32"), ("intel-npu", "f16")])
 def test_recurrent_state_is_restored_and_cleared(tiny, executor_of, shape, name, kv):
-    executor, tokens = executor_of(tiny(shape), name, device="CPU", kv=kv, context=100), list(range(20, 80))
+    device = "openvino-cpu" if name == "intel-npu" else "CPU"
+    executor, tokens = executor_of(tiny(shape), name, device=device, kv=kv, context=100), list(range(20, 80))
     empty, first = executor.cache.checkpoint(), executor.run(Batch(tokens[:30], [29]))
     executor.run(Batch(tokens[30:40], []))
     checkpoint, last = executor.cache.checkpoint(), executor.run(Batch(tokens[40:], [19]))

@@ -13,11 +13,14 @@ from npu import golden
 from npu.bundle.reader import open_bundle
 from npu.executor import Batch, ExecutorOptions
 from npu.intel import choice, system
-from npu.openvino.runtime import opset, ov
+from npu.intel.shapes import PHASES
+from npu.openvino.runtime import ov
 from npu.targets import open_executor
 from tests.support.bundles import tiny_sample
 from tests.support.command import write_tree
+from tests.support.graphs import report_peaks, requests_of
 from tests.support.models import RECURRENT_SHAPES, TinyModel
+from tests.support.outside import shared
 from tests.support.reference import Reference, all_logits, mean_kl
 
 TOKENS = list(range(20, 90))
@@ -73,7 +76,9 @@ def test_as_many_kv_heads_as_heads(tiny, executor_of, kv):
 
 @pytest.mark.parametrize("shape", RECURRENT_SHAPES)
 def test_padding_leaves_no_trace_in_the_state(tiny, executor_of, shape):
-    padded, exact = (executor_of(tiny(shape), "intel-npu", device="CPU", kv="f32", context=100) for _ in range(2))
+    padded, exact = (
+        executor_of(tiny(shape), "intel-npu", device="openvino-cpu", kv="f32", context=100) for _ in range(2)
+    )
     for start, stop in [(0, 2), (2, 4), (4, 50)]:  # the first two are shorter than a convolution
         padded.run(Batch(TOKENS[start:stop], []))
         all_logits(exact, TOKENS[start:stop])  # a token at a time
@@ -89,7 +94,7 @@ def test_a_repeated_token_keeps_the_delta_rule_in_range(tmp_path, executor_of, m
     model.tensors["blk.1.ssm_a"][0][:] = -1e4
     path = model.write(tmp_path / "model.gguf")
     report_peaks(monkeypatch)
-    executor = executor_of(path, "intel-npu", device="CPU", context=200)
+    executor = executor_of(path, "intel-npu", device="openvino-cpu", context=200)
     assert mean_kl(Reference(path).run([*tokens, 40])[-2:], executor.run(Batch([*tokens, 40], [127, 128]))) < 1e-4
     assert 0 < highest_peak(executor) < 65504
 
@@ -100,40 +105,24 @@ def test_a_long_prompt_passes_through_every_context_size_without_compiling(tiny,
     expected, sizes = Reference(tiny("k-equals-v")).run(tokens), []
     for start, stop in [(0, 500), (500, 600), (600, 2100)]:
         assert mean_kl(expected[stop - 1 : stop], executor.run(Batch(tokens[start:stop], [stop - start - 1]))) < 5e-3
-        sizes.append(executor._backings["keys.1"].array.shape[1])
+        sizes.append(executor._storage.slots[None])
     assert sizes == [512, 2048, 2100]
 
 
-def report_peaks(monkeypatch):
-    """Gives each graph that is compiled an output with the largest magnitude in each of its nodes."""
-    compile_model = ov.Core.compile_model
-
-    def with_peaks(core, model, *arguments):
-        floats = [node for node in model.get_ops() if node.get_type_name() not in ("Result", "Constant")]
-        floats = [value for node in floats for value in node.outputs() if value.element_type == ov.Type.f32]
-        each = [opset.reduce_max(opset.reshape(opset.absolute(node), [-1], False), [0], True) for node in floats]
-        peak = opset.concat(each, 0)
-        peak.output(0).set_names({"peaks"})
-        model.add_results([opset.result(peak)])
-        return compile_model(core, model, *arguments)
-
-    monkeypatch.setattr(ov.Core, "compile_model", with_peaks)
-
-
 def highest_peak(executor):
-    return max(request.get_tensor("peaks").data.max() for request in executor._runner.requests.values())
+    return max(request.get_tensor("peaks").data.max() for request in requests_of(executor))
 
 
 def test_no_node_leaves_fp16s_range(beyond_fp16, executor_of, monkeypatch):
     report_peaks(monkeypatch)
-    executor = executor_of(beyond_fp16, "intel-npu", device="CPU", context=100)
+    executor = executor_of(beyond_fp16, "intel-npu", device="openvino-cpu", context=100)
     assert mean_kl(Reference(beyond_fp16).run(TOKENS)[[68, 69]], executor.run(Batch(TOKENS, [68, 69]))) < 1e-3
     assert 0 < highest_peak(executor) < 65504
 
 
 def test_compiled_graphs_are_cached(tmp_path, tiny, executor_of):
     def run():
-        logits = executor_of(tiny("llama"), "intel-npu", device="CPU", context=100, cache_dir=tmp_path).run(
+        logits = executor_of(tiny("llama"), "intel-npu", device="openvino-cpu", context=100, cache_dir=tmp_path).run(
             Batch(TOKENS, [9])
         )
         return logits.tolist(), {path: path.stat().st_mtime_ns for path in tmp_path.glob("*.blob")}
@@ -148,9 +137,10 @@ from pathlib import Path
 from npu.bundle.reader import open_bundle
 from npu.executor import Batch, ExecutorOptions
 from npu.targets import open_executor
+from tests.support.graphs import requests_of
 options = ExecutorOptions(device="npuw-cpu", context=100, cache_dir=Path(sys.argv[2]))
 executor = open_executor(open_bundle(Path(sys.argv[1])), options)
-cached = [each.get_compiled_model().get_property("LOADED_FROM_CACHE") for each in executor._runner.requests.values()]
+cached = [each.get_compiled_model().get_property("LOADED_FROM_CACHE") for each in requests_of(executor)]
 print(cached, executor.run(Batch(range(20, 90), [68, 69])).argsort().tolist())
 """
 
@@ -171,7 +161,7 @@ def test_the_npu_plugins_cache_hits_in_a_new_process(tmp_path, bundle_of, execut
 
 
 def devices_of(executor):
-    return [device.name for device in executor._runner._devices.values()]
+    return [executor.runners[phase].device.name if phase in executor.runners else "CPU" for phase in PHASES]
 
 
 def test_prefill_and_decode_on_different_devices(tiny, executor_of):
@@ -200,13 +190,23 @@ def test_devices_are_chosen_by_measuring_once(tmp_path, tiny, executor_of, monke
     assert devices_of(executor) == ["npuw-cpu", "CPU"] and executor.device == "npuw-cpu"
 
 
-def test_the_cpu_repeats_a_step_on_which_the_device_failed(tiny, executor_of, monkeypatch):
-    def lost(*arguments, **options):
-        raise RuntimeError("ZE_RESULT_ERROR_DEVICE_LOST")
+def lost(*arguments, **options):
+    raise RuntimeError("ZE_RESULT_ERROR_DEVICE_LOST")
 
+
+def test_a_bundle_of_graphs_alone_still_measures_and_falls_back(tmp_path, monkeypatch):
+    bundle = open_bundle(shared("released/59f6fff/intel-npu.bundle"))
+    open_executor(bundle, ExecutorOptions(device="npuw-cpu", mode="fast", context=128, cache_dir=tmp_path))
+    assert any(tmp_path.glob("speeds-*.json"))
+    executor = open_executor(bundle, ExecutorOptions(device="CPU+npuw-cpu", context=128, cache_dir=tmp_path))
+    monkeypatch.setattr(requests_of(executor)[-1], "infer", lost)
+    assert golden.replay(bundle, executor, "f16").passed and executor.device == "CPU" and "LOST" in executor.fault
+
+
+def test_the_cpu_repeats_a_step_on_which_the_device_failed(tiny, executor_of, monkeypatch):
     executor = executor_of(tiny("conv"), "intel-npu", context=100)
     executor.run(Batch(TOKENS[:40], []))
-    for request in executor._runner.requests.values():
+    for request in requests_of(executor):
         monkeypatch.setattr(request, "infer", lost)
     assert mean_kl(Reference(tiny("conv")).run(TOKENS)[[68, 69]], executor.run(Batch(TOKENS[40:], [28, 29]))) < 1e-4
     assert executor.device == "CPU" and "npuw-cpu failed: ZE_RESULT_ERROR_DEVICE_LOST" in executor.fault
