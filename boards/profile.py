@@ -11,6 +11,19 @@ from boards import sysfs
 from common.errors import UserError
 
 
+class Record(BaseModel):
+    """Somebody else's published speed on a board."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    model: str
+    engine: str
+    prefill_tokens_per_s: float | None = None
+    decode_tokens_per_s: float
+    picture_seconds: float | None = None  # to encode 448 x 448 pixels
+    source: str
+
+
 class Board(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -23,6 +36,7 @@ class Board(BaseModel):
     memory_gb: tuple[int, ...] = ()  # the usual sizes, rising
     npu_cores: int = 0  # of a Rockchip NPU
     target: str = "cpu"  # the fastest one
+    records: tuple[Record, ...] = ()
 
 
 def known_boards() -> dict[str, Board]:

@@ -1,5 +1,6 @@
 """Opens a vendor's device only after its trial, and chooses between a device's paths by measuring them."""
 
+import importlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +22,14 @@ def paths_of(bundle: Bundle, options: ExecutorOptions) -> tuple[str, ...]:
     if target.name == "cpu" or device.lower() in NEED_NO_TRIAL:
         return ()
     return target.paths if target.paths and device.upper() == target.device else (device,)
+
+
+def every_path(bundle: Bundle, options: ExecutorOptions) -> tuple[str, ...]:
+    """For a report. Where the devices would be chosen by measuring, each pairing is a path."""
+    target, paths = target_of(bundle), paths_of(bundle, options)
+    if target.system and [path.upper() for path in paths] == ["AUTO"]:
+        return tuple(importlib.import_module(target.system).pairings(options.sysfs_root))
+    return paths
 
 
 def open_tried(bundle: Bundle, options: ExecutorOptions) -> Executor:

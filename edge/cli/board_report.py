@@ -5,18 +5,20 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from boards.findings import Finding
-from boards.profile import find_board
+from boards.profile import Record, find_board
 from common.errors import UserError
+from edge.cli.board_figures import Figures
 from edge.cli.doctor import examine
 from edge.engine.loading import prepare_options
 from edge.settings import Settings
+from npu.bundle.manifest import ShortlistCheck
 from npu.bundle.reader import Bundle
 from npu.golden import Verdict
-from npu.selection import paths_of
+from npu.selection import every_path
 from npu.trial import Trial, try_device
 
 FORMAT_VERSION = 1
-SHOWN_SETTINGS = {"device", "mode", "kv", "context", "threads", "cores", "npu_cores", "npu_mb", "npu_domains"}
+SHOWN_SETTINGS = {"device", "mode", "kv", "context", "threads", "cores", "npu_cores", "npu_mb", "npu_domains", "head"}
 
 
 class Model(BaseModel):
@@ -26,6 +28,7 @@ class Model(BaseModel):
     target: str
     board: str
     requantisation_kl: float | None
+    shortlist: ShortlistCheck | None
 
 
 class BoardReport(BaseModel):
@@ -38,6 +41,8 @@ class BoardReport(BaseModel):
     driver: str | None = None
     fault: str | None = None
     verdict: Verdict | None = None
+    figures: Figures | None = None
+    records: tuple[Record, ...] = ()
 
     @classmethod
     def begin(cls, bundle: Bundle, settings: Settings) -> "BoardReport":
@@ -49,14 +54,15 @@ class BoardReport(BaseModel):
             target=manifest.target,
             board=manifest.board,
             requantisation_kl=manifest.requantisation_kl,
+            shortlist=manifest.shortlist,
         )
-        findings = examine(find_board(settings.board, settings.sysfs_root), settings.sysfs_root)
-        return cls(findings=findings, model=model, settings=settings.model_dump(include=SHOWN_SETTINGS))
+        board, shown = find_board(settings.board, settings.sysfs_root), settings.model_dump(include=SHOWN_SETTINGS)
+        return cls(findings=examine(settings, bundle), model=model, settings=shown, records=board.records)
 
     def try_every_path(self, bundle: Bundle, settings: Settings, path: Path) -> None:
         """It is written before each trial, so that a board that freezes leaves the name of the culprit."""
         options = prepare_options(bundle, settings)
-        for device in (*paths_of(bundle, options), "CPU"):
+        for device in (*every_path(bundle, options), "CPU"):
             self.trials.append(Trial(device=device, outcome="failed", fault="the check ended during this trial"))
             self.write(path)
             try:

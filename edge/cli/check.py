@@ -11,7 +11,8 @@ from pydantic import TypeAdapter
 
 from common.decoding import decode_text
 from common.errors import UserError
-from edge.cli import options
+from edge.api.errors import RequestError
+from edge.cli import board_figures, options
 from edge.cli.board_report import BoardReport
 from edge.engine.loading import load_executor
 from edge.settings import Settings, load_settings
@@ -39,7 +40,7 @@ def check(
     against: Annotated[Path | None, typer.Option(metavar="OTHER_BUNDLE", help="Compare with it, on the CPU.")] = None,
     text: Annotated[Path | None, typer.Option(metavar="FILE", help="The text to compare on.")] = None,
     max_kl: Annotated[float, typer.Option(min=0, help="The mean KL that a comparison allows.")] = DEFAULT_MAX_KL,
-    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also try every path, and write it up.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also time every path, and write it up.")] = None,
     threads: options.Threads = None,
     context: options.Context = None,
     device: options.Device = None,
@@ -54,8 +55,7 @@ def check(
     opened = open_bundle(bundle)
     opened.verify()
 
-    def run() -> Result:
-        executor = load_executor(opened, settings)
+    def run(executor: Executor) -> Result:
         if against and text:
             verdict = Verdict.of(_compare(opened, open_bundle(against), text, settings, executor), max_kl)
         else:
@@ -66,24 +66,35 @@ def check(
             **fields, device=executor.device, driver=executor.driver, fault=executor.fault, requantisation_kl=loss
         )
 
-    result = _reported(run, opened, settings, report) if report else run()
-    print(TypeAdapter(Result).dump_json(result).decode() if as_json else _as_text(result))
+    if report:
+        result, speeds = _reported(run, opened, settings, report)
+    else:
+        result, speeds = run(load_executor(opened, settings)), []
+    print(TypeAdapter(Result).dump_json(result).decode() if as_json else "\n".join([*speeds, _as_text(result)]))
     raise typer.Exit(0 if result.passed else 1)
 
 
-def _reported(run: Callable[[], Result], bundle: Bundle, settings: Settings, path: Path) -> Result:
-    """The report is written even if the check cannot run, since that is when it is needed most."""
+def _reported(
+    run: Callable[[Executor], Result], bundle: Bundle, settings: Settings, path: Path
+) -> tuple[Result, list[str]]:
+    """With a table of speeds. The report is written even if the check cannot run: that is when it is needed most."""
     report = BoardReport.begin(bundle, settings)
     report.try_every_path(bundle, settings, path)
     try:
-        report.verdict = result = run()
+        executor = load_executor(bundle, settings)
+        report.verdict = result = run(executor)
         report.device, report.driver, report.fault = result.device, result.driver, result.fault
+        report.write(path)
+        try:
+            report.figures = figures = board_figures.measure(bundle, executor)
+        except RequestError as error:
+            return result, [f"No speeds were measured: {error}", ""]
     except UserError as error:
         report.fault = str(error)
         raise
     finally:
         report.write(path)
-    return result
+    return result, [*board_figures.table(bundle.manifest.source.name, executor.device, figures, report.records), ""]
 
 
 def _compare(bundle: Bundle, other: Bundle, path: Path, settings: Settings, executor: Executor) -> list[DepthCheck]:

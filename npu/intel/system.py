@@ -33,7 +33,14 @@ def npu_fault(root: Path) -> str | None:
 
 def has_accelerator(root: Path) -> bool:
     """One that is ready, as far as can be seen without loading OpenVINO."""
-    return any(not any(each.remedy for each in found(root)) for found in (npu_findings, gpu_findings))
+    return any(pairings(root))
+
+
+def pairings(root: Path) -> Iterator[str]:
+    """Each device that is ready, with the CPU decoding and alone."""
+    for name, found in ("NPU", npu_findings), ("GPU", gpu_findings):
+        if not any(each.remedy for each in found(root)):
+            yield from (f"{name}+CPU", f"{name}+{name}")
 
 
 def gpu_findings(root: Path) -> Iterator[Finding]:

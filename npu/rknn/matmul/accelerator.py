@@ -54,7 +54,7 @@ class MatmulAccelerator:
             self._runtime.close()  # at once: the next path needs the memory
             raise
         held = f"{len(self.hooks)} of {len(layers)} matmuls"
-        self.fault = f"the NPU holds {held} on cores {cores}: {'; '.join(self._faults)}" if self._faults else None
+        self.fault = f"{'; '.join(self._faults)}; it holds {held} on cores {cores}" if self._faults else None
         if self.fault:
             log.warning("%s", self.fault)
         self.driver = (

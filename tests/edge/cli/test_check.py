@@ -8,6 +8,7 @@ from gguf import GGMLQuantizationType as Quant
 
 from tests.support.bundles import rehash
 from tests.support.command import edgellm, output, refusal, write_tree
+from tests.support.drafters import predicting_model
 from tests.support.models import SHAPES, TinyModel
 from tests.support.mqtt import PATIENCE, DaemonProcess, Listener, Mosquitto, wait_for
 from tests.support.rknnlite import BOARD_FILES
@@ -35,6 +36,18 @@ def test_every_conversion_can_be_checked(tmp_path, tiny):
         verdict = json.loads(output("check", tmp_path / "bundle", "--json", "--kv", kv))
         assert verdict["passed"] and verdict["positions"][-1]["position"] >= 3000
     assert "Passed" in output("check", tmp_path / "bundle", "--context", 100)
+
+
+def test_the_report_sets_our_speeds_beside_the_boards_records(tmp_path):
+    model = predicting_model().write(tmp_path / "model.gguf")
+    output("convert", model, "-o", tmp_path / "bundle", "--context", 300)
+    variables = os.environ | {"EDGELLM_BOARD": "rk3588", "EDGELLM_CORES": "0", "EDGELLM_HEAD": "shortlist"}
+    printed = output("check", tmp_path / "bundle", "--report", tmp_path / "board.json", env=variables)
+    report = json.loads((tmp_path / "board.json").read_text())
+    figures = report["figures"]
+    assert figures["prefill_tokens_per_s"] > 0 and figures["plain"]["tokens"] == 128
+    assert all(figures[name]["is_same_answer"] and figures[name]["tokens_per_s"] for name in ("shortlisted", "drafted"))
+    assert "with its drafter" in printed and f"{report['records'][0]['decode_tokens_per_s']:9.1f}" in printed
 
 
 def test_a_corrupted_graph_fails(intel, corrupted):

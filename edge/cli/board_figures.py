@@ -1,0 +1,95 @@
+"""The speeds in a board's report, measured as peers publish theirs, and a table of both."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from boards.profile import Record
+from edge.api.answer import Answer
+from edge.api.request import Request
+from edge.engine.benchmark import SpeedTest
+from edge.engine.engine import Engine
+from edge.engine.options import EngineOptions
+from edge.runner.runner import Runner
+from edge.text.tokenizer import Tokenizer
+from npu.bundle.reader import Bundle
+from npu.cpu.executor import CpuExecutor
+from npu.executor import Executor
+
+PROMPT_TOKENS, ANSWER_TOKENS = 512, 128
+QUESTION = "Explain to a child how a refrigerator keeps food cold."
+
+
+class Decoding(BaseModel):
+    """Of the answer to one question, at temperature 0."""
+
+    tokens_per_s: float | None
+    tokens: int
+    drafted_tokens: int
+    is_same_answer: bool  # as with the whole head and no drafts
+
+
+class Figures(BaseModel):
+    prefill_tokens_per_s: float
+    prefill_tokens: int
+    plain: Decoding
+    shortlisted: Decoding | None = None  # None: this bundle or this device has none
+    drafted: Decoding | None = None
+
+
+def measure(bundle: Bundle, executor: Executor) -> Figures:
+    tokenizer, test = Tokenizer(bundle.vocabulary()), SpeedTest(executor)
+    test.warm_up()
+    count = min(PROMPT_TOKENS, executor.cache.context)
+    prefill = test.prompt(count).tokens_per_s
+    options = EngineOptions(max_tokens=min(ANSWER_TOKENS, executor.cache.context // 2))
+    shortlists = isinstance(executor, CpuExecutor) and executor.shortlists
+
+    def answer(with_shortlist: bool, with_drafts: bool) -> Answer | None:
+        if isinstance(executor, CpuExecutor):
+            executor.shortlists = with_shortlist
+        executor.cache.reset()
+        engine = Engine(executor, tokenizer, bundle.chat_template(), replace(options, drafts=with_drafts))
+        if with_drafts and not engine.speculator.source:
+            return None
+        return Runner(engine).answer(Request(prompt=QUESTION, temperature=0, repeat_penalty=1))
+
+    plain = answer(False, False)
+    assert plain
+    shortlisted, drafted = answer(True, False) if shortlists else None, answer(shortlists, True)
+    return Figures(
+        prefill_tokens_per_s=prefill,
+        prefill_tokens=count,
+        plain=_decoding(plain, plain),
+        shortlisted=_decoding(shortlisted, plain) if shortlisted else None,
+        drafted=_decoding(drafted, plain) if drafted else None,
+    )
+
+
+def table(model: str, device: str, figures: Figures, records: Sequence[Record]) -> Iterator[str]:
+    yield f"{'Tokens a second':60}{'Prefill':>9}{'Decode':>9}"
+    yield _row(f"{model:.30} on {device}", figures.prefill_tokens_per_s, figures.plain.tokens_per_s)
+    for name, each in ("the shortlisted head", figures.shortlisted), ("its drafter", figures.drafted):
+        if each:
+            notes = [f"{each.drafted_tokens} of {each.tokens} tokens drafted"] * (each is figures.drafted)
+            notes += ["another answer"] * (not each.is_same_answer)
+            yield _row(f"  with {name}", None, each.tokens_per_s, "; ".join(notes))
+    if records:
+        yield "Published for this board:"
+    for record in records:
+        yield _row(f"  {record.model}, {record.engine}", record.prefill_tokens_per_s, record.decode_tokens_per_s)
+
+
+def _decoding(answer: Answer, plain: Answer) -> Decoding:
+    return Decoding(
+        tokens_per_s=answer.timing.decode_tokens_per_s,
+        tokens=answer.usage.completion_tokens,
+        drafted_tokens=answer.usage.drafted_tokens,
+        is_same_answer=(answer.text, answer.reasoning) == (plain.text, plain.reasoning),
+    )
+
+
+def _row(name: str, prefill: float | None, decode: float | None, note: str = "") -> str:
+    numbers = "".join(f"{each:9.1f}" if each else " " * 9 for each in (prefill, decode))
+    return f"{name:60}{numbers}  {note}".rstrip()
