@@ -27,7 +27,7 @@ from common.errors import UserError
 from common.validation import describe_faults
 from edge.api.request import DEFAULT_MAX_TOKENS, MAX_ANSWER_TOKENS
 from edge.text.volatile import HOME_ASSISTANT_LINES
-from npu.executor import MAX_CONTEXT, KvType, Mode
+from npu.executor import MAX_CONTEXT, MAX_NPU_DOMAINS, KvType, Mode
 
 FORMAT_VERSION = 1
 ENVIRONMENT_PREFIX = "EDGELLM_"
@@ -62,6 +62,8 @@ class Settings(BaseModel):
     device: str | None = None
     fallback_device: str | None = None
     npu_cores: tuple[NonNegativeInt, ...] = ()
+    npu_mb: float | None = Field(None, ge=0, le=1 << 20)  # None: what the prefix cache leaves
+    npu_domains: int | None = Field(None, ge=1, le=MAX_NPU_DOMAINS)
     rknn_library: Path | None = None
     mode: Mode | None = None
     kv: KvType = "f16"

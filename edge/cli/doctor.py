@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 from pydantic import BaseModel
 
-from boards import sysfs
+from boards import clocks
 from boards.findings import Finding
 from boards.memory import usable_memory
 from boards.profile import Board, find_board
@@ -19,7 +19,9 @@ from boards.topology import choose_cores
 from common.errors import UserError
 from edge.cli import options
 from edge.daemon.sensors import open_sensors
+from edge.engine.budgets import size_here
 from edge.settings import Settings, load_settings
+from npu.bundle.reader import Bundle, open_bundle
 from npu.cpu.library import REMEDY, instruction_sets
 from npu.rknn import environment
 from npu.targets import TARGETS
@@ -27,7 +29,6 @@ from npu.trial import PACKAGES
 from power.health.thermal import read_temperatures
 
 METER_SECONDS = 4
-CLOCK_FOLDERS = ("sys/class/devfreq/*.npu", "sys/class/devfreq/dmc")  # of the NPU and the memory
 
 
 class Report(BaseModel):
@@ -39,14 +40,16 @@ class Report(BaseModel):
 
 
 def doctor(
+    model: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]", help="Default: that of the settings.")] = None,
     config: options.Config = None,
     board: Annotated[str | None, typer.Option(help="Default: this machine.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """List the board, its drivers and its sensors, and each fault with its remedy. Exit status 1 if there is one."""
     settings = load_settings(config, board=board)
-    profile, root = find_board(settings.board, settings.sysfs_root), settings.sysfs_root
-    found = [*examine(profile, root), *_sensors(settings)]
+    profile, named = find_board(settings.board, settings.sysfs_root), settings.bundle
+    folder = model or (named if named and named.is_dir() else None)
+    found = [*examine(settings, open_bundle(folder) if folder else None), *_sensors(settings)]
     report = Report(board=profile.name, healthy=not any(finding.remedy for finding in found), findings=found)
     lines = (
         f"{each.name:20}{each.value}" + (f"\n{'':20}FAULT: {each.remedy}" if each.remedy else "") for each in found
@@ -55,11 +58,13 @@ def doctor(
     raise typer.Exit(0 if report.healthy else 1)
 
 
-def examine(board: Board, root: Path) -> list[Finding]:
-    """The machine, our software and the accelerator's."""
+def examine(settings: Settings, bundle: Bundle | None) -> list[Finding]:
+    """The machine, our software, and the accelerator's, with what the bundle needs of that."""
+    board, root = find_board(settings.board, settings.sysfs_root), settings.sysfs_root
     found = [*_machine(board, root), *_software()]
     if module := TARGETS[board.target].system:
-        found += importlib.import_module(module).findings(root)
+        size = size_here(bundle, settings) if bundle and bundle.manifest.target == board.target else None
+        found += importlib.import_module(module).findings(root, size)
     return found
 
 
@@ -78,9 +83,7 @@ def _machine(board: Board, root: Path) -> Iterator[Finding]:
     yield Finding("System", f"{platform.machine()}, Linux {platform.release()}, Python {platform.python_version()}")
     yield Finding("Cores for the model", ", ".join(map(str, choose_cores(board, root=root))))
     yield Finding("Usable memory", "unknown" if memory is None else f"{memory / 2**30:.1f} GiB")
-    for folder in (folder for pattern in CLOCK_FOLDERS for folder in root.glob(pattern)):
-        governor, hertz = (sysfs.read_text(folder / name) for name in ("governor", "cur_freq"))
-        yield Finding(f"Clock {folder.name}", f"{hertz} Hz, governor {governor}")
+    yield from clocks.findings(root)
 
 
 def _software() -> Iterator[Finding]:

@@ -36,7 +36,7 @@ MODEL_SETTINGS = (
     "board", "threads", "cores", "context", "device", "fallback_device", "kv", "max_tokens", "prefix_cache_mb",
     "suspended_mb", "reuse", "shift_min_tokens", "volatile_lines", "save_conversations", "draft", "home",
     "home_examples", "record_house", "system", "temperature", "top_k", "top_p", "min_p", "repeat_penalty", "npu_cores",
-    "rknn_library", "language", "home_confirm", "home_guarded", "home_blinds", "head",
+    "npu_mb", "npu_domains", "rknn_library", "language", "home_confirm", "home_guarded", "home_blinds", "head",
 )  # fmt: skip
 RELOADED_SETTINGS = {
     *MODEL_SETTINGS, "bundle", "warm", "mode", "max_watts", "max_celsius", "eco_watts", "eco_threads", "show_words",
