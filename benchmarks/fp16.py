@@ -13,14 +13,16 @@ from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
 from npu.executor import Batch, ExecutorOptions
 from npu.golden import kl_by_row
-from npu.intel.executor import IntelNpuExecutor
+from npu.intel.executor import IntelExecutor
 from npu.intel.graphs import Graphs
+from npu.intel.parts import Part
 from npu.intel.shapes import PROMPT_TOKENS
 from npu.openvino.runtime import opset, ov
+from tests.support.graphs import requests_of
 
 ARITHMETIC = {"Add", "Subtract", "Multiply", "Divide", "MatMul", "ReduceMean", "ReduceSum", "Sqrt", "Exp"}
 ARITHMETIC |= {"Sigmoid", "Tanh", "Softmax", "SoftPlus"}
-STEPS = [PROMPT_TOKENS, *[16] * 16]  # each gives one row of logits
+STEPS = [PROMPT_TOKENS, *[20] * 16]  # the kernels take the last token of each, for a row of logits
 
 
 def rounded(x: ov.Output) -> ov.Node:
@@ -53,21 +55,20 @@ def main() -> None:
     bundle = open_bundle(parser.parse_args().bundle)
     tokens = Tokenizer(bundle.vocabulary()).encode_plain(topics["types"][:4000])
     chunks = np.split(np.array(tokens[: sum(STEPS)]), np.cumsum(STEPS)[:-1])
-    options, read = ExecutorOptions(device="CPU", context=sum(STEPS)), Graphs.read
-    exact = IntelNpuExecutor(bundle, options)
+    options, read = ExecutorOptions(device="openvino-cpu+CPU", context=sum(STEPS)), Graphs.read
+    exact = IntelExecutor(bundle, options)
     expected = np.concatenate([exact.run(Batch(chunk.tolist(), [len(chunk) - 1])) for chunk in chunks])
     del exact
 
-    def read_rounded(graphs: Graphs, core: ov.Core, size: int, slots: dict) -> ov.Model:
-        model = read(graphs, core, size, slots)
-        return in_fp16(model) if size == PROMPT_TOKENS else model
+    def read_rounded(graphs: Graphs, size: int, slots: dict) -> list[Part]:
+        return [part._replace(model=in_fp16(part.model)) for part in read(graphs, size, slots)]
 
     with mock.patch.object(Graphs, "read", read_rounded):
-        executor = IntelNpuExecutor(bundle, options)
-    request, logits, peak = next(iter(executor._runner.requests.values())), [], 0.0
+        executor = IntelExecutor(bundle, options)
+    logits, peak = [], 0.0
     for chunk in chunks:
         logits.append(executor.run(Batch(chunk.tolist(), [len(chunk) - 1])))
-        peak = max(peak, float(request.get_tensor("peaks").data.max()))
+        peak = max(peak, *(float(request.get_tensor("peaks").data.max()) for request in requests_of(executor)))
     print(f"mean KL from float32: {kl_by_row(expected, np.concatenate(logits)).mean():.2g}")
     print(f"largest magnitude: {peak:,.0f} of 65,504 (a masked score is about 30,000)")
 

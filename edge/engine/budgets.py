@@ -16,6 +16,7 @@ LEAST_PREFIX_CACHE = 512_000_000
 CACHED_CHECKPOINTS, SUSPENDED_CHECKPOINTS = 12, 4
 OVERHEAD_BYTES = 1_000_000  # the objects around the arrays
 LEAST_PREFIX_FOLDER = 4_000_000_000  # so that trying a small model does not displace a large one's files
+NPU_BEFORE_EXPERTS = 2 << 30  # what an NPU may take even though more experts are then read from disk
 SUSPENDED_SHARE = 0.25  # of the memory, when there is too little for both
 
 
@@ -57,8 +58,9 @@ def fitted(size: ModelSize, settings: Settings, context: int, memory: int | None
     usual = Budgets.wanted(size.spec, context, settings.model_copy(update={"prefix_cache_mb": None}))
     prefix_cache = min(budgets.prefix_cache, usual.prefix_cache)
     suspended = min(budgets.suspended, math.ceil(prefix_cache * SUSPENDED_SHARE / (1 - SUSPENDED_SHARE)))
-    on_cpu = replace(size, offloads=()).footprint(context, settings.kv).least
-    return size.with_npu_memory(max(0, memory - on_cpu - prefix_cache - suspended))
+    on_cpu = replace(size, offloads=()).footprint(context, settings.kv)
+    left = max(0, memory - on_cpu.least - prefix_cache - suspended)
+    return size.with_npu_memory(max(left - on_cpu.experts, min(left, NPU_BEFORE_EXPERTS)))
 
 
 def size_here(bundle: Bundle, settings: Settings) -> ModelSize:

@@ -51,10 +51,10 @@ class Graphs:
         return cut_graph(model, results, set(table_widths(spec)), [layer for layer in layers if layer not in late])
 
     def _with_f16_cache(self, model: ov.Model) -> ov.Model:
+        """Only the inputs. The NPU plugin cannot partition some graphs that end in a conversion."""
         edges = ov.preprocess.PrePostProcessor(model)
         for name in (name for layer in self.bundle.manifest.spec.kv_owners for name in ports.states(layer)):
             edges.input(name).tensor().set_element_type(ov.Type.f16)
-            edges.output(shapes.new_entries(name)).tensor().set_element_type(ov.Type.f16)
         return edges.build()
 
 

@@ -128,7 +128,7 @@ def _offloads(bundle: Bundle) -> tuple[Offload, ...]:
 
 def _require_some(placed: list[Item]) -> list[Item]:
     if not placed:
-        raise DeviceError("no memory is left for the NPU's copy of any layer; see `edgellm plan`, and `npu_mb`")
+        raise DeviceError('no memory is left for the NPU\'s copy of any layer; set `npu_mb`, or device = "CPU"')
     return placed
 
 

@@ -54,7 +54,7 @@ def place_int8(spec: ModelSpec, offloads: Sequence[Offload], use: NpuUse) -> lis
         needed = _int8_bytes(trying, use)
         if needed <= addresses and _fits(needed, [each.offload for each in trying], use):
             placed = trying
-    return _spread(placed) if use.domains > 1 else placed
+    return _spread(placed, offloads) if use.domains > 1 else placed
 
 
 def place_graphs(spec: ModelSpec, offloads: Sequence[Offload], use: NpuUse) -> list[Offload]:
@@ -72,7 +72,7 @@ def _by_usefulness(spec: ModelSpec, offloads: Sequence[Offload], mode: Mode) -> 
     shapes, candidates = trace(spec).matrices, []
     for offload in (each for each in offloads if each.is_used_in(mode)):
         stack = Stack.of(spec, shapes, offload.weights)
-        batches = (SMALL_BATCH, MAX_BATCH) if offload.is_for_prompt else (SMALL_BATCH,)
+        batches: tuple[int, ...] = (SMALL_BATCH, MAX_BATCH) if offload.is_for_prompt else (SMALL_BATCH,)
         batches = (SMALL_BATCH,) if stack.experts else batches if mode == "fast" else (1, *batches)
         candidates.append(Placed(offload, stack, batches))
     return sorted(
@@ -103,11 +103,12 @@ def _buffer_bytes(placed: Sequence[Placed]) -> int:
     return sum(sum(batches) * stack.token_bytes for stack, batches in {(each.stack, each.batches) for each in placed})
 
 
-def _spread(placed: list[Placed]) -> list[Placed]:
+def _spread(placed: list[Placed], offloads: Sequence[Offload]) -> list[Placed]:
     """Each domain gets layers that follow one another, since a change of domain waits until the NPU is idle."""
     total, domains, before = sum(each.device_bytes for each in placed), {}, 0
     count = math.ceil(total / max(DOMAIN_BYTES // 2, DOMAIN_BYTES - _buffer_bytes(placed)))
-    for each in sorted(placed, key=lambda each: _depth(each.offload)):
+    order = {offload: (_depth(offload), index) for index, offload in enumerate(offloads)}
+    for each in sorted(placed, key=lambda each: order[each.offload]):
         domains[each.offload], before = before * count // total, before + each.device_bytes
     return [each._replace(domain=domains[each.offload]) for each in placed]
 

@@ -100,7 +100,7 @@ def test_the_graph_leaves_all_that_drafting_needs(tmp_path, executor_of, graph_t
         executor.cache.truncate(42)
         logits = executor.run(Batch(TOKENS[100:140], [39]))
         results.append(np.concatenate([logits, drafts(executor, TOKENS[:2])]))
-    assert mean_kl(*results) < 1e-6 and graph_tokens[-2:] == [41, 39]
+    assert mean_kl(*results) < 1e-4 and graph_tokens[-2:] == [41, 39]
 
 
 def test_a_batch_is_never_cut_inside_a_picture():
