@@ -4,6 +4,7 @@ import argparse
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -18,6 +19,7 @@ def main() -> None:
     parser.add_argument("gguf", type=Path)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--peer", choices=["llamacpp", "genai", "memory"], help="default: ourselves at depth 0")
+    parser.add_argument("--against", type=Path, metavar="BUNDLE", help="another bundle of ours, in place of a peer")
     parser.add_argument("--prompt", type=int, nargs="*", default=[512])
     parser.add_argument("--steps", type=int, nargs="*", default=[], help="sizes of steps to compare with a step of 1")
     parser.add_argument("--device", help="ours; for the cpu target, an instruction set such as avx2")
@@ -39,8 +41,8 @@ def main() -> None:
         for size in options.steps:
             calls = [(ours, "steps", STEPS, 1), (ours, "steps", STEPS, size)]
             compare(f"a step of 1 token against one of {size}", calls, options.rounds, unit="steps/s")
-        other = stack.enter_context(Isolated(options.peer or "ours", setup))
-        if not options.peer:
+        other = stack.enter_context(Isolated(options.peer or "ours", replace(setup, bundle=options.against or setup.bundle)))
+        if not (options.peer or options.against):
             for depth in options.depths:
                 calls = [(ours, "decode", options.generate, depth), (other, "decode", options.generate, 0)]
                 compare(f"decode at depth {depth} against depth 0", calls, options.rounds)

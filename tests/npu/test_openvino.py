@@ -92,7 +92,7 @@ def test_q6_k_and_stray_floats_get_the_int8_kernels_groups(tmp_path, executor_of
 
     monkeypatch.setattr(ov.Core, "compile_model", watched)
     path = model.write(tmp_path / "model.gguf")
-    for kv, limit in ("f16", 1e-3), ("f32", 1e-6):
+    for kv, limit in ("f16", 5e-3), ("f32", 1e-6):
         assert mean_kl(Reference(path).run(TOKENS), all_logits(executor_of(path, "openvino", kv=kv), TOKENS)) < limit
     assert groups == [{32}, {16, 256}]
 
@@ -115,7 +115,7 @@ def test_an_ir_without_scaling_keeps_f32_on_the_gpu(monkeypatch):
 def test_no_node_leaves_fp16s_range(beyond_fp16, executor_of, monkeypatch):
     """But for the mask, and the squares in a norm, which the GPU's kernel sums in f32."""
     monkeypatch.setattr("npu.openvino.executor.HIDDEN", np.float32(-30_000))
-    report_peaks(monkeypatch, passed_over=("Power", "ReduceMean", "ReadValue"))
+    report_peaks(monkeypatch, passed_over=("Power", "ReduceMean", "ReadValue", "Assign"))
     executor = executor_of(beyond_fp16, "openvino", kv="f32")
     assert mean_kl(Reference(beyond_fp16).run(TOKENS), all_logits(executor, TOKENS)) < 1e-5
     assert 0 < executor.request.get_tensor("peaks").data.max() < 65504

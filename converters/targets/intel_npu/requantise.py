@@ -6,6 +6,7 @@ What is rounded again is held as Q4_0 or Q8_0 whose blocks repeat their group's 
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from math import gcd
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Quant
 
+from converters.parallel import in_parallel
 from converters.reading.header import Tensor
 from converters.reading.model_file import decode, require_finite
 from converters.reading.weights import Matrix, Weights
@@ -56,10 +58,10 @@ def requantise(
                 advance(matrix.nbytes)
                 continue
             start, step = file.tell(), max(1, BATCH_WEIGHTS // matrix.shape[1])
-            for first in range(0, matrix.shape[0], step):
-                batch = matrix.blocks(first, first + step)
-                file.write(_blocks(matrix.tensor, decode(matrix.tensor, batch), npu_type(matrix), group).data)
-                advance(batch.nbytes)
+            batches = (matrix.blocks(first, first + step) for first in range(0, matrix.shape[0], step))
+            for rounded in in_parallel(partial(_blocks, matrix.tensor, npu_type(matrix), group), batches):
+                file.write(rounded.data)
+            advance(matrix.nbytes)
             spans[name] = slice(start, file.tell())
     if not spans:
         return None
@@ -71,7 +73,8 @@ def requantise(
     return replace(weights, matrices=matrices)
 
 
-def _blocks(tensor: Tensor, rows: Floats, kind: Quant, group: int) -> Bytes:
+def _blocks(tensor: Tensor, kind: Quant, group: int, stored: Bytes) -> Bytes:
+    rows = decode(tensor, stored)
     groups = rows.reshape(-1, group_size(kind, rows.shape[1], group))
     limit = 8 if kind == Quant.Q4_0 else 128
     with np.errstate(over="ignore"):

@@ -194,7 +194,9 @@ def test_after_a_failed_allocation_the_npu_keeps_what_fits(tiny, npu, load, faul
     npu.fail(fault)
     executor = load(tiny("shared-kv"))
     held = len(executor._hooks)
-    assert executor.device == "matmul" and 0 < held < whole and f"holds {held} of {whole} matmuls" in executor.fault
+    assert executor.device == "matmul" and held > 0
+    # A random failure may pass when the layer is tried in the next domain.
+    assert f"holds {held} of {whole} matmuls" in executor.fault if held < whole else fault.startswith("random")
     npu.reset()
     assert_only_rounded(tiny("shared-kv"), all_logits(executor, TOKENS))
     assert sum(npu.runs_by_core) and not executor.table.has_failed
