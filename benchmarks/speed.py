@@ -41,7 +41,9 @@ def main() -> None:
         for size in options.steps:
             calls = [(ours, "steps", STEPS, 1), (ours, "steps", STEPS, size)]
             compare(f"a step of 1 token against one of {size}", calls, options.rounds, unit="steps/s")
-        other = stack.enter_context(Isolated(options.peer or "ours", replace(setup, bundle=options.against or setup.bundle)))
+        other = stack.enter_context(
+            Isolated(options.peer or "ours", replace(setup, bundle=options.against or setup.bundle))
+        )
         if not (options.peer or options.against):
             for depth in options.depths:
                 calls = [(ours, "decode", options.generate, depth), (other, "decode", options.generate, 0)]

@@ -175,8 +175,8 @@ def _as_text(report: Plan) -> str:
         if fit.npu_prefill_share is not None:
             rate = fit.estimated_prefill_tokens_per_s
             lines.append(
-                f"  The NPU takes up to {fit.accelerator_bytes / 2**30:.2f} GiB, and does {fit.npu_prefill_share:.0%} of a "
-                "prompt's matmuls" + (f"; estimated prefill {rate:.0f} tokens a second" if rate else "")
+                f"  The NPU takes up to {fit.accelerator_bytes / 2**30:.2f} GiB, and does {fit.npu_prefill_share:.0%} "
+                "of a prompt's matmuls" + (f"; estimated prefill {rate:.0f} tokens a second" if rate else "")
             )
     for placed in (each for each in report.placement if each.npu_weights):
         kinds = Counter(name.rpartition(".")[2] for name in placed.npu_weights)

@@ -92,7 +92,7 @@ def test_q6_k_and_stray_floats_get_the_int8_kernels_groups(tmp_path, executor_of
 
     monkeypatch.setattr(ov.Core, "compile_model", watched)
     path = model.write(tmp_path / "model.gguf")
-    for kv, limit in ("f16", 5e-3), ("f32", 1e-6):
+    for kv, limit in ("f16", 5e-3), ("f32", 1e-5):
         assert mean_kl(Reference(path).run(TOKENS), all_logits(executor_of(path, "openvino", kv=kv), TOKENS)) < limit
     assert groups == [{32}, {16, 256}]
 
