@@ -21,6 +21,7 @@ from converters.progress import Progress, no_progress
 from converters.sources.checkpoint_families import FAMILIES, LlamaConfig
 from converters.sources.checkpoint_tokenizer import TOKENIZER_FILES, read_json, write_tokenizer
 from converters.sources.file_names import usual_spelling
+from converters.sources.quantising import quantise
 from npu.arrays import Bytes, Floats
 
 WEIGHT_FILES = re.compile(r"model(\.safetensors)?(-\d+-of-\d+)?\.safetensors")
@@ -155,12 +156,11 @@ def _mapped(shard: Path) -> list[tuple[str, NDArray[Any]]]:
 
 def _widened(values: NDArray[Any]) -> Floats:
     if values.dtype != BFLOAT:
-        return values.astype(np.float32)
-    bits = values.view(np.uint16).astype(np.uint32)
+        return values.astype(np.float32, order="C")
+    bits = values.view(np.uint16).astype(np.uint32, order="C")
     bits <<= 16
     return bits.view(np.float32)
 
 
 def _quantised(kind: Quant, rows: NDArray[Any]) -> Bytes:
-    """As one long row, or the library would work on 16 at a time, and spend that time holding the GIL."""
-    return np.asarray(gguf.quantize(_widened(rows).reshape(1, -1), kind)).view(np.uint8).ravel()
+    return quantise(_widened(rows), kind)
