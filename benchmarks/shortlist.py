@@ -12,7 +12,9 @@ from converters.reference import OBSERVED_TOKENS, Observed
 from converters.shortlist import CHECKED_TOP, check_shortlist
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
-from npu.executor import feed
+from npu.executor import TopTokens, feed
+
+DRAFTED_POSITIONS = 300
 
 
 def main() -> None:
@@ -41,10 +43,18 @@ def recall(folder: Path, text: Path, positions: int) -> str:
     greedy, sampled = check_shortlist(
         observed._program, observed._kernels, np.concatenate(observed._hidden), (1, CHECKED_TOP)
     )
+    observed._program.open_shortlist()  # one that has seen no token
+    drafted = 0
+    for token, state in zip(tokens, np.concatenate(observed._hidden)[:DRAFTED_POSITIONS], strict=False):
+        observed._program.shortlist.note([token])
+        tops = TopTokens(1), TopTokens(1, is_for_draft=True)
+        best, draft = (observed._program.logits_of(observed._kernels, state[None], top).argmax() for top in tops)
+        drafted += best == draft
     return (
         f"{greedy.positions} positions; the top token is missed {greedy.top_token_misses} times when greedy, and "
         f"{sampled.top_token_misses} when sampling; {sampled.recall:.4%} of the top {CHECKED_TOP} are found; "
-        f"it reads {greedy.bytes_share:.0%} and {sampled.bytes_share:.0%} of the head"
+        f"it reads {greedy.bytes_share:.0%} and {sampled.bytes_share:.0%} of the head; "
+        f"a drafter's search finds {drafted} of the first {DRAFTED_POSITIONS} top tokens"
     )
 
 

@@ -4,7 +4,7 @@ from ctypes import Structure, c_bool, c_char_p, c_float, c_int, c_int32, c_int64
 from enum import IntEnum
 from typing import Any
 
-VERSION = 5
+VERSION = 6
 ACTIVATIONS = {"gelu": 0, "silu": 1, "sigmoid": 2, "identity": 3}
 STRIP = 16
 Kind = IntEnum(
@@ -43,9 +43,9 @@ class DeltaRule(Structure):
 class Shortlist(Structure):
     _fields_ = (
         _of(Matrix, "head")
-        + _of(c_void_p, "coarse mean balances spreads directions ignored ignored_starts")
+        + _of(c_void_p, "coarse mean balances spreads directions ignored ignored_starts searched")
         + _of(c_int64, "head_offset tiles_read")
-        + _of(c_int32, "file count limit")
+        + _of(c_int32, "file count limit searched_count")
         + _of(c_float, "margin logit_scale softcap")
     )
 

@@ -76,6 +76,8 @@ class CpuExecutor:
         step = self.cache.extend(count, batch.rope_offsets, batch.bidirectional)
         self._storage.show(step)
         program.fill(embedded, step, self.cache.start)
+        if shortlist := (self.drafter.program if self.drafter else program).shortlist:
+            shortlist.note(batch.tokens)
         if self.drafter:
             self.drafter.follow(step.positions[list(wanted)], program.hidden)
         self._wanted = np.array(wanted, np.int64)  # the step points to it

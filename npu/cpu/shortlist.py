@@ -1,10 +1,9 @@
 """An output head's coarse copy, with which a step finds the top logits. kernels/coarse.h has its layout."""
 
 import ctypes
-import mmap
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -12,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu.arrays import Floats
-from npu.bundle.reader import Bundle
+from npu.arrays import Bytes, Floats
 from npu.cpu import abi
 from npu.cpu.formats import BY_NUMBER
 from npu.executor import TopTokens
@@ -23,8 +21,10 @@ DIRECTIONS, ROTATION, TILE_ROWS, TILE_HEADER_BYTES = 16, 64, 8, 224
 MAX_TOP = 128  # for more, the whole head is about as quick
 # How far a logit may lie above its estimate and still be found, in deviations of the estimate's error.
 # The last of many tokens hardly matters, and the first of them is then far above the line.
-MARGINS = {1: 6.0, 40: 3.5}
+MARGINS = {1: 4.5, 40: 3.5}
 DRAFT_MARGIN = 2.0
+# A draft is sought among the first tokens, which tokenizers give the commonest, and in each run with a token in use.
+COMMON_BYTES, LEAST_COMMON_TOKENS, SEARCH_RUN = 32 << 20, 32_768, 256
 READ_AHEAD_BYTES = 1 << 17  # the system takes no more at once
 
 
@@ -60,18 +60,19 @@ def _offsets(columns: int) -> list[int]:
 
 
 class Shortlist:
-    def __init__(
-        self, bundle: Bundle, name: str, head: abi.Matrix, place: tuple[Path, int], scale: float, softcap: float
-    ) -> None:
+    def __init__(self, coarse: Bytes, head: abi.Matrix, place: tuple[Path, int], scale: float, softcap: float) -> None:
         """`place` is the file and the offset of the head's exact tiles."""
-        with bundle.file(name).open("rb") as file:
-            if not 0 < os.fstat(file.fileno()).st_size == coarse_bytes(head.rows, head.columns):
-                raise bundle.damaged(f"{name} is not a copy of its output head")
-            self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        self._bytes = coarse
         self._detail = detail = describe(head, self._bytes.ctypes.data)
         detail.file, detail.head_offset = os.open(place[0], os.O_RDONLY), place[1]
         detail.logit_scale, detail.softcap = scale, softcap
         weakref.finalize(self, os.close, detail.file)
+        common = max(LEAST_COMMON_TOKENS, COMMON_BYTES // tile_bytes(head.columns) * TILE_ROWS)
+        self._is_searched = np.arange(0, head.rows, SEARCH_RUN) < common
+
+    def note(self, tokens: Sequence[int]) -> None:
+        """Drafts may use these tokens and their neighbours from now on, so they follow the users' languages."""
+        self._is_searched[[token // SEARCH_RUN for token in tokens if token < self._detail.head.rows]] = True
 
     @property
     def exact_bytes_read(self) -> int:
@@ -97,6 +98,8 @@ class Shortlist:
         detail.ignored, detail.ignored_starts = ignored.ctypes.data, starts.ctypes.data
         detail.count, detail.limit = top.count, top.limit or detail.head.rows
         detail.margin = DRAFT_MARGIN if top.is_for_draft else np.interp(top.count, [*MARGINS], [*MARGINS.values()])
+        searched = np.flatnonzero(self._is_searched).astype(np.int64)
+        detail.searched, detail.searched_count = searched.ctypes.data if top.is_for_draft else None, len(searched)
         before = head.kind, head.detail
         head.kind, head.detail = abi.Kind.SHORTLIST, ctypes.addressof(detail)
         try:

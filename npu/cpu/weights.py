@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from common.validation import describe_faults
+from npu.arrays import Bytes
 from npu.bundle.reader import Bundle
 from npu.cpu import abi
 from npu.cpu.formats import FORMATS, FormatName
-from npu.cpu.shortlist import COARSE_FILES, Shortlist
+from npu.cpu.shortlist import COARSE_FILES, Shortlist, coarse_bytes
 from npu.spec import Frozen
 
 INDEX_FILE = "weights.json"
@@ -55,6 +56,7 @@ class MappedWeights:
             raise self.damaged(f"{prefix}{WEIGHTS_FILE} is empty") from error
         self._bytes = np.frombuffer(self._pages, np.uint8)
         self._base = self._bytes.ctypes.data
+        self._coarse: dict[str, Bytes] = {}
 
     def release(self) -> None:
         """Gives back the pages that have been read. They come back from the file if they are read again."""
@@ -84,8 +86,13 @@ class MappedWeights:
         """Of the head with that name, if the bundle has a coarse copy."""
         if COARSE_FILES.get(name) not in self._bundle.manifest.files:
             return None
+        path = self._bundle.file(COARSE_FILES[name])
+        if not 0 < path.stat().st_size == coarse_bytes(head.rows, head.columns):
+            raise self.damaged(f"{path.name} is not a copy of its output head")
+        if name not in self._coarse:  # a drafter may share it
+            self._coarse[name] = np.memmap(path, mode="r")
         place = self._bundle.file(WEIGHTS_FILE), head.tiles - self._base
-        return Shortlist(self._bundle, COARSE_FILES[name], head, place, scale, softcap)
+        return Shortlist(self._coarse[name], head, place, scale, softcap)
 
     def _address(self, name: str, offset: int, size: int) -> int:
         if offset + size > len(self._bytes):

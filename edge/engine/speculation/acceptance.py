@@ -14,7 +14,7 @@ MEMORY = 32  # drafts
 CONFIDENCE_EDGES = (0.2, 0.35, 0.5, 0.7, 0.9)  # of the drafter's own probability for its token
 TIMED_DRAFTS = 15
 # In steps of one token. Drafting may lose the first credit and the allowance, and otherwise only what it has saved.
-FIRST_CREDIT, ALLOWANCE, MOST_CREDIT = 2.0, 0.01, 256.0
+FIRST_CREDIT, ALLOWANCE, MOST_CREDIT = 1.5, 0.01, 256.0
 PROBING_ALLOWANCE = 0.005  # the part of it that goes to watching a drafter which does not pay
 
 

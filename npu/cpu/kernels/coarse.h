@@ -11,7 +11,7 @@
 
 #include "formats.h"
 
-enum { DIRECTIONS = 16, ROTATION = 64 };
+enum { DIRECTIONS = 16, ROTATION = 64, SEARCH_RUN = 256 };
 
 /* Offsets into a tile. The logit of the mean hidden state is the sum of two halves. */
 enum { MEAN_HIGH = 0, MEAN_LOW = 16, STEP = 32, STEP_ERROR = 48, SHARE_SCALE = 64, SHARES = 96, CODES = SHARES + DIRECTIONS * LANES };

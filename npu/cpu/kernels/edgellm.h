@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EDGELLM_ABI 5
+#define EDGELLM_ABI 6
 #define EXPORT __attribute__((visibility("default")))
 
 typedef enum { Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, F16, BF16, F32 } Format;
@@ -52,8 +52,10 @@ typedef struct {
     const float *mean, *balances;            /* [columns] */
     const float *spreads, *directions;       /* [DIRECTIONS], and [DIRECTIONS][columns] */
     const int64_t *ignored, *ignored_starts; /* each row's tokens that do not count among the top; [rows + 1] */
+    const int64_t *searched;                 /* some runs of SEARCH_RUN tokens, rising; NULL for all */
     int64_t head_offset, tiles_read;         /* in `file`; so far */
     int32_t file, count, limit;              /* the top `count` of the tokens below `limit` are wanted */
+    int32_t searched_count;
     float margin, logit_scale, softcap;      /* in deviations of an estimate's error; then as the forward pass has them */
 } Shortlist;
 

@@ -58,6 +58,27 @@ static void bound_some(const void *context, int first, int stop, int worker) {
     job->runtime->isa->bound_tiles(job->shortlist, job->queries, job->query_count, first, stop);
 }
 
+/* Neighbouring runs are taken together, since a stream is slow to start. */
+static void bound_runs(const void *context, int first, int stop, int worker) {
+    const Shortlist *shortlist = ((const Job *)context)->shortlist;
+    const int64_t *runs = shortlist->searched;
+    for (int end = first + 1; first < stop; first = end++) {
+        while (end < stop && runs[end] == runs[end - 1] + 1) end++;
+        int last_row = least((int)(runs[end - 1] + 1) * SEARCH_RUN, shortlist->head.rows);
+        bound_some(context, (int)runs[first] * SEARCH_RUN / LANES, divide_up(last_row, LANES), worker);
+    }
+}
+
+static void bound_all(Job *job, int tiles) {
+    if (!job->shortlist->searched) {
+        pool_share(job->runtime->pool, bound_some, job, tiles, 4 * STREAMS);
+        return;
+    }
+    for (const Query *query = job->queries; query < job->queries + job->query_count; query++)
+        for (int tile = 0; tile < tiles; tile++) query->bounds[tile] = -INFINITY;
+    pool_share(job->runtime->pool, bound_runs, job, job->shortlist->searched_count, 1);
+}
+
 /* Tiles are read and not mapped, since a fault would make their neighbours resident too. */
 static void compute_some(const void *context, int first, int stop, int worker) {
     const Job *job = context;
@@ -152,7 +173,7 @@ bool run_shortlist(const Call *call) {
     for (int first = 0; first < call->rows; first += LANES) {
         job.query_count = least(LANES, call->rows - first);
         runtime->isa->make_queries(job.shortlist, call->op->a + first * columns, job.query_count, lanes, job.queries);
-        pool_share(runtime->pool, bound_some, &job, (int)tiles, 4 * STREAMS);
+        bound_all(&job, (int)tiles);
         for (int row = first; row < first + job.query_count; row++) {
             job.hidden = call->op->a + row * columns;
             find_top(&job, &job.queries[row - first], row, call->op->out + (size_t)row * head->rows);

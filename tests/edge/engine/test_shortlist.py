@@ -10,6 +10,7 @@ from boards.profile import find_board
 from common.errors import UserError
 from converters.convert import convert
 from npu.bundle.reader import open_bundle
+from npu.cpu import shortlist
 from npu.executor import Batch, ExecutorOptions, TopTokens
 from npu.targets import open_executor
 from tests.support.bundles import rehash, tiny_sample
@@ -111,6 +112,14 @@ def test_a_coarse_copy_of_another_size_is_damage(tmp_path, folder):
     rehash(copy, "coarse_head.bin")
     with pytest.raises(UserError, match="damaged"):
         opened(copy)
+
+
+def test_drafts_are_sought_among_the_first_tokens_and_those_in_use(folder, monkeypatch):
+    monkeypatch.setattr(shortlist, "COMMON_BYTES", 0)
+    monkeypatch.setattr(shortlist, "LEAST_COMMON_TOKENS", shortlist.SEARCH_RUN)
+    executor, top = opened(folder), TopTokens(shortlist.MAX_TOP, is_for_draft=True)
+    late = [executor.run(Batch([token], [0], top=top))[0, shortlist.SEARCH_RUN :] for token in (5, 290, 5)]
+    assert [np.isfinite(logits).any() for logits in late] == [False, True, True]
 
 
 def test_an_assistant_shortlists_its_own_head_whatever_the_setting(tmp_path, tiny):

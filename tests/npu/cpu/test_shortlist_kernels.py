@@ -48,3 +48,11 @@ def test_it_finds_the_top_logits_to_the_bit_and_reads_few_tiles(tmp_path, isa, k
         found, order = some[row] > -np.inf, np.argsort(-whole[row])
         assert np.array_equal(some[row, found], whole[row, found]) and found[order[: TOP + 30 * (row == 0)]].all()
     assert np.array_equal(run(kernels, Kind.SHORTLIST, hidden[:1], out=whole[:1].copy(), detail=detail), some[:1])
+
+    runs = np.array([2, 3, 9, ROWS // shortlist.SEARCH_RUN])
+    detail.searched, detail.searched_count = runs.ctypes.data, len(runs)
+    is_searched = np.isin(np.arange(ROWS) // shortlist.SEARCH_RUN, runs)
+    some = run(kernels, Kind.SHORTLIST, hidden[:3], out=whole[:3].copy(), detail=detail)
+    assert (
+        np.array_equal(some.max(axis=1), whole[:3, is_searched].max(axis=1)) and np.isinf(some[:, ~is_searched]).all()
+    )

@@ -148,7 +148,7 @@ OUTLINED void write_bounds(const uint8_t *const *band, const int *numbers, const
 /* One tile of each stream, for a team of queries. */
 INLINE void bound_team(const uint8_t *const *tiles, const int *numbers, int columns, const Query *queries, int team) {
     enum { BANDS = STREAMS / BAND, RUN_VECTORS = ROTATION / 4, RUN_BYTES = 2 * ROTATION };
-    int height = team <= 2 ? 2 : 1; /* so that there are sums enough to hide a dot product's latency */
+    int height = team <= 2 ? 2 : PANEL_HEIGHT;
     Wide sums[BANDS][TEAM];
     UNROLLED for (int i = 0; i < BANDS * team; i++) sums[i / team][i % team] = wide_splat(0);
     for (int column = 0; column < columns; column += ROTATION) {
@@ -156,12 +156,17 @@ INLINE void bound_team(const uint8_t *const *tiles, const int *numbers, int colu
 #pragma GCC unroll 1
         for (int top = 0; top < BANDS; top += height) {
             Dot dots[2][TEAM];
+            const int8_t *x[TEAM];
+            UNROLLED for (int t = 0; t < team; t++) {
+                x[t] = queries[t].codes + column;
+                __asm__ volatile("" : "+r"(x[t])); /* or the compiler loads them all before this loop, and spills them */
+            }
             UNROLLED for (int i = 0; i < height * BAND; i++) prefetch(tiles[top * BAND + i] + at, 2 * PREFETCH_BYTES, RUN_BYTES);
             UNROLLED for (int v = 0; v < RUN_VECTORS; v++) {
                 UNROLLED for (int r = 0; r < height; r++) {
                     Bytes codes = bits_of(band_bytes(tiles + (top + r) * BAND, at + 32 * (v / 4)), 2 * (v % 4), 0x03);
                     UNROLLED for (int t = 0; t < team; t++)
-                        dots[r][t] = dot_step(v ? dots[r][t] : dot_start(NULL), codes, queries[t].codes + column, v, RUN_VECTORS, 2);
+                        dots[r][t] = dot_step(v ? dots[r][t] : dot_start(NULL), codes, x[t], v, RUN_VECTORS, 2);
                 }
             }
             UNROLLED for (int i = 0; i < height * team; i++) {

@@ -8,18 +8,22 @@ INLINE void stream_tiles(Format format, const Matmul *matmul, int bands, int hei
     int streams = bands * BAND, run = divide_up(matmul->stop_tile - matmul->first_tile, streams);
     unsigned blocks = (unsigned)matmul->matrix->columns / BLOCK;
     size_t ahead = team == 1 ? PREFETCH_BYTES : TEAM_PREFETCH_BYTES / (streams > 2 ? 2 : 1);
+    size_t step = block_bytes(format);
+    if (team > 2 && matmul->tokens > team) /* both teams' passes fetch the next tile, so that memory never rests */
+        ahead = tile_bytes(matmul->matrix), step /= 2;
     for (int first = matmul->first_tile; first < matmul->first_tile + run; first++) {
         const uint8_t *tiles[STREAMS];
         UNROLLED for (int i = 0; i < streams; i++) tiles[i] = tile_at(matmul, first + i * run);
         const Block *x = matmul->blocks;
+        size_t fetched = ahead;
         for (int leader = 0; leader < matmul->tokens; leader += team) {
             Wide sums[TEAM][MAX_HEIGHT];
             UNROLLED for (int i = 0; i < team * bands; i++) sums[i / bands][i % bands] = wide_splat(0);
-            for (unsigned block = 0; block < blocks; block++, x += team) {
+            for (unsigned block = 0; block < blocks; block++, x += team, fetched += step) {
 #pragma GCC unroll 1
                 for (int top = 0; top < bands; top += height) {
                     UNROLLED for (int i = 0; i < height * BAND; i++)
-                        prefetch(tiles[top * BAND + i], ahead + block * block_bytes(format), block_bytes(format));
+                        prefetch(tiles[top * BAND + i], fetched, block_bytes(format));
                     add_block(format, (Weights){.tiles = tiles + top * BAND, .block = block}, height, x, team, sums, top);
                 }
             }
