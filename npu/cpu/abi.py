@@ -4,12 +4,13 @@ from ctypes import Structure, c_bool, c_char_p, c_float, c_int, c_int32, c_int64
 from enum import IntEnum
 from typing import Any
 
-VERSION = 6
+VERSION = 7
 ACTIVATIONS = {"gelu": 0, "silu": 1, "sigmoid": 2, "identity": 3}
 STRIP = 16
 Kind = IntEnum(
     "Kind",
-    "LINEAR EXPERTS NORM ADD SCALE SOFTCAP GATE PART ROPE STORE ATTEND NARROW ROW_GATE CONVOLVE DELTA_RULE SHORTLIST",
+    "LINEAR EXPERTS NORM ADD SCALE SOFTCAP GATE PART ROPE STORE ATTEND NARROW ROW_GATE CONVOLVE DELTA_RULE SHORTLIST "
+    "LAYER_NORM GELU CLAMP ATTEND_ALL",
     start=0,
 )
 

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EDGELLM_ABI 6
+#define EDGELLM_ABI 7
 #define EXPORT __attribute__((visibility("default")))
 
 typedef enum { Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, F16, BF16, F32 } Format;
@@ -91,6 +91,10 @@ typedef enum {
     OP_CONVOLVE,   /* detail: Convolution */
     OP_DELTA_RULE, /* a: queries, keys and values; b: beta; c: alpha; factor: epsilon; detail: DeltaRule */
     OP_SHORTLIST,  /* the top logits, and others or minus infinity; detail: Shortlist */
+    OP_LAYER_NORM, /* b: gains; c: biases; factor: epsilon */
+    OP_GELU,       /* by the error function if `number`, else by tanh */
+    OP_CLAMP,      /* b: the least and the most */
+    OP_ATTEND_ALL, /* a: queries; b: keys; c: values; factor: scale; `number`: it may round to 8 bits. No mask */
 } OpKind;
 
 typedef struct {

@@ -50,6 +50,26 @@ static inline size_t attention_floats(int head_size, int held) {
     return expanded_floats(head_size) + MAX_QUERIES * ((size_t)padded_size(head_size) + score_floats(held));
 }
 
+/* Attention without a mask takes this many queries at a time, and passes them over runs of this many keys. */
+enum { QUERY_BLOCK = 64, KEY_BLOCK = 60 };
+
+/* Up to QUERY_BLOCK queries of one head, which all see all its keys. */
+typedef struct {
+    const float *queries;
+    /* Floats as [key_count][head_size], or Blocks in teams: each key's, and each dimension's of the values. */
+    const void *keys, *values;
+    float *out;
+    void *scratch; /* full_attention_bytes() */
+    size_t stride; /* from query to query, and from result to result */
+    int count, key_count, head_size;
+    float scale;
+} QueryBlock;
+
+/* Enough in floats and in 8 bits. */
+static inline size_t full_attention_bytes(int head_size, int keys) {
+    return QUERY_BLOCK * ((2 * (size_t)padded_size(head_size) + KEY_BLOCK) * sizeof(float) + 2 * (size_t)padded_size(keys));
+}
+
 typedef struct {
     float decay, beta;
 } Gates;
@@ -85,6 +105,11 @@ typedef struct {
     void (*coarsen)(const Shortlist *shortlist, int tile, void *scratch, uint8_t *out);
     void (*make_queries)(const Shortlist *shortlist, const float *hidden, int count, void *scratch, Query *queries);
     void (*bound_tiles)(const Shortlist *shortlist, const Query *queries, int count, int first, int stop);
+    void (*attend_all)(const QueryBlock *block);
+    void (*attend_all_int8)(const QueryBlock *block);
+    void (*layer_norm)(const float *x, const float *gains, const float *biases, float epsilon, int size, float *out);
+    void (*gelu)(const float *x, bool is_exact, int size, float *out);
+    void (*clamp)(const float *x, float low, float high, int size, float *out);
 } Isa;
 
 /* Those that this processor runs, best first; NULL past the last. */

@@ -13,6 +13,8 @@ static void each_vector(const void *context, int first, int stop, int worker) {
         size_t at = (size_t)vector * op->size;
         if (op->kind == OP_NORM) {
             isa->norm(op->a + at, op->b, op->factor, op->size, op->out + at);
+        } else if (op->kind == OP_LAYER_NORM) {
+            isa->layer_norm(op->a + at, op->b, op->c, op->factor, op->size, op->out + at);
         } else {
             const float *turns = op->b + (size_t)token_of(call, vector / op->parts) * 2 * op->number;
             isa->rope(op->a + at, turns, op->number, op->size, op->out + at);
@@ -37,6 +39,8 @@ static void each_piece(const void *context, int first, int stop, int worker) {
         case OP_ADD: isa->add(op->a + at, op->b + at, size, op->out + at); break;
         case OP_SCALE: isa->scale(op->a + at, op->factor, size, op->out + at); break;
         case OP_SOFTCAP: isa->softcap(op->a + at, op->factor, size, op->out + at); break;
+        case OP_GELU: isa->gelu(op->a + at, op->number, size, op->out + at); break;
+        case OP_CLAMP: isa->clamp(op->a + at, op->b[0], op->b[1], size, op->out + at); break;
         case OP_GATE: isa->gate(op->number, op->a + at, op->b + at, size, op->out + at); break;
         }
     }

@@ -36,16 +36,20 @@ static bool run_op(const Call *call) {
     case OP_LINEAR: return multiply(call->runtime, op->detail, op->number, op->a, call->rows);
     case OP_EXPERTS: return run_experts(call);
     case OP_ATTEND: return run_attention(call);
+    case OP_ATTEND_ALL: return run_full_attention(call);
     case OP_DELTA_RULE: return run_delta_rule(call);
     case OP_SHORTLIST: return run_shortlist(call);
     case OP_CONVOLVE: run_convolution(call); break;
     case OP_ROW_GATE: run_row_gate(call); break;
     case OP_STORE: run_store(call); break;
     case OP_NORM:
+    case OP_LAYER_NORM:
     case OP_ROPE: run_vectorwise(call); break;
     case OP_ADD:
     case OP_SCALE:
     case OP_SOFTCAP:
+    case OP_GELU:
+    case OP_CLAMP:
     case OP_GATE: run_elementwise(call); break;
     case OP_PART:
     case OP_NARROW: run_copy(call); break;

@@ -44,6 +44,7 @@ bool multiply_elsewhere(Runtime *runtime, const Matrix *matrices, int count, con
 bool multiply(Runtime *runtime, const Matrix *matrices, int count, const float *x, int tokens);
 bool run_experts(const Call *call);
 bool run_attention(const Call *call);
+bool run_full_attention(const Call *call);
 bool run_delta_rule(const Call *call);
 bool run_shortlist(const Call *call);
 void run_convolution(const Call *call);

@@ -25,8 +25,14 @@
 
 #include "operands.h"
 
+#include "float_tile.h"
+
+#include "attend_all.h"
+#include "attend_all_int8.h"
 #include "attend_tiles.h"
+#include "encoder_vectors.h"
 #include "matmul_float.h"
+#include "matmul_float_panel.h"
 #include "matmul_panel.h"
 #include "matmul_stream.h"
 
@@ -56,4 +62,9 @@ const Isa ISA = {
     .coarsen = coarsen,
     .make_queries = make_queries,
     .bound_tiles = bound_tiles,
+    .attend_all = attend_all,
+    .attend_all_int8 = attend_all_int8,
+    .layer_norm = layer_norm,
+    .gelu = gelu,
+    .clamp = clamp,
 };

@@ -41,7 +41,9 @@ TARGET void multiply(const Matmul *matmul) {
         [Q5_K] = matmul_Q5_K, [Q6_K] = matmul_Q6_K, [F16] = matmul_F16,   [BF16] = matmul_BF16, [F32] = matmul_F32,
         [IQ4_NL] = matmul_IQ4_NL, [IQ4_XS] = matmul_IQ4_XS,
     };
-    if (matmul->blocks || is_float(matmul->matrix->format))
+    if (is_float(matmul->matrix->format) && matmul->tokens >= LEAST_PANEL_TOKENS)
+        float_panels(matmul);
+    else if (matmul->blocks || is_float(matmul->matrix->format))
         BY_FORMAT[matmul->matrix->format](matmul);
     else
         exact_matmul(matmul);
