@@ -24,6 +24,9 @@ from converters.tables import tables_of, write_tables
 from converters.targets.cpu.writer import CpuWriter
 from converters.targets.selection import choose_target, writer_for
 from converters.targets.writer import Job
+from converters.vision.encoder import encoder_bytes, write_encoder
+from converters.vision.projector import read_projector, with_sight
+from converters.vision.rounding import is_quantised, rounded
 from converters.vocabulary import read_chat_template, read_template_file, read_vocabulary
 from npu.bundle.manifest import (
     MANIFEST_FILE,
@@ -35,8 +38,10 @@ from npu.bundle.manifest import (
 from npu.bundle.staging import staged_bundle
 from npu.golden import LEAST_CPU_DEPTH, LEAST_DEPTH, golden_depth
 from npu.targets import Target
+from npu.vision.spec import PLACEHOLDERS
 from npu.vocabulary import Vocabulary
 
+DISK_COPIES = 2  # of the encoder, while it is converted
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 # Tries the model's tokenizer and chat template, and returns some text's tokens for the golden vectors.
@@ -55,10 +60,13 @@ def convert(
     regroup: bool = False,
     graphs: bool = True,
     drafter: Path | None = None,
+    mmproj: Path | None = None,
+    keeps_mmproj_type: bool = False,
 ) -> Manifest:
     """Without `sample_text`, the bundle gets no golden vectors and no shortlist.
 
-    `drafter` is Gemma 4's assistant, or a draft model.
+    `drafter` is Gemma 4's assistant, or a draft model. A projector's float matrices become Q8_0 if the model is
+    quantised itself, unless `keeps_mmproj_type`.
     """
     chosen = choose_target(target, board)
     writer = writer_for(chosen, graphs)
@@ -69,12 +77,16 @@ def convert(
     second = open_model_file(drafter) if drafter else None
     assistant, small = (second, None) if second and is_assistant(second) else (None, second)
     spec, weights = read_model(model, writer.keeps_drafters and not small, assistant)
+    projector = read_projector(open_model_file(mmproj)) if mmproj else None
+    spec = with_sight(spec, model, projector) if projector else spec
     vocabulary = read_vocabulary(model.metadata)
     if len(vocabulary.tokens) > spec.vocabulary_size:
         raise UserError(
             f"{source} has {len(vocabulary.tokens)} tokens for {spec.vocabulary_size} embeddings; get it again"
         )
     draft = DraftFile.read(small, vocabulary) if small else None
+    if projector and (placeholder := PLACEHOLDERS[projector.spec.family]) not in vocabulary.tokens:
+        raise UserError(f"{source} has no token {placeholder}, so {mmproj} is not its projector; give its own")
     template = read_template_file(template_file) if template_file else read_chat_template(model.metadata)
     context = context or default_context(spec)
     sample = sample_text(vocabulary, template) if sample_text else []
@@ -85,6 +97,7 @@ def convert(
         needed += _table_bytes(draft.weights) + CpuWriter().disk_bytes(draft.spec, draft.weights)
     if tokens and not isinstance(writer, CpuWriter):
         needed += CpuWriter().disk_bytes(spec, weights)
+    needed += DISK_COPIES * encoder_bytes(chosen, projector) if projector else 0
     checkpoints = destination.resolve().with_name(f".{destination.resolve().name}.checkpoints")
     try:
         with staged_bundle(destination) as folder:
@@ -102,6 +115,9 @@ def convert(
                 tolerances = reference.write_golden() if reference else {}
                 cost = reference.cost_of_adapting() if reference and tolerances else None
                 shortlist = reference.write_shortlist() if reference and tolerances else None
+                if projector and is_quantised(weights) and not keeps_mmproj_type:
+                    projector = rounded(projector, Path(scratch))
+                vision = write_encoder(job, chosen, projector) if projector else None
             described, files = hash_all(model, folder, progress)
             manifest = Manifest(
                 target=chosen.name,
@@ -116,6 +132,7 @@ def convert(
                 requantisation_kl=cost,
                 shortlist=shortlist,
                 draft_model=draft_model,
+                vision=vision,
                 files=files,
                 source=described,
             )

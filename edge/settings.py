@@ -69,6 +69,7 @@ class Settings(BaseModel):
     kv: KvType = "f16"
     max_tokens: int = Field(DEFAULT_MAX_TOKENS, ge=1, le=MAX_ANSWER_TOKENS)
     system: str = ""
+    image_tokens: int | None = Field(None, ge=0, le=16_384)  # None: what suits a doorbell; 0: the publisher's sizing
     temperature: float | None = Field(None, ge=0, le=100)  # None, here and below: the model file's own
     top_k: int | None = Field(None, ge=0)
     top_p: float | None = Field(None, ge=0, le=1)
@@ -121,6 +122,7 @@ class Settings(BaseModel):
     mqtt_session_seconds: int | None = Field(None, ge=0, le=3600)
     reply_prefixes: tuple[str, ...] = ("edgellm/",)
     group: str | None = None
+    cameras: dict[str, str] = Field(default_factory=dict, max_length=64)  # each one's topic, by its name
     discovery: bool = True
     discovery_prefix: str = Field("homeassistant", pattern=r"^[\w.-]+(/[\w.-]+)*$", max_length=256)
 
@@ -182,6 +184,23 @@ class Settings(BaseModel):
     @classmethod
     def _comma_separated(cls, value: Any) -> Any:
         return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+    @field_validator("cameras", mode="before")
+    @classmethod
+    def _as_pairs(cls, cameras: Any) -> Any:
+        if not isinstance(cameras, str):
+            return cameras
+        pairs = (pair.partition("=") for pair in cameras.split(",") if pair.strip())
+        return {name.strip(): topic.strip() for name, _, topic in pairs}
+
+    @field_validator("cameras")
+    @classmethod
+    def _are_topics(cls, cameras: dict[str, str]) -> dict[str, str]:
+        for name, topic in cameras.items():
+            if not (name and topic.isprintable() and re.fullmatch(r"(?!edgellm/)[^#+$][^#+]{0,1023}", topic)):
+                example = 'front = "frigate/front/person/snapshot"'
+                raise ValueError(f"give each a name and one topic, without wildcards and not ours, such as {example}")
+        return cameras
 
     @field_validator("language")
     @classmethod

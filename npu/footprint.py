@@ -18,6 +18,7 @@ from npu.executor import DEFAULT_CHUNK, KvType
 from npu.sharing import NpuShare, NpuUse, check_offloads
 from npu.spec import Attention, Mixer, ModelSpec
 from npu.targets import Target, target_of
+from npu.vision.footprint import EncoderSize
 
 # Fitted to measurements; docs/performance.md compares.
 PROGRAM_BYTES = 75_000_000
@@ -41,6 +42,7 @@ class Footprint:
     scratch: int
     grammar: int
     program: int
+    encoder: int = 0  # none of it is resident until a picture comes
 
     @property
     def least(self) -> int:
@@ -53,6 +55,7 @@ class Footprint:
             + self.scratch
             + self.grammar
             + self.program
+            + self.encoder
         )
 
     @property
@@ -70,6 +73,7 @@ class ModelSize:
     drafting_bytes: int = 0  # the coarse copies of heads, and a draft model's weights
     draft_spec: ModelSpec | None = None
     use: NpuUse = field(default_factory=NpuUse)
+    encoder: EncoderSize = field(default_factory=EncoderSize)
 
     @classmethod
     def of(cls, bundle: Bundle) -> "ModelSize":
@@ -79,7 +83,9 @@ class ModelSize:
         mapped = [*COARSE_FILES.values(), *(DRAFT_PREFIX + name for name in (WEIGHTS_FILE, *COARSE_FILES.values()))]
         drafting = sum(record.size for name, record in bundle.manifest.files.items() if name in mapped)
         draft_spec = bundle.manifest.draft_model.spec if bundle.manifest.draft_model else None
-        return cls(bundle.manifest.spec, target, dense, experts, bundle.manifest.offloads, drafting, draft_spec)
+        vision, offloads = bundle.manifest.vision, bundle.manifest.offloads
+        encoder = EncoderSize.of(vision.spec, vision.weight_bytes, target, offloads) if vision else EncoderSize()
+        return cls(bundle.manifest.spec, target, dense, experts, offloads, drafting, draft_spec, encoder=encoder)
 
     @cached_property
     def share(self) -> NpuShare:
@@ -104,6 +110,7 @@ class ModelSize:
             kv=kv_bytes(spec, context, kv) + draft_kv,
             pinned=min(context, PINNED_TOKENS) * token_bytes(spec, kv),
             checkpoints=LIVE_CHECKPOINTS * checkpoint_bytes(spec, context, kv),
+            encoder=self.encoder.on(self.use.device),
             grammar=GRAMMAR_BYTES_PER_TOKEN * spec.vocabulary_size,
             scratch=_scratch_bytes(spec, min(context, DEFAULT_CHUNK)),
             program=PROGRAM_BYTES + target.runtime_bytes + TOKENIZER_BYTES_PER_TOKEN * spec.vocabulary_size,

@@ -17,6 +17,7 @@ class Target:
     name: str
     executor: str  # module:callable
     weights_file: str
+    encoder: str = "npu.cpu.encoder:CpuEncoder"  # for pictures
     kv_types: tuple[KvType, ...] = get_args(KvType)
     weight_copies: float = 1  # that are resident while it runs
     copies_experts: bool = False  # else they may stay on disk
@@ -50,6 +51,7 @@ TARGETS = {
             "openvino",
             "npu.openvino.executor:OpenVinoExecutor",
             "model.bin",
+            encoder="npu.openvino.encoder:OpenVinoEncoder",
             kv_types=("f16", "f32"),
             weight_copies=1.7,
             copies_experts=True,
@@ -60,6 +62,7 @@ TARGETS = {
             "rknn",
             "npu.rknn.executor:open_rknn",
             "weights.bin",
+            encoder="npu.rknn.encoder:open_rknn_encoder",
             device="NPU",
             paths=("matmul", "graphs"),
             system="npu.rknn.system",
@@ -70,6 +73,7 @@ TARGETS = {
             "intel-npu",
             "npu.intel.executor:IntelExecutor",
             "weights.bin",
+            encoder="npu.intel.encoder:open_intel_encoder",
             device="AUTO",
             system="npu.intel.system",
             placement="npu.intel.placement",

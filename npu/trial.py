@@ -25,6 +25,7 @@ from npu.bundle.reader import Bundle, open_bundle
 from npu.executor import Batch, Executor, ExecutorOptions
 from npu.spec import Frozen
 from npu.targets import open_executor, target_of
+from npu.vision.checked import check_encoder
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -123,6 +124,9 @@ def _measure(bundle: Bundle, options: ExecutorOptions, with_golden: bool) -> Tri
             trial = trial.model_copy(update={"golden_kl": verdict.mean_kl})
             if not verdict.passed:
                 raise DeviceError(f"it {verdict.failure}")
+        if bundle.manifest.vision and executor.driver:
+            with contextlib.suppress(UserError):  # only a crash matters here: after any other fault, the CPU encodes
+                check_encoder(bundle, replace(options, device=executor.device))
     except DeviceError as error:
         return trial.model_copy(update={"outcome": "failed", "fault": str(error)})
     outcome = "failed" if _has_fallen_back(executor) else "works"

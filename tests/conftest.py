@@ -12,7 +12,7 @@ from boards.profile import find_board
 from common.errors import UserError
 from converters.convert import convert
 from converters.progress import no_progress
-from converters.sources.hub import fetch
+from converters.sources.hub import fetch, fetch_projector
 from npu.bundle.reader import open_bundle
 from npu.cpu.formats import FORMATS
 from npu.executor import ExecutorOptions
@@ -22,6 +22,7 @@ from tests.support.bundles import BOARDS, CPU_TARGETS, NPU_DEVICES, tiny_sample
 from tests.support.hub import hub, repository, sent  # noqa: F401
 from tests.support.models import RECURRENT_SHAPES, SHAPES, TinyModel
 from tests.support.outside import missing, program, require_rknn_toolkit
+from tests.support.pictures import oracle_file
 from tests.support.reference import Reference
 from tests.support.warm_toolkit import warm_toolkit
 
@@ -139,3 +140,37 @@ def smollm2(tmp_path_factory):
         return path
 
     return make
+
+
+@pytest.fixture(scope="session")
+def seeing(tmp_path_factory):
+    """The bundle folder of a vision oracle."""
+
+    @functools.cache
+    def make(name, target):
+        if target == "rknn":
+            require_rknn_toolkit()
+        folder, board = tmp_path_factory.mktemp("seeing"), find_board(BOARDS.get(target, "generic"))
+        with tools_for(target):
+            convert(oracle_file(name, "gguf"), folder, board, target, mmproj=oracle_file(name, "mmproj.gguf"))
+        return folder
+
+    return lambda name, target="cpu": make(name, target)
+
+
+@pytest.fixture(scope="session")
+def smolvlm(tmp_path_factory):
+    """The bundle folder of the real SmolVLM-256M-Instruct. The workers of one run share it."""
+    own, reference = tmp_path_factory.getbasetemp(), "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "smolvlm"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            if not folder.exists():
+                with fetch(reference, own, no_progress) as text, fetch_projector(reference, own, no_progress) as mmproj:
+                    convert(text, folder, find_board("generic"), "cpu", mmproj=mmproj)
+        except UserError as error:
+            if "cannot fetch" not in str(error):
+                raise
+            missing(str(error))
+    return folder

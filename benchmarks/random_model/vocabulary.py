@@ -11,7 +11,7 @@ from gguf import TokenType
 
 from edge.text.bpe import CHARACTER_OF_BYTE
 
-MARKUP = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
+MARKUP = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>")
 TAGS = ("<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"

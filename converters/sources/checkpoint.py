@@ -20,6 +20,7 @@ from converters.parallel import in_parallel
 from converters.progress import Progress, no_progress
 from converters.sources.checkpoint_families import FAMILIES, LlamaConfig
 from converters.sources.checkpoint_tokenizer import TOKENIZER_FILES, read_json, write_tokenizer
+from converters.sources.checkpoint_vision import PROCESSOR_FILE, SmolVlmProjectorConfig
 from converters.sources.file_names import usual_spelling
 from converters.sources.quantising import quantise
 from npu.arrays import Bytes, Floats
@@ -31,6 +32,9 @@ TENSOR_TYPES = {kind.name: kind for kind in (Quant.Q8_0, Quant.Q4_0, Quant.Q5_0,
 BFLOAT = np.dtype("V2")  # NumPy has no such type, and refuses any arithmetic on this one
 STORED_TYPES: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": BFLOAT}
 BATCH_WEIGHTS = 1 << 18
+EXACT_TENSORS = re.compile(r".*(conv[^.]*|patch_embd|position_embd)\.\w+")
+
+Config = LlamaConfig | SmolVlmProjectorConfig
 
 
 def tensor_type(quant: str | None) -> Quant:
@@ -40,6 +44,20 @@ def tensor_type(quant: str | None) -> Quant:
             f"safetensors cannot be imported as {quant}; use {', '.join(TENSOR_TYPES)} or a GGUF repository"
         )
     return TENSOR_TYPES[name]
+
+
+def projector_type(quant: str | None, is_exact: bool = False) -> Quant:
+    """An encoder bears no fewer than 8 bits."""
+    kind = tensor_type(quant)
+    return kind if kind.name in STORED_TYPES else Quant.F16 if is_exact else Quant.Q8_0
+
+
+def read_projector_config(folder: Path) -> SmolVlmProjectorConfig:
+    fields = read_json(folder / "config.json") | {"processor": read_json(folder / PROCESSOR_FILE)}
+    try:
+        return SmolVlmProjectorConfig.model_validate(fields)
+    except ValidationError as error:
+        raise UserError(f"its vision tower is not supported: {describe_faults(error)}") from error
 
 
 def read_config(folder: Path) -> LlamaConfig:
@@ -60,6 +78,15 @@ def import_checkpoint(folder: Path, output: Path, name: str, kind: Quant, progre
     writer = _start(config, output, name, kind)
     write_tokenizer(writer, folder, config.vocab_size)
     _write_sampling(writer, read_json(folder / "generation_config.json", required=False))
+    _write_tensors(writer, config, folder, kind, progress)
+
+
+def import_projector(folder: Path, output: Path, name: str, kind: Quant, progress: Progress = no_progress) -> None:
+    config = read_projector_config(folder)
+    _write_tensors(_start(config, output, name, kind), config, folder, kind, progress)
+
+
+def _write_tensors(writer: gguf.GGUFWriter, config: Config, folder: Path, kind: Quant, progress: Progress) -> None:
     tensors = dict(
         each for path in sorted(folder.iterdir()) if WEIGHT_FILES.fullmatch(path.name) for each in _mapped(path)
     )
@@ -79,18 +106,14 @@ def import_checkpoint(folder: Path, output: Path, name: str, kind: Quant, progre
     writer.close()
 
 
-def import_header(
-    config: LlamaConfig, shapes: Mapping[str, Sequence[int]], output: Path, name: str, kind: Quant
-) -> None:
+def import_header(config: Config, shapes: Mapping[str, Sequence[int]], output: Path, name: str, kind: Quant) -> None:
     """Writes the header that `import_checkpoint` would, less the tokenizer, from the tensors' shapes."""
     writer = _start(config, output, name, kind)
     _write_header(writer, config, shapes, kind)
     writer.close()
 
 
-def _write_header(
-    writer: gguf.GGUFWriter, config: LlamaConfig, shapes: Mapping[str, Sequence[int]], kind: Quant
-) -> None:
+def _write_header(writer: gguf.GGUFWriter, config: Config, shapes: Mapping[str, Sequence[int]], kind: Quant) -> None:
     blanks = ((stored_name, np.broadcast_to(np.float32(0), shape)) for stored_name, shape in shapes.items())
     for gguf_name, values, chosen in _converted(config, blanks, kind):
         size = int(np.prod(gguf.quant_shape_to_byte_shape(values.shape, chosen)))
@@ -100,7 +123,7 @@ def _write_header(
     writer.write_ti_data_to_file()
 
 
-def _start(config: LlamaConfig, output: Path, name: str, kind: Quant) -> gguf.GGUFWriter:
+def _start(config: Config, output: Path, name: str, kind: Quant) -> gguf.GGUFWriter:
     writer = gguf.GGUFWriter(output, config.architecture)
     writer.add_name(name)
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if kind == Quant.F32 else f"MOSTLY_{kind.name}"])
@@ -120,7 +143,7 @@ def _write_sampling(writer: gguf.GGUFWriter, generation: dict[str, Any]) -> None
 
 
 def _converted(
-    config: LlamaConfig, tensors: Iterable[tuple[str, Floats]], kind: Quant
+    config: Config, tensors: Iterable[tuple[str, Floats]], kind: Quant
 ) -> Iterator[tuple[str, Floats, Quant]]:
     """Each GGUF tensor's name, values and type."""
     for stored_name, stored in tensors:
@@ -129,7 +152,7 @@ def _converted(
         try:
             for name, values in config.to_gguf(stored_name, stored):
                 fits = values.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0
-                is_exact = values.ndim == 1 or "conv" in name.split(".")[-2]
+                is_exact = values.ndim == 1 or EXACT_TENSORS.fullmatch(name)
                 yield name, values, Quant.F32 if is_exact else kind if fits else Quant.F16
         except ValueError as error:
             raise UserError(f"the shape of {stored_name} does not fit config.json; get a sound copy") from error

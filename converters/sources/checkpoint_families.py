@@ -19,6 +19,7 @@ class RopeParameters(BaseModel):
     rope_type: Literal["default", "llama3"]
     rope_theta: float | None = None
     partial_rotary_factor: float | None = None
+    mrope_section: tuple[int, int, int] | None = None
     factor: float = 1.0
     low_freq_factor: float = 1.0
     high_freq_factor: float = 4.0
@@ -181,7 +182,7 @@ class Qwen35Config(LlamaConfig):
     def write_shape(self, writer: gguf.GGUFWriter) -> None:
         super().write_shape(writer)
         writer.add_array("qwen35.attention.recurrent_layers", [kind == "linear_attention" for kind in self.layer_types])
-        writer.add_rope_dimension_sections([self.rotated_size // 2, 0, 0, 0])  # text has one position counter
+        writer.add_rope_dimension_sections([*(self.rope.mrope_section or (self.rotated_size // 2, 0, 0)), 0])
         writer.add_ssm_conv_kernel(self.linear_conv_kernel_dim)
         writer.add_ssm_state_size(self.linear_key_head_dim)
         writer.add_ssm_group_count(self.linear_num_key_heads)
@@ -214,6 +215,20 @@ class Qwen35Config(LlamaConfig):
         return rows.reshape(key_heads, self.linear_num_value_heads // key_heads, -1).swapaxes(0, 1).reshape(rows.shape)
 
 
+class SmolVlmConfig(LlamaConfig):
+    """The language model of SmolVLM. `checkpoint_vision` has its projector."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_part(cls, fields: dict[str, Any]) -> Any:
+        text = fields.get("text_config")
+        return {"num_attention_heads": 32} | text if isinstance(text, dict) else text  # transformers' default
+
+    def to_gguf(self, stored_name: str, values: Floats) -> NamedTensors:
+        if not stored_name.startswith(("model.vision_model.", "model.connector.")):
+            yield from super().to_gguf(stored_name.replace("text_model.", ""), values)
+
+
 # By the `model_type` of `config.json`.
 FAMILIES: dict[str, type[LlamaConfig]] = {
     "llama": LlamaConfig,
@@ -221,4 +236,5 @@ FAMILIES: dict[str, type[LlamaConfig]] = {
     "granite": GraniteConfig,
     "granitemoehybrid": Granite4Config,
     **dict.fromkeys(("qwen3_5", "qwen3_5_text"), Qwen35Config),
+    **dict.fromkeys(("idefics3", "smolvlm"), SmolVlmConfig),
 }

@@ -7,6 +7,7 @@ from common.errors import UserError
 from converters.reading.model_file import PART_NAME
 
 PREFERRED_QUANTS = ("Q4_K_M", "Q4_0", "Q8_0")
+PROJECTOR_QUANTS = ("Q8_0", "F16", "BF16", "F32")
 SHORT_NAMES = {"FP16": "F16", "FP32": "F32", "Q8": "Q8_0"}
 NOT_MODELS = re.compile(r"mmproj|^(?!.*Q\d).*imatrix", re.IGNORECASE)  # "NAME-Q4_0-imatrix" is a model
 # "mtp-NAME" and "MTP/NAME" are drafters.
@@ -18,6 +19,14 @@ ASSISTANT_WORD = re.compile(r"gemma|assistant", re.IGNORECASE)
 
 def is_model_gguf(name: str) -> bool:
     return name.endswith(".gguf") and not (NOT_MODELS.search(name) or DRAFTER_PREFIX.search(name))
+
+
+def choose_projector(files: list[str], is_exact: bool = False) -> str | None:
+    """The smallest that loses nothing more than a conversion would."""
+    names = sorted(name for name in files if name.endswith(".gguf") and "mmproj" in name.lower())
+    endings = {name: _endings(re.sub(r"[-._]?mmproj$", "", name.removesuffix(".gguf"))) for name in names}
+    wanted = PROJECTOR_QUANTS[is_exact:]
+    return next((name for quant in wanted for name in names if quant in endings[name]), names[0] if names else None)
 
 
 def usual_spelling(quant: str) -> str:

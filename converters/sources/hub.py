@@ -18,8 +18,10 @@ from converters.progress import Progress
 from converters.reading.header import HeaderCutShort, read_gguf
 from converters.reading.model_file import ModelFile, open_model_file
 from converters.sources import checkpoint
+from converters.sources.checkpoint_tokenizer import read_json
+from converters.sources.checkpoint_vision import PROCESSOR_FILE, has_projector
 from converters.sources.download import RemoteFile, download, link
-from converters.sources.file_names import choose_assistant, choose_gguf, is_model_gguf
+from converters.sources.file_names import choose_assistant, choose_gguf, choose_projector, is_model_gguf
 
 REFERENCE = re.compile(r"hf:/*(?P<repository>[\w.-]+/[\w.-]+)(?::(?P<quant>[\w./-]+))?")
 FIRST_FETCH_BYTES = 1 << 20
@@ -79,6 +81,44 @@ def fetch_assistant_header(reference: str) -> ModelFile:
         raise UserError(f"{repository} has no assistant")
     with tempfile.TemporaryDirectory() as scratch:
         return open_model_file(_gguf_header(repository, name, Path(scratch)), is_header_only=True)
+
+
+@contextmanager
+def fetch_projector(
+    reference: str, scratch_parent: Path, progress: Progress, resumes: bool = False, is_exact: bool = False
+) -> Iterator[Path]:
+    """As `fetch`, for a repository that has a projector's header. With `is_exact`, floats are preferred."""
+
+    def get(names: list[str], folder: Path) -> list[Path]:
+        return _gather(repository, names, folder, progress) if resumes else _download(repository, names)
+
+    repository, quant = _parse(reference)
+    files = _list_files(repository)
+    if name := choose_projector(files, is_exact):
+        yield get([name], scratch_parent / "mmproj")[0]  # a download clears its folder of all others
+        return
+    folder = get(["config.json", PROCESSOR_FILE, *_weight_files(repository, files)], scratch_parent)[0].parent
+    scratch_parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".edgellm-import-", dir=scratch_parent) as scratch:
+        path = Path(scratch, "mmproj.gguf")
+        checkpoint.import_projector(folder, path, repository, checkpoint.projector_type(quant, is_exact), progress)
+        yield path
+
+
+def fetch_projector_header(reference: str) -> ModelFile | None:
+    """None if the repository has no projector, or none that can be imported."""
+    repository, quant = _parse(reference)
+    files = _list_files(repository)
+    with tempfile.TemporaryDirectory() as scratch:
+        if name := choose_projector(files):
+            return open_model_file(_gguf_header(repository, name, Path(scratch)), is_header_only=True)
+        if _has_gguf(files) or not has_projector(read_json(_download(repository, ["config.json"])[0])):
+            return None
+        config = checkpoint.read_projector_config(_download(repository, [PROCESSOR_FILE])[0].parent)
+        weights, path = _weight_files(repository, files), Path(scratch, "mmproj.gguf")
+        shapes = {tensor: shape for each in weights for tensor, shape in _safetensors_shapes(repository, each).items()}
+        checkpoint.import_header(config, shapes, path, repository, checkpoint.projector_type(quant))
+        return open_model_file(path, is_header_only=True)
 
 
 def _parse(reference: str) -> tuple[str, str | None]:

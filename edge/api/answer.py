@@ -26,6 +26,7 @@ class Usage:
     cache_miss: str | None = None  # why any more than the last token had to be evaluated
     drafted_tokens: int = 0  # those of the completion that needed no step of their own
     weighed_tokens: int = 0  # evaluated and rolled back, to score continuations
+    encoded_pictures: int = 0  # those that were not found in a cache
 
     def __add__(self, later: "Usage") -> "Usage":
         miss = later if later.cache_miss else self
@@ -38,6 +39,7 @@ class Usage:
             miss.cache_miss,
             self.drafted_tokens + later.drafted_tokens,
             self.weighed_tokens + later.weighed_tokens,
+            self.encoded_pictures + later.encoded_pictures,
         )
 
 

@@ -18,8 +18,12 @@ class Conversation:
 
     @functools.cached_property
     def nbytes(self) -> int:
-        """As JSON."""
-        return len(to_json((self.messages, self.tools)))
+        """As JSON, without the pictures."""
+        return len(to_json((self.messages, self.tools), exclude={0: {"__all__": {"images"}}}))
+
+    @functools.cached_property
+    def picture_bytes(self) -> int:
+        return sum(len(picture.data) for message in self.messages for picture in message.images)
 
     def without_turns(self) -> "Conversation":
         return Conversation(tuple(message for message in self.messages if message.role == "system"), self.tools)
@@ -29,7 +33,8 @@ class Conversation:
 
         A later system message stays in its place, so that all before it is reused.
         """
-        texts, new_turns = _split(request.messages or (Message(role="user", content=request.prompt or ""),))
+        question = Message(role="user", content=request.prompt or "", images=request.images)
+        texts, new_turns = _split(request.messages or (question,))
         old_texts, old_turns = _split(self.messages)
         if request.system is not None:
             texts.insert(0, request.system)

@@ -1,10 +1,12 @@
 """A request that cannot be answered."""
 
 import re
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from common.errors import UserError
-from edge.api.answer import Answer
+
+if TYPE_CHECKING:  # an answer holds messages, whose pictures raise these errors
+    from edge.api.answer import Answer
 
 ErrorCode = Literal[
     "invalid_request", "too_large", "unsupported", "context_exceeded", "template", "tool_call", "schema",
@@ -37,7 +39,7 @@ class ContextExceeded(RequestError):
 
 
 class UnfinishedCall(RequestError):
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: "Answer") -> None:
         """`answer` is all that came before the call."""
         super().__init__("tool_call", "the length limit cut a tool call short; raise max_tokens")
         self.answer = answer

@@ -1,9 +1,12 @@
 """Chat messages and tools, as Ollama's and OpenAI's clients write them."""
 
 import json
-from typing import Any, Literal
+from itertools import pairwise
+from typing import Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+
+from edge.api.pictures import Picture
 
 
 class Payload(BaseModel):
@@ -74,11 +77,24 @@ class Tool(Payload):
 class Message(Payload):
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
+    images: tuple[Picture, ...] = Field((), exclude_if=lambda images: not images)
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     name: str | None = Field(None, validation_alias=AliasChoices("name", "tool_name"))
     reasoning: str | None = Field(None, validation_alias=AliasChoices("reasoning", "reasoning_content", "thinking"))
     afterword: str = Field("", exclude=True)  # a client's text that the model reads with a result, but is no part of it
+
+    def with_notes_for_pictures(self, note: str) -> "Message":
+        """The note stands on a line of its own in each picture's place."""
+        cuts = [0, *sorted(picture.at for picture in self.images), len(self.content)]
+        texts = [line for start, stop in pairwise(cuts) for line in (note, self.content[start:stop])][1:]
+        return self.model_copy(update={"content": "\n".join(filter(None, texts)), "images": ()})
+
+    @model_validator(mode="after")
+    def _may_show_pictures(self) -> Self:
+        if self.images and self.role not in ("user", "tool"):
+            raise ValueError("only the user's messages and tools' results may hold pictures")
+        return self
 
     @field_validator("role", mode="before")
     @classmethod
@@ -91,23 +107,23 @@ class Message(Payload):
         """Joins text parts. A tool's result may be any JSON."""
         if info.data.get("role") == "tool":
             return result_text(content)
-        if isinstance(content, list) and all(map(_is_text_part, content)):
+        if isinstance(content, list) and all(map(is_text_part, content)):
             return "\n".join(part["text"] for part in content)
-        if _is_text_part(content):
+        if is_text_part(content):
             return content["text"]
         if isinstance(content, list):
-            raise ValueError("only text parts are supported")
+            raise ValueError("only text parts and pictures are supported")
         return content
 
 
 def result_text(content: Any) -> str:
     """Text, text parts, or any other JSON."""
-    if isinstance(content, list) and content and all(map(_is_text_part, content)):
+    if isinstance(content, list) and content and all(map(is_text_part, content)):
         return "\n".join(part["text"] for part in content)
     return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
 
 
-def _is_text_part(part: Any) -> bool:
+def is_text_part(part: Any) -> bool:
     """A result that merely has a field `text` among others is not one."""
     has_text = isinstance(part, dict) and isinstance(part.get("text"), str)
     return has_text and (len(part) == 1 or str(part.get("type")).endswith("text"))

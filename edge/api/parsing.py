@@ -10,10 +10,15 @@ from pydantic import Field, TypeAdapter, ValidationError
 from common.decoding import decode_text
 from common.validation import describe_faults
 from edge.api.errors import RequestError
+from edge.api.picture_parts import with_pictures
+from edge.api.pictures import MAX_ALL_PICTURES_BYTES
 from edge.api.request import MAX_MESSAGES, MAX_TOOLS, Request, RequestId
 
 MAX_PAYLOAD_BYTES = 1 << 20
+MAX_PICTURE_PAYLOAD_BYTES = MAX_PAYLOAD_BYTES + MAX_ALL_PICTURES_BYTES
 MAX_DEPTH = 32
+BASE64_STRING = re.compile(rb'"(?:data:[^",]{0,200},)?[\w+/=\\\r\n-]{256,}+"')
+PICTURE_KEYS = ("images", "image", "image_url", "url", "data")
 FIELD_NAMES = [field.alias or name for name, field in Request.model_fields.items()]
 LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff\0"
@@ -31,15 +36,18 @@ EchoedId = RequestId | Annotated[float, Field(strict=True, allow_inf_nan=False)]
 _ECHOED_ID: TypeAdapter[EchoedId] = TypeAdapter(EchoedId)
 
 
-def decode_payload(payload: bytes) -> dict[str, Any]:
+def decode_payload(payload: bytes, may_hold_pictures: bool = False) -> dict[str, Any]:
     """The fields, not yet validated, so that even a refusal can carry the id and go where it is awaited."""
-    if len(payload) > MAX_PAYLOAD_BYTES:
-        raise RequestError("too_large", f"the payload has {len(payload)} bytes; the limit is {MAX_PAYLOAD_BYTES}")
+    is_large = len(payload) > MAX_PAYLOAD_BYTES
+    if is_large and not (may_hold_pictures and _is_mostly_base64(payload)):
+        raise _too_large(payload, may_hold_pictures)
     try:
         text = decode_text(payload).strip()
     except UnicodeDecodeError as error:
         raise RequestError("invalid_request", f"the payload is not UTF-8 (byte {error.start}); send UTF-8") from None
     if (source := _object_in(text)) is None:
+        if is_large:
+            raise _too_large(payload, may_hold_pictures)
         return {"prompt": text}
     try:
         fields: dict[str, Any] = json.loads(source, strict=False)  # templates put raw newlines in strings
@@ -47,7 +55,37 @@ def decode_payload(payload: bytes) -> dict[str, Any]:
         raise _too_deep() from None
     except ValueError as error:
         raise RequestError("invalid_request", f"the payload begins with {{ but is not valid JSON: {error}") from None
+    if is_large and _text_length(fields, MAX_DEPTH) > MAX_PAYLOAD_BYTES:
+        raise _too_large(payload, may_hold_pictures)
     return fields
+
+
+def _is_mostly_base64(payload: bytes) -> bool:
+    """Before it is parsed, which for anything else would take many times its size in memory."""
+    if len(payload) > MAX_PICTURE_PAYLOAD_BYTES:
+        return False
+    others = end = 0
+    while found := BASE64_STRING.search(payload, end):
+        others, end = others + found.start() - end, found.end()
+        if others > MAX_PAYLOAD_BYTES:
+            return False
+    return others + len(payload) - end <= MAX_PAYLOAD_BYTES
+
+
+def _text_length(value: Any, depth_left: int, is_picture: bool = False) -> int:
+    """Of all the strings that stand where no picture can."""
+    if depth_left < 0:
+        raise _too_deep()
+    if isinstance(value, dict):
+        return sum(len(key) + _text_length(item, depth_left - 1, key in PICTURE_KEYS) for key, item in value.items())
+    if isinstance(value, list):
+        return sum(_text_length(item, depth_left - 1, is_picture) for item in value)
+    return len(value) if isinstance(value, str) and not is_picture else 0
+
+
+def _too_large(payload: bytes, may_hold_pictures: bool) -> RequestError:
+    beside = f", and {MAX_ALL_PICTURES_BYTES} more for pictures in base64" if may_hold_pictures else ""
+    return RequestError("too_large", f"the payload has {len(payload)} bytes; the limit is {MAX_PAYLOAD_BYTES}{beside}")
 
 
 def _object_in(text: str) -> str | None:
@@ -111,6 +149,7 @@ def check_counts(fields: dict[str, Any]) -> None:
 def parse_request(fields: dict[str, Any]) -> Request:
     check_counts(fields)
     _check_tree(fields, MAX_DEPTH)
+    fields = with_pictures(fields)
     try:
         request = Request.model_validate(fields)
         for call in (call for message in request.messages for call in message.tool_calls):
@@ -126,7 +165,7 @@ def parse_request(fields: dict[str, Any]) -> Request:
 
 
 def _check_tree(value: Any, depth_left: int) -> None:
-    if isinstance(value, str) and LONE_SURROGATE.search(value):
+    if isinstance(value, str) and not value.isascii() and LONE_SURROGATE.search(value):
         raise RequestError("invalid_request", "a string is not valid Unicode; send whole characters, in UTF-8")
     if isinstance(value, dict | list | tuple):
         if depth_left == 0:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictInt, field_validator, model_validator
 
 from edge.api.messages import Message, Payload, Tool
+from edge.api.pictures import Picture
 
 DEFAULT_MAX_TOKENS = 1024
 MAX_ANSWER_TOKENS = 1 << 20
@@ -28,6 +29,7 @@ class ToolChoice(Payload):
 
 class Request(Payload):
     prompt: str | None = None
+    images: tuple[Picture, ...] = Field((), exclude_if=lambda images: not images)  # they go before the prompt
     messages: tuple[Message, ...] = Field((), max_length=MAX_MESSAGES)
     id: RequestId | None = None
     system: str | None = None
@@ -86,8 +88,10 @@ class Request(Payload):
     def _has_one_question(self) -> Self:
         if (self.prompt is None) == (not self.messages):
             raise ValueError("give either `prompt` or `messages`")
-        if self.prompt is not None and not self.prompt.strip():
+        if self.prompt is not None and not (self.prompt.strip() or self.images):
             raise ValueError("the prompt is empty")
+        if self.images and (self.raw or self.messages):
+            raise ValueError("`images` go with a `prompt` that is not `raw`, or into a message")
         if self.raw and (self.messages or self.system or self.tools or self.conversation):
             raise ValueError("`raw` takes only a `prompt`, with no `messages`, `system`, `tools` or `conversation`")
         if self.answer_start and (self.conversation or not self.is_free):

@@ -1,8 +1,10 @@
 """The speeds in a board's report, measured as peers publish theirs, and a table of both."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 from pydantic import BaseModel
 
 from boards.profile import Record
@@ -16,8 +18,11 @@ from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import Bundle
 from npu.cpu.executor import CpuExecutor
 from npu.executor import Executor
+from npu.vision.checked import CheckedEncoder
+from npu.vision.encoder import to_end
 
 PROMPT_TOKENS, ANSWER_TOKENS = 512, 128
+PICTURE_SIDE = 448
 QUESTION = "Explain to a child how a refrigerator keeps food cold."
 
 
@@ -36,6 +41,8 @@ class Figures(BaseModel):
     plain: Decoding
     shortlisted: Decoding | None = None  # None: this bundle or this device has none
     drafted: Decoding | None = None
+    picture_seconds: float | None = None  # to encode 448 x 448 pixels, or SmolVLM's one view
+    picture_fault: str | None = None
 
 
 def measure(bundle: Bundle, executor: Executor) -> Figures:
@@ -67,9 +74,24 @@ def measure(bundle: Bundle, executor: Executor) -> Figures:
     )
 
 
+def with_picture(figures: Figures, encoder: CheckedEncoder) -> Figures:
+    """The first encoding opens and checks the device, so the second is timed."""
+    side = encoder.spec.tile_size or PICTURE_SIDE
+    pixels = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
+    to_end(encoder.encode(pixels))
+    start = time.perf_counter()
+    to_end(encoder.encode(pixels))
+    return figures.model_copy(update={"picture_seconds": time.perf_counter() - start, "picture_fault": encoder.fault})
+
+
 def table(model: str, device: str, figures: Figures, records: Sequence[Record]) -> Iterator[str]:
     yield f"{'Tokens a second':60}{'Prefill':>9}{'Decode':>9}"
-    yield _row(f"{model:.30} on {device}", figures.prefill_tokens_per_s, figures.plain.tokens_per_s)
+    yield _row(
+        f"{model:.30} on {device}",
+        figures.prefill_tokens_per_s,
+        figures.plain.tokens_per_s,
+        _picture(figures.picture_seconds, figures.picture_fault),
+    )
     for name, each in ("the shortlisted head", figures.shortlisted), ("its drafter", figures.drafted):
         if each:
             notes = [f"{each.drafted_tokens} of {each.tokens} tokens drafted"] * (each is figures.drafted)
@@ -78,7 +100,12 @@ def table(model: str, device: str, figures: Figures, records: Sequence[Record]) 
     if records:
         yield "Published for this board:"
     for record in records:
-        yield _row(f"  {record.model}, {record.engine}", record.prefill_tokens_per_s, record.decode_tokens_per_s)
+        yield _row(
+            f"  {record.model}, {record.engine}",
+            record.prefill_tokens_per_s,
+            record.decode_tokens_per_s,
+            _picture(record.picture_seconds),
+        )
 
 
 def _decoding(answer: Answer, plain: Answer) -> Decoding:
@@ -88,6 +115,10 @@ def _decoding(answer: Answer, plain: Answer) -> Decoding:
         drafted_tokens=answer.usage.drafted_tokens,
         is_same_answer=(answer.text, answer.reasoning) == (plain.text, plain.reasoning),
     )
+
+
+def _picture(seconds: float | None, fault: str | None = None) -> str:
+    return f"{seconds:.2f} s a picture{', on the CPU' if fault else ''}" if seconds else ""
 
 
 def _row(name: str, prefill: float | None, decode: float | None, note: str = "") -> str:

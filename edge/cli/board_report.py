@@ -16,6 +16,7 @@ from npu.bundle.reader import Bundle
 from npu.golden import Verdict
 from npu.selection import every_path
 from npu.trial import Trial, try_device
+from npu.vision.golden import EncoderVerdict
 
 FORMAT_VERSION = 1
 SHOWN_SETTINGS = {"device", "mode", "kv", "context", "threads", "cores", "npu_cores", "npu_mb", "npu_domains", "head"}
@@ -41,6 +42,7 @@ class BoardReport(BaseModel):
     driver: str | None = None
     fault: str | None = None
     verdict: Verdict | None = None
+    encoder: EncoderVerdict | None = None  # for pictures
     figures: Figures | None = None
     records: tuple[Record, ...] = ()
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -14,13 +14,15 @@ from common.errors import UserError
 from edge.api.errors import RequestError
 from edge.cli import board_figures, options
 from edge.cli.board_report import BoardReport
-from edge.engine.loading import load_executor
+from edge.engine.loading import encoder_options, load_executor
 from edge.settings import Settings, load_settings
 from edge.text.tokenizer import Tokenizer
 from npu import golden
 from npu.bundle.reader import Bundle, open_bundle
 from npu.executor import Batch, Executor
 from npu.golden import DepthCheck, Verdict
+from npu.vision.checked import CheckedEncoder, check_encoder
+from npu.vision.golden import EncoderVerdict
 
 COMPARED_TOKENS = 64  # at a time
 MAX_TEXT_BYTES = 16 << 20
@@ -33,6 +35,7 @@ class Result(Verdict):
     driver: str | None
     fault: str | None  # with one, the check fails: the device did not do all the work
     requantisation_kl: float | None
+    encoder: EncoderVerdict | None = None  # for pictures
 
 
 def check(
@@ -60,7 +63,10 @@ def check(
             verdict = Verdict.of(_compare(opened, open_bundle(against), text, settings, executor), max_kl)
         else:
             verdict = golden.replay(opened, executor, settings.kv)
-        fields = vars(replace(verdict, passed=verdict.passed and executor.fault is None))
+        is_seeing = opened.manifest.vision and not against
+        encoder = check_encoder(opened, encoder_options(opened, settings, executor)) if is_seeing else None
+        passed = verdict.passed and executor.fault is None and (encoder is None or encoder.passed)
+        fields: dict[str, Any] = vars(replace(verdict, passed=passed)) | {"encoder": encoder}
         loss = opened.manifest.requantisation_kl
         return Result(
             **fields, device=executor.device, driver=executor.driver, fault=executor.fault, requantisation_kl=loss
@@ -84,11 +90,15 @@ def _reported(
         executor = load_executor(bundle, settings)
         report.verdict = result = run(executor)
         report.device, report.driver, report.fault = result.device, result.driver, result.fault
+        report.encoder = result.encoder
         report.write(path)
         try:
             report.figures = figures = board_figures.measure(bundle, executor)
         except RequestError as error:
             return result, [f"No speeds were measured: {error}", ""]
+        if bundle.manifest.vision:
+            encoder = CheckedEncoder(bundle, encoder_options(bundle, settings, executor))
+            report.figures = figures = board_figures.with_picture(figures, encoder)
     except UserError as error:
         report.fault = str(error)
         raise
@@ -131,6 +141,8 @@ def _as_text(verdict: Result) -> str:
         f"Allowed: {verdict.tolerance:.1e}, and {golden.DEPTH_ALLOWANCE} times that at one position."
     )
     lines.append(f"Device: {verdict.device}" + (f" ({verdict.driver})" if verdict.driver else ""))
+    if encoder := verdict.encoder:
+        lines.append(f"Pictures on {encoder.device}: {'passed' if encoder.passed else 'FAILED'}, {encoder.summary}")
     if verdict.fault:
         lines.append(f"Fault: {verdict.fault}")
     if verdict.requantisation_kl is not None:

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from boards.profile import find_board
 from common.errors import UserError
+from edge.cli import options
 from edge.cli.terminal import progress_bars
 from edge.text.sample import sample_text
 from npu.executor import MAX_CONTEXT
@@ -32,17 +33,24 @@ def convert(
         ),
     ] = None,
     no_graphs: Annotated[bool, Option("--no-graphs", help="For rknn: int8 matmuls only, with no toolkit.")] = False,
+    mmproj: options.Projector = None,
+    no_mmproj: options.NoProjector = False,
+    exact_mmproj: Annotated[bool, Option("--exact-mmproj", help="Keep a float projector as it is: slower.")] = False,
 ) -> None:
     """Make a bundle from a GGUF model."""
     from converters import convert as converter  # serving imports no converter code
     from converters.sources import hub
+    from converters.sources.headers import open_header
     from converters.targets.selection import choose_target, writer_for
+    from converters.vision.headers import projector_header
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stop cleans up too
     profile = find_board(board)
     chosen = choose_target(target, profile)
     if regroup and chosen.name != "intel-npu":
         raise UserError(f"--regroup is for the intel-npu target, not {chosen.name}; leave it out")
+    if mmproj and no_mmproj:
+        raise UserError("--mmproj and --no-mmproj exclude each other; give one")
     graphs = not no_graphs
     writer_for(chosen, graphs).check_ready(profile)  # before any download
     if drafter:
@@ -56,9 +64,12 @@ def convert(
                 return Path(name)
             return stack.enter_context(hub.fetch(name, output.parent, progress, is_drafter=is_drafter))
 
-        second = file_of(drafter, is_drafter=True) if drafter else None
+        second, path = file_of(drafter, is_drafter=True) if drafter else None, file_of(source)
+        is_open = source.startswith("hf:") and not (mmproj or no_mmproj)
+        if is_open and projector_header(source, path, open_header(path).metadata.get("general.architecture", str)):
+            mmproj = stack.enter_context(hub.fetch_projector(source, output.parent, progress, is_exact=exact_mmproj))
         manifest = converter.convert(
-            file_of(source),
+            path,
             output,
             profile,
             chosen.name,
@@ -69,8 +80,12 @@ def convert(
             regroup,
             graphs,
             second,
+            mmproj=mmproj,
+            keeps_mmproj_type=exact_mmproj,
         )
     size = sum(record.size for record in manifest.files.values())
     print(f"Wrote {output}: target {manifest.target}, context {manifest.context}, {size / 1e6:,.0f} MB")
+    if manifest.vision:
+        print("It sees pictures" + ", with the projector's floats rounded to Q8_0" * manifest.vision.is_rounded)
     if manifest.requantisation_kl is not None:
         print(f"Requantising the weights for the device costs a mean KL of {manifest.requantisation_kl:.2g}")

@@ -10,6 +10,16 @@ MODEL_HELP = "A name such as qwen3.5:4b, hf:OWNER/REPO[:QUANT], a GGUF file, or 
 Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A GGUF file, a bundle, or hf:OWNER/REPO[:QUANT].")]
 PromptText = Annotated[str, Argument(metavar="PROMPT", help="The question, or - to read it from standard input.")]
+Projector = Annotated[
+    Path | None,
+    Option("--mmproj", exists=True, dir_okay=False, help="The model's projector, a GGUF file, to see pictures with."),
+]
+NoProjector = Annotated[bool, Option("--no-mmproj", help="Leave the repository's projector out: text only.")]
+Images = Annotated[
+    list[Path] | None,
+    Option("--image", exists=True, dir_okay=False, help="A JPEG, PNG or WebP file. May be repeated."),
+]
+ImageTokens = Annotated[int | None, Option(help="The most tokens of one picture; 0 is the publisher's sizing.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Config = Annotated[Path | None, Option(help="A TOML settings file.")]
 

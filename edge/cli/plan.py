@@ -56,6 +56,7 @@ class Plan(BaseModel):
     scratch_bytes: int
     grammar_bytes: int
     program_bytes: int
+    encoder_bytes: int  # for pictures; none of it is resident until one comes
     least_bytes: int  # without the experts and the two budgets below, which shrink to the memory that is left
     prefix_cache_bytes: int
     suspended_bytes: int
@@ -72,6 +73,8 @@ def plan(
     board: Annotated[str | None, Option(help="Default: this machine.")] = None,
     memory: Annotated[float | None, Option(min=0, max=1e6, help="GB. Default: each size that the board has.")] = None,
     target: Annotated[str | None, Option(help="For a GGUF. Default: the board's fastest.")] = None,
+    mmproj: options.Projector = None,
+    no_mmproj: options.NoProjector = False,
     context: options.Context = None,
     kv: options.Kv = None,
     device: options.Device = None,
@@ -82,7 +85,7 @@ def plan(
     """Tell from a model's header what memory it needs, and whether it fits."""
     settings = load_settings(config, board=board, context=context, kv=kv, mode=mode, device=device)
     profile = find_board(settings.board, settings.sysfs_root)
-    size, usual_context = _size(for_header(model), target, profile)
+    size, usual_context = _size(for_header(model), target, profile, mmproj, not no_mmproj)
     size.target.check_kv(settings.kv, size.spec)
     context = settings.context or usual_context
     budgets = Budgets.wanted(size.spec, context, settings)
@@ -115,16 +118,22 @@ def plan(
     print(report.model_dump_json() if as_json else _as_text(report))
 
 
-def _size(model: Path, target: str | None, board: Board) -> tuple[ModelSize, int]:
+def _size(model: Path, target: str | None, board: Board, mmproj: Path | None, may_see: bool) -> tuple[ModelSize, int]:
     if model.is_dir():
         bundle = open_bundle(model)
         if target not in (None, bundle.manifest.target):
             raise UserError(f"{model} is a bundle for {bundle.manifest.target}; plan {target} from the GGUF file")
         return ModelSize.of(bundle), bundle.manifest.context
     from converters.sizing import size_from_header  # serving imports no converter code
+    from converters.sources.headers import is_on_hub, open_header
     from converters.targets.selection import choose_target
+    from converters.vision.headers import projector_header, with_encoder
 
     size = size_from_header(model, choose_target(target, board))
+    if mmproj:
+        size = with_encoder(size, model, open_header(mmproj))
+    elif may_see and is_on_hub(model) and (found := projector_header(str(model), model, size.spec.architecture)):
+        size = with_encoder(size, model, found)
     return size, default_context(size.spec)
 
 

@@ -8,13 +8,20 @@ import numpy as np
 from typer import Option
 
 from common.errors import UserError
+from edge.api.pictures import CANNOT_SEE, Picture
 from edge.cli import options
-from edge.cli.terminal import read_standard_input
-from edge.engine.loading import load_executor
-from edge.settings import load_settings
+from edge.cli.terminal import read_pictures, read_standard_input
+from edge.engine.loading import load_with_sight
+from edge.settings import Settings, load_settings
 from edge.text.tokenizer import Tokenizer
-from npu.bundle.reader import open_bundle
+from edge.vision.layouts import Size, budget_of, lay_out
+from edge.vision.sight import Encoding
+from edge.vision.spans import Span, View, overlapping
+from npu.bundle.reader import Bundle, open_bundle
 from npu.executor import DEFAULT_CHUNK, MAX_CHUNK, Batch
+from npu.vision.spec import PLACEHOLDERS
+
+USUAL_BUDGETS = (None, 0, 70, 140, 560, 1120)
 
 
 def logits(
@@ -22,24 +29,35 @@ def logits(
     tokens: Annotated[Path, Option(metavar="IN.npy", help="A vector of token ids.")],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT.npy")],
     chunk: Annotated[int, Option(min=1, max=MAX_CHUNK, help="Tokens fed at a time.")] = DEFAULT_CHUNK,
+    image: options.Images = None,
+    image_tokens: options.ImageTokens = None,
     threads: options.Threads = None,
     context: options.Context = None,
     device: options.Device = None,
     kv: options.Kv = None,
 ) -> None:
-    """Write float32 logits for every token, through the real cache."""
-    opened, settings = open_bundle(bundle), load_settings(threads=threads, context=context, device=device, kv=kv)
+    """Write float32 logits for every token, through the real cache. Pictures fill the placeholders among the tokens."""
+    opened = open_bundle(bundle)
+    settings = load_settings(threads=threads, context=context, device=device, kv=kv, image_tokens=image_tokens)
     vocabulary_size, limit = opened.manifest.spec.vocabulary_size, settings.context or opened.manifest.context
     ids = _read_ids(tokens, vocabulary_size)
     if len(ids) > limit:
         raise UserError(f"{len(ids)} tokens exceed the context of {limit}; raise --context")
-    executor = load_executor(opened, settings, chunk)
+    settings, spans = _place(opened, settings, ids, read_pictures(image)) if image else (settings, [])
+    for span in spans:
+        ids[span.start : span.stop] = span.view.ids()
+    executor, sight = load_with_sight(opened, settings, chunk)
     with output.open("wb") as file:  # row by row: the whole can be larger than memory
         header = {"descr": "<f4", "fortran_order": False, "shape": (len(ids), vocabulary_size)}
         np.lib.format.write_array_header_1_0(file, header)
-        for start in range(0, len(ids), chunk):
-            piece = ids[start : start + chunk]
-            file.write(executor.run(Batch(piece, range(len(piece)))).data)
+        start, encoding = 0, Encoding()
+        while start < len(ids):
+            stop = min(len(ids), sight.chunk_stop(spans, start, start + chunk) if sight else start + chunk)
+            batch = Batch(ids[start:stop], range(stop - start))
+            while sight and sight.encode_step(overlapping(spans, start, stop), encoding):
+                pass
+            file.write(executor.run(sight.with_pictures(batch, spans, start) if sight else batch).data)
+            start = stop
 
 
 def tokenize(model: options.ModelPath, as_json: Annotated[bool, Option("--json", hidden=True)] = True) -> None:
@@ -52,6 +70,24 @@ def tokenize(model: options.ModelPath, as_json: Annotated[bool, Option("--json",
 
         vocabulary = read_vocabulary(open_model_file(model).metadata)
     print(json.dumps(Tokenizer(vocabulary).encode(read_standard_input())))
+
+
+def _place(bundle: Bundle, settings: Settings, ids: list[int], pictures: list[Picture]) -> tuple[Settings, list[Span]]:
+    """The pictures' views over the placeholders. Without the setting, the first usual budget that fits them counts."""
+    if (vision := bundle.manifest.vision) is None:
+        raise UserError(CANNOT_SEE)
+    placeholder = PLACEHOLDERS[vision.spec.family]
+    is_held = np.array(ids) == bundle.vocabulary().tokens.index(placeholder)
+    starts, stops = np.flatnonzero(np.diff(is_held, prepend=False, append=False)).reshape(-1, 2).T.tolist()
+    for image_tokens in USUAL_BUDGETS if settings.image_tokens is None else (settings.image_tokens,):
+        budget = budget_of(vision.spec, image_tokens)
+        layouts = [(each, lay_out(vision.spec, Size(*each.header[:2]), budget)) for each in pictures]
+        views = [View(picture, layout, index) for picture, layout in layouts for index in range(len(layout.boxes))]
+        spans = list(map(Span, starts, views))
+        if len(views) == len(starts) and [span.stop for span in spans] == stops:
+            return settings.model_copy(update={"image_tokens": image_tokens}), spans
+    runs = [stop - start for start, stop in zip(starts, stops, strict=True)]
+    raise UserError(f"the pictures do not fit the tokens' runs of {placeholder}, {runs}; give their --image-tokens")
 
 
 def _read_ids(path: Path, vocabulary_size: int) -> list[int]:

@@ -16,11 +16,13 @@ from edge.store.store import Listing, Store
 from npu.bundle.reader import Bundle
 
 
-def bundle_for(model: str, board: Board, target: str | None = None, hashes_all: bool = False) -> Bundle:
+def bundle_for(
+    model: str, board: Board, target: str | None = None, hashes_all: bool = False, may_see: bool = True
+) -> Bundle:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stop cleans up too
     try:
         with progress_bars() as progress:
-            return Store().bundle_for(model, board, progress, target, hashes_all)
+            return Store().bundle_for(model, board, progress, target, hashes_all, may_see)
     finally:
         signal.signal(signal.SIGTERM, before)
 
@@ -33,9 +35,10 @@ def pull(
     model: options.Model,
     board: Annotated[str | None, Option(help="Default: this machine.")] = None,
     target: Annotated[str | None, Option(help="Default: the board's fastest.")] = None,
+    no_mmproj: options.NoProjector = False,
 ) -> None:
     """Fetch a model and convert it, into the store. One that is damaged there is made again."""
-    bundle = bundle_for(model, find_board(board), target, hashes_all=True)
+    bundle = bundle_for(model, find_board(board), target, hashes_all=True, may_see=not no_mmproj)
     print(f"{model} is ready, for the {bundle.manifest.target} target, in {bundle.folder}")
 
 

@@ -14,7 +14,7 @@ from edge.api.errors import RequestError
 from edge.api.request import Request
 from edge.cli import options
 from edge.cli.store import open_model
-from edge.cli.terminal import question, request_from, show, speed_line
+from edge.cli.terminal import question, read_pictures, request_from, show, speed_line
 from edge.runner.loading import load_runner
 from edge.runner.runner import Runner
 from edge.settings import load_settings
@@ -24,6 +24,8 @@ def run(
     command: typer.Context,
     model: options.Model,
     prompt: options.PromptText,
+    image: options.Images = None,
+    image_tokens: options.ImageTokens = None,
     system: options.System = None,
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,
@@ -41,8 +43,8 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Answer one prompt."""
-    request = request_from(command, question(prompt))
-    settings = load_settings(threads=threads, context=context, device=device, kv=kv)
+    request = request_from(command, question(prompt), images=read_pictures(image))
+    settings = load_settings(threads=threads, context=context, device=device, kv=kv, image_tokens=image_tokens)
     runner = load_runner(open_model(model, settings), settings, is_for_one_answer=True)
     if as_json:
         print(TypeAdapter(Answer).dump_json(runner.answer(request)).decode())

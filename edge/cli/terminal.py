@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import typer
 from rich.console import Console
@@ -11,6 +12,7 @@ from rich.progress import Progress
 from common.errors import UserError
 from edge.api.answer import Channel, Timing, Usage
 from edge.api.parsing import FIELD_NAMES, parse_request
+from edge.api.pictures import MAX_PICTURE_BYTES, Picture
 from edge.api.request import Request
 
 
@@ -26,6 +28,18 @@ def request_from(command: typer.Context, prompt: str, **fields: object) -> Reque
     """Takes each of the command's options that is named like a field of the request."""
     options = {name: value for name, value in command.params.items() if name in FIELD_NAMES}
     return parse_request(options | {"prompt": prompt.removeprefix("\ufeff")} | fields)
+
+
+def read_pictures(paths: list[Path] | None) -> list[Picture]:
+    pictures = []
+    for path in paths or ():
+        with path.open("rb") as file:
+            pictures.append(Picture(data=file.read(MAX_PICTURE_BYTES + 1)))
+        try:
+            pictures[-1].header  # noqa: B018
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
+    return pictures
 
 
 def question(argument: str) -> str:

@@ -37,6 +37,7 @@ MODEL_SETTINGS = (
     "suspended_mb", "reuse", "shift_min_tokens", "volatile_lines", "save_conversations", "draft", "home",
     "home_examples", "record_house", "system", "temperature", "top_k", "top_p", "min_p", "repeat_penalty", "npu_cores",
     "npu_mb", "npu_domains", "rknn_library", "language", "home_confirm", "home_guarded", "home_blinds", "head",
+    "image_tokens",
 )  # fmt: skip
 RELOADED_SETTINGS = {
     *MODEL_SETTINGS, "bundle", "warm", "mode", "max_watts", "max_celsius", "eco_watts", "eco_threads", "show_words",
@@ -163,7 +164,9 @@ class ModelManager:
         """Why another bundle or device serves than the one that was asked for."""
         if not (loaded := self.loaded) or self._bundle_fault:
             return self._bundle_fault
-        executor = loaded.runner.engine.executor
+        executor, sight = loaded.runner.engine.executor, loaded.runner.engine.sight
+        if sight and sight.encoder.fault and not executor.fault:
+            return f"the CPU encodes the pictures, because {sight.encoder.fault}"
         return f"{executor.device} serves, because {executor.fault}" if executor.fault else None
 
     @property

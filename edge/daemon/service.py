@@ -151,7 +151,8 @@ class Daemon:
         """After the start, and after each change of the settings."""
         self._jobs.recent.keep_words(bool(self._models and self._models.config.settings.show_words))
         if self._mqtt and self._models:
-            self._mqtt.present(self._models.config.name, self._models.config.mode)
+            config = self._models.config
+            self._mqtt.present(config.name, config.mode, sees=config.bundle.manifest.vision is not None)
 
 
 def _own_broker(settings: Settings) -> AbstractContextManager[object]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from edge.vision.spans import Span
 from npu.cache.blocks import Checkpoint, MemoryState
 
 TOKEN_BYTES = 40  # an integer in a list
@@ -14,6 +15,7 @@ class Contents:
     shared_length: int = 0  # the system text and tools, which any request may reuse
     first_moved: int | None = None  # from here on they are approximate, because some were moved after an edit
     prompt_checkpoint: Checkpoint | None = None  # a template may rewrite an answer that is too long to truncate
+    spans: tuple[Span, ...] = ()  # the pictures of the prompt that is under way
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from edge.text.history import with_instruction
 from edge.text.prompt import Prompt, PromptBuilder
 from edge.text.schemas.descriptions import described
 from edge.text.tokenizer import Tokenizer
+from edge.vision.sight import Sight
 from npu.bundle.watch import BundleWatch
 from npu.executor import MAX_CHUNK, Executor
 
@@ -49,20 +50,28 @@ class Engine:
         options: EngineOptions,
         watch: BundleWatch | None = None,
         clock: Callable[[], float] = time.perf_counter,
+        sight: Sight | None = None,
     ) -> None:
         self.executor = executor
         self.tokenizer = tokenizer
-        self.live = LiveContext(executor, options.prefix_cache_bytes, options.least_shifted, watch)
+        self.sight = sight  # None for a model that reads only text
+        self.live = LiveContext(executor, options.prefix_cache_bytes, options.least_shifted, watch, sight)
         self.watch = watch
         self.suspended = Suspended(options.suspended_bytes)
         self.generated = 0  # tokens, counted as they come
         self.finished = 0  # sequences
-        self.prompts = PromptBuilder(tokenizer, template, options.volatile_lines)
+        self.prompts = PromptBuilder(tokenizer, template, options.volatile_lines, sight)
         self.grammars = GrammarCompiler(tokenizer, self.prompts.dialect)
         self.options = options
         self._path = functools.lru_cache(CACHED_CONTINUATIONS)(functools.partial(scoring.path_of, tokenizer))
         self.speculator = Speculator(executor, self.live, options, watch, clock)
         self._running: Sequence | None = None  # the one whose tokens the executor holds
+
+    def use_threads(self, count: int) -> int:
+        """Lets the others rest, if it can, and returns how many will work."""
+        if self.sight:
+            self.sight.encoder.use_threads(count)
+        return self.executor.use_threads(count)
 
     def render(self, work: Generate) -> Prompt:
         request, conversation = work.request, work.conversation
@@ -117,9 +126,10 @@ class Engine:
         return Scorer(preamble, prompt, owner, self.tokenizer, context, self._path)
 
     def step(self, sequence: Sequence, max_chunk: int = MAX_CHUNK) -> StepOutput:
-        """One prefill chunk, one decode step or one chunk of scoring. A suspended sequence is resumed first.
+        """One prefill chunk, decode step, chunk of scoring or stage of the picture encoder.
 
-        The first two evaluate the tokens that the executor does not yet hold; a step that reaches the last samples.
+        A suspended sequence is resumed first. A chunk and a decode step evaluate the tokens that the executor does not
+        yet hold; a step that reaches the last samples.
         """
         live = self.live
         with self._aborted_on_error(sequence):
@@ -129,6 +139,8 @@ class Engine:
             if not live.room:
                 self._roll(sequence)
             tokens, pieces = live.next_chunk(sequence.tokens, prefill, max_chunk), []
+            if live.encode_step(len(tokens), sequence.encoding):
+                return StepOutput([])
             is_replay = len(live.tokens) + len(tokens) <= sequence.evaluated
             if len(live.tokens) + len(tokens) < len(sequence.tokens):
                 live.evaluate(tokens)
@@ -169,6 +181,7 @@ class Engine:
     def abort(self, sequence: Sequence) -> None:
         """Frees all that a sequence holds, with no answer."""
         self.suspended.take(sequence)
+        sequence.encoding.stop()
         if sequence is self._running:
             self._running = None
 
@@ -176,6 +189,8 @@ class Engine:
         """Forgets its cached tokens. None of its sequences may be under way."""
         self.live.forget(conversation)
         self.speculator.forget(conversation, with_drafts)
+        if with_drafts and self.sight:
+            self.sight.forget()
 
     def _finish(self, sequence: Sequence) -> None:
         if sequence is self._running:

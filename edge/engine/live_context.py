@@ -13,6 +13,8 @@ from edge.engine.prefill_plan import CacheMatch, Limits, LiveMatch, PrefillPlan,
 from edge.engine.prefix_cache.shifting import Move, find_moves
 from edge.engine.prefix_cache.tree import Match, PrefixCache, cache_keys, common_length
 from edge.text.prompt import Prompt
+from edge.vision.sight import Encoding, Sight
+from edge.vision.spans import overlapping, without_tokens
 from npu.arrays import Flags, Floats, Indices
 from npu.bundle.watch import BundleWatch
 from npu.cache.blocks import Checkpoint
@@ -34,12 +36,17 @@ class Prefill:
 
 class LiveContext:
     def __init__(
-        self, executor: Executor, cache_bytes: int = 0, least_moved: int | None = None, watch: BundleWatch | None = None
+        self,
+        executor: Executor,
+        cache_bytes: int = 0,
+        least_moved: int | None = None,
+        watch: BundleWatch | None = None,
+        sight: Sight | None = None,
     ) -> None:
         self._checked = watch.checked if watch else contextlib.nullcontext
         self.memory = executor.cache
         self.cache = PrefixCache(self.memory, cache_bytes)
-        self._executor = executor
+        self._executor, self._sight = executor, sight
         self._least_moved = least_moved if self.memory.rollback else None  # recurrent state would never see the edit
         self._contents = Contents()
         self._before_draft: Checkpoint | None = None
@@ -78,6 +85,7 @@ class LiveContext:
         plan = plan_prefill(prompt, live, offer, limits)
         self._resume(plan.resume, prompt, live, match)
         self._contents.conversation, self._contents.shared_length = conversation, prompt.shared_length
+        self._contents.spans = (prompt if plan.shift else plan.prompt).spans
         self.cache.lend(0)
         if plan.shift:
             self.shift(prompt.turn_starts[0], plan.shift)
@@ -96,7 +104,17 @@ class LiveContext:
             stop = min(stop, prefill.moves[0].start)
         if prefill and prefill.checkpoints:
             stop = min(stop, prefill.checkpoints[0] + self.memory.rollback)
+        if self._sight:
+            stop = self._sight.chunk_stop(self._contents.spans, len(self.tokens), stop)
         return tokens[len(self.tokens) : stop]
+
+    def encode_step(self, count: int, encoding: Encoding) -> bool:
+        """One step of the encoder, if the next `count` tokens hold a picture whose rows are not yet known."""
+        spans = overlapping(self._contents.spans, len(self.tokens), len(self.tokens) + count)
+        if not (spans and self._sight):
+            return False
+        with self._checked():
+            return self._sight.encode_step(spans, encoding)
 
     def evaluate(
         self,
@@ -110,7 +128,7 @@ class LiveContext:
         self._before_draft = self.memory.checkpoint() if tentative > self.memory.max_tentative else None
         wanted = range(len(tokens) - logits, len(tokens))
         with self._checked():
-            rows = self._executor.run(Batch(tokens, wanted, allowed, tentative, top=top))
+            rows = self._executor.run(self._with_pictures(Batch(tokens, wanted, allowed, tentative, top=top)))
         self.tokens.extend(tokens)
         return rows
 
@@ -137,6 +155,10 @@ class LiveContext:
             self.memory.restore(earlier)
         self._follow_memory()
 
+    def _with_pictures(self, batch: Batch) -> Batch:
+        spans = self._contents.spans
+        return self._sight.with_pictures(batch, spans, len(self.tokens)) if spans and self._sight else batch
+
     def follow(self, prefill: Prefill) -> None:
         """Takes the checkpoints, and makes the moves, that the prefill has reached."""
         while prefill.checkpoints and prefill.checkpoints[0] <= len(self.tokens):
@@ -151,7 +173,10 @@ class LiveContext:
     def shift(self, keep: int, count: int) -> None:
         """Drops the `count` tokens after the first `keep`: the pinned prefix, or the whole prompt."""
         self.cache.lend(max(0, keep - PINNED_TOKENS) * self.memory.token_bytes)
-        self.memory.shift(count, keep, self._contents.prompt_checkpoint)
+        spans = self._contents.spans
+        rope_lag = self._sight.rope_lag(overlapping(spans, keep, keep + count)) if self._sight else 0
+        self.memory.shift(count, keep, self._contents.prompt_checkpoint, rope_lag)
+        self._contents.spans = without_tokens(spans, keep, keep + count)
         del self.tokens[keep : keep + count]
         if self._contents.first_moved is not None:
             self._mark_moved(keep)
@@ -169,6 +194,7 @@ class LiveContext:
         self.cache.add(keys, self.memory.export, self.memory.checkpoint, conversation)
 
     def finish(self) -> None:
+        self._contents.spans = ()  # they keep the pictures' files alive
         self.cache_tokens()
         self.cache.count_use(self._keys(self._contents.shared_length))
 

@@ -13,12 +13,16 @@ from edge.engine.engine import Engine
 from edge.engine.options import EngineOptions
 from edge.settings import Settings
 from edge.text.tokenizer import Tokenizer
+from edge.vision.layouts import budget_of
+from edge.vision.sight import Sight
 from npu.bundle.reader import Bundle
 from npu.bundle.sampling import SamplingDefaults
 from npu.bundle.watch import BundleWatch
+from npu.cpu.accelerator import AcceleratedExecutor
 from npu.executor import DEFAULT_CHUNK, Executor, ExecutorOptions
 from npu.selection import open_tried
 from npu.sharing import NpuUse
+from npu.vision.checked import CheckedEncoder
 
 log = logging.getLogger(__name__)
 COMPILED_FOLDER = "compiled"
@@ -69,6 +73,24 @@ def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK
     return executor
 
 
+def load_with_sight(
+    bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK, vet: Vet = trust
+) -> tuple[Executor, Sight | None]:
+    """The encoder is not yet opened."""
+    if (vision := bundle.manifest.vision) is None:
+        return load_executor(bundle, settings, chunk, vet), None
+    spec, budget = bundle.manifest.spec, budget_of(vision.spec, settings.image_tokens)
+    executor = load_executor(bundle, settings, max(chunk, budget) if spec.bidirectional_pictures else chunk, vet)
+    return executor, Sight(CheckedEncoder(bundle, encoder_options(bundle, settings, executor)), spec, budget)
+
+
+def encoder_options(bundle: Bundle, settings: Settings, executor: Executor) -> ExecutorOptions:
+    """It takes the device that the executor has ended up on, which has passed its trial."""
+    options = prepare_options(bundle, settings)
+    path = executor.path if isinstance(executor, AcceleratedExecutor) and executor.driver else None
+    return options if bundle.manifest.target == "cpu" else replace(options, device=path or executor.device)
+
+
 def load_engine(
     bundle: Bundle,
     settings: Settings,
@@ -91,7 +113,8 @@ def load_engine(
         drafts=settings.draft,
     )
     watch = BundleWatch(bundle)
-    return Engine(load_executor(bundle, settings, vet=vet), tokenizer, bundle.chat_template(), options, watch)
+    executor, sight = load_with_sight(bundle, settings, vet=vet)
+    return Engine(executor, tokenizer, bundle.chat_template(), options, watch, sight=sight)
 
 
 def _open_or_fall_back(bundle: Bundle, options: ExecutorOptions, fallback: str | None, vet: Vet) -> Executor:

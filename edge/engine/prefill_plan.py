@@ -121,6 +121,7 @@ def _likely_partings(prompt: Prompt, limits: Limits) -> set[int]:
     starts, length = prompt.turn_starts, len(prompt.tokens)
     spaced = [start for before, start in pairwise(starts) if start // TURN_SPACING > before // TURN_SPACING]
     stops = {prompt.shared_length, starts[0], *spaced[-MOST_TURNS:]}
+    stops.update(span.stop for span in prompt.spans[-1:])  # for another question about the same pictures
     if length - starts[-1] > SHORT_TURN:
         stops.add(starts[-1])
     return stops | set(range(0, length, MOVE_STRIDE) if limits.moves_runs else ())

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from edge.api.errors import ContextExceeded
 from edge.text.prompt import Prompt
+from edge.vision.spans import without_tokens
 
 FREED_SHARE = 0.25  # of the room behind the prefix, so that rolls are rare
 CUT_SHARE = 0.5  # likewise, for a history that has to be prefilled again after each cut
@@ -51,6 +52,7 @@ def without_turns(prompt: Prompt, turns: int) -> Prompt:
         tokens=prompt.tokens[:pinned] + prompt.tokens[stop:],
         turn_starts=[start - (stop - pinned) for start in prompt.turn_starts[turns:]],
         turn_messages=prompt.turn_messages[turns:],
+        spans=without_tokens(prompt.spans, pinned, stop),
     )
 
 

@@ -51,6 +51,7 @@ class Sampler:
             logits[self._unwanted] = -np.inf
         if self._has_penalties:
             recent, counts = np.unique(np.array(history[-PENALISED_TOKENS:], int), return_counts=True)
+            recent, counts = recent[recent < len(logits)], counts[recent < len(logits)]  # not a picture's ids
             logits[recent] *= np.where(logits[recent] > 0, 1 / request.repeat_penalty, request.repeat_penalty)
             logits[recent] -= request.presence_penalty + counts * request.frequency_penalty
         best = int(logits.argmax())  # a NaN wins

@@ -8,6 +8,7 @@ from edge.api.answer import Timing, Usage
 from edge.engine.live_context import Prefill
 from edge.engine.rolling import without_turns
 from edge.text.prompt import Prompt
+from edge.vision.sight import Encoding
 
 Phase = Literal["prefill", "decode"]
 Activity = Phase | Literal["suspended"]
@@ -54,6 +55,7 @@ class Sequence(ABC):
         self.prefill: Prefill | None = None
         self.first_prefill = Usage(0, 0, 0)
         self.is_rolled = False
+        self.encoding = Encoding()
         self.evaluated = 0  # of `tokens`; a sequence that was suspended without a copy replays that many
 
     @property
@@ -84,7 +86,15 @@ class Sequence(ABC):
         first = self.first_prefill
         tokens = first.prompt_tokens if self.phase == "decode" else self.evaluated
         cached = min(first.cached_tokens, tokens)  # a cancelled prefill may not have reached its moved tokens
-        return Usage(tokens, cached, 0, first.shifted_tokens, first.diverged_at, first.cache_miss)
+        return Usage(
+            tokens,
+            cached,
+            0,
+            first.shifted_tokens,
+            first.diverged_at,
+            first.cache_miss,
+            encoded_pictures=len(self.encoding.finished),
+        )
 
 
 def _rate(tokens: int, seconds: float) -> float | None:

@@ -48,6 +48,16 @@ class Situation:
     def previous(self) -> Turn:
         return self.turns[-2] if len(self.turns) > 1 else Turn(None)
 
+    @property
+    def shows_a_picture(self) -> bool:
+        """In its last turn. Only the model can look at it, on the client's own prompt."""
+        messages = self.conversation.messages
+        start = max(
+            (at for at, message in enumerate(messages) if message.role == "assistant" and not message.tool_calls),
+            default=0,
+        )
+        return any(message.images for message in messages[start:])
+
     @functools.cached_property
     def matched(self) -> Match | None:
         """A bare name opens nothing, and after a question it is an answer."""

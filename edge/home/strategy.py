@@ -75,7 +75,7 @@ class HomeStrategy:
 
     def _reply(self, situation: Situation) -> Strategy:
         has_acted = bool(situation.turn.acts)
-        if situation.request.answer_start:
+        if situation.request.answer_start or situation.shows_a_picture:
             return (yield from writing.write_calls(situation))
         if situation.confirmed and not has_acted and situation.request.output_schema is None:
             return (yield from _decided("matcher", "confirmed", _carry_out(situation.confirmed, situation), situation))

@@ -12,6 +12,7 @@ from aiohttp import web
 from edge.api.answer import Answer, Channel, Piece
 from edge.api.errors import ContextExceeded, RequestError
 from edge.api.parsing import check_counts, parse_request
+from edge.api.pictures import is_picture_part
 from edge.api.request import Request
 from edge.http.exchange import KEEP_ALIVE, Event, Service, cost_fields, events_of, named_event, read_fields
 from edge.http.fields import (
@@ -19,11 +20,12 @@ from edge.http.fields import (
     as_object,
     as_parts,
     chat_fields,
+    content_of,
+    content_of_result,
     log_once,
     refuse,
     shared_fields,
     text_of,
-    text_of_result,
     without,
 )
 
@@ -172,6 +174,9 @@ def _messages(messages: object, tools: _Tools) -> list[Fields]:
         ]
         thoughts = "\n".join(map(_thought, _of_type(parts, "thinking")))
         said = [part for part in parts if part["type"] not in ("tool_result", "tool_use")]
+        if any(map(is_picture_part, said)):
+            shaped.append({"role": role, "content": content_of(list(map(_plain_document, said)))})
+            continue
         texts = [text for part in said if (text := text_of([_plain_document(part)]))]
         if role != "assistant" and shaped and shaped[-1]["role"] == "tool":
             # As a message, a reminder would begin a turn, and templates then rewrite the turn before it.
@@ -199,9 +204,10 @@ def _result(block: Fields, tools: _Tools) -> Fields:
         return _plain_document(part) if isinstance(part, dict) else part
 
     content = block.get("content")
-    text = text_of_result((list(map(readable, content)) or None) if isinstance(content, list) else content)
-    text = _as_error(text) if block.get("is_error") else text
-    return {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": text}
+    result = content_of_result((list(map(readable, content)) or None) if isinstance(content, list) else content)
+    if block.get("is_error"):
+        result = _as_error(result) if isinstance(result, str) else [{"text": "Error:"}, *result]
+    return {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": result}
 
 
 def _as_error(text: str) -> str:

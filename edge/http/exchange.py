@@ -13,8 +13,9 @@ from aiohttp import web
 
 from edge.api.answer import Answer, Channel, Piece
 from edge.api.errors import RequestError, UnfinishedCall
-from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload
+from edge.api.parsing import decode_payload
 from edge.api.request import Request
+from edge.http.bodies import BODIES
 from edge.http.fields import Fields
 from edge.scheduler.engine_calls import ConversationEnd, TokenCount
 from edge.scheduler.job import Job
@@ -39,6 +40,11 @@ class Service:
     @property
     def manifest(self) -> Manifest:
         return self.served()
+
+    @property
+    def capabilities(self) -> list[str]:
+        """As Ollama names them."""
+        return ["completion", "tools", *(["vision"] if self.manifest.vision else [])]
 
     @property
     def model(self) -> str:
@@ -138,19 +144,13 @@ class _Responder:
 async def read_fields(http: web.Request) -> Fields:
     """Without the nulls."""
     try:
-        if (http.content_length or 0) > MAX_PAYLOAD_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_PAYLOAD_BYTES, 0)
         async with asyncio.timeout(READ_SECONDS):
-            body = await http.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise RequestError(
-            "too_large", f"the body is over {MAX_PAYLOAD_BYTES} bytes; images are not supported"
-        ) from None
+            body = await http.app[BODIES].read(http)
     except (TimeoutError, web.RequestPayloadError):
         raise RequestError("invalid_request", f"the body was broken, or took over {READ_SECONDS:g} s") from None
     if not body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
         raise RequestError("invalid_request", "the body is not a JSON object; send one, in UTF-8")
-    return {name: value for name, value in decode_payload(body).items() if value is not None}
+    return {name: value for name, value in decode_payload(body, may_hold_pictures=True).items() if value is not None}
 
 
 def cost_fields(answer: Answer) -> Fields:
@@ -160,6 +160,7 @@ def cost_fields(answer: Answer) -> Fields:
         "energy": energy,
         "estimated_joules": answer.estimated_joules,
         "weighed_tokens": answer.usage.weighed_tokens,
+        "encoded_pictures": answer.usage.encoded_pictures,
     }
 
 

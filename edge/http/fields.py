@@ -13,6 +13,8 @@ from typing import Any
 from edge.api.errors import RequestError
 from edge.api.messages import result_text
 from edge.api.parsing import check_counts
+from edge.api.picture_parts import holds_picture
+from edge.api.pictures import UNREADABLE, BadPicture, is_picture_part
 from edge.api.request import MAX_ANSWER_TOKENS
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,7 @@ CHAT = ("messages", "tools", "tool_choice", "parallel_tool_calls")
 HONOURED = {
     *(*SAMPLING, *LIMITS, *SCHEMAS, *THINKING, *CHAT),
     *("prompt", "system", "response_format", "repetition_penalty", "priority", "options", "stream", "stream_options"),
-    *("stop_sequences", "truncate", "add_generation_prompt", "continue_final_message"),
+    *("images", "stop_sequences", "truncate", "add_generation_prompt", "continue_final_message"),
 }
 WITHOUT_EFFECT = {"model", "user", "metadata", "store", "keep_alive", "num_ctx", "n"}
 REMEDY_OF_REFUSED = {
@@ -51,21 +53,9 @@ REMEDY_OF_REFUSED = {
 MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "tool_name", "afterword")
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 SILENT_PARTS = ("thinking", "reasoning", "redacted_thinking", "refusal")
-MEDIA_PARTS = (
-    "image",
-    "image_url",
-    "input_image",
-    "input_audio",
-    "audio",
-    "file",
-    "input_file",
-    "video_url",
-    "document",
-)
-MEDIA_FIELDS = {"image_url", "input_audio", "video_url", "file_data", "file_id", "file_url", "mimeType"}
+MEDIA_PARTS = ("input_audio", "audio", "file", "input_file", "video_url", "document")  # other than pictures
+MEDIA_FIELDS = {"input_audio", "video_url", "file_data", "file_id", "file_url", "mimeType"}
 TOOL_CHOICES = ("auto", "none", "required")
-# In a tool's result. A refusal would end an agent's session, since it sends that result with every later request.
-UNREADABLE = "[An image or file is left out here: this model reads only text.]"
 MAX_LOGGED_NAMES = 256
 
 _logged: set[str] = set()
@@ -79,6 +69,7 @@ def shared_fields(body: Fields) -> Fields:
         if fields[name]:
             log_once(f"the field {name!r:.80} of an HTTP request is ignored")
     others = {"schema": _schema(fields), "think": _think(fields), "priority": _priority(fields)}
+    others["images"] = body.get("images") or None
     return _sampling(fields) | others | _picked(fields, ["truncate"])
 
 
@@ -112,10 +103,12 @@ def as_parts(value: object, name: str, default_type: str = "text") -> list[Field
 
 
 def text_of(parts: list[Fields]) -> str:
-    """Images and files are refused."""
+    """Pictures and files are refused."""
     texts = []
     for part in parts:
         _refuse_media(part["type"] in MEDIA_PARTS)
+        if is_picture_part(part):
+            raise BadPicture("invalid_request", "only the user's messages and tools' results may hold pictures")
         if isinstance(part.get("text"), str):
             texts.append(part["text"])
         elif part["type"] not in SILENT_PARTS:
@@ -123,15 +116,25 @@ def text_of(parts: list[Fields]) -> str:
     return "\n".join(texts)
 
 
-def text_of_result(content: Any) -> str:
-    """A tool's result may be any JSON. A note stands for each image or file in it."""
+def content_of(parts: list[Fields]) -> str | list[Fields]:
+    """Their text, or if there is a picture among them, parts of text and pictures."""
+    if not any(map(is_picture_part, parts)):
+        return text_of(parts)
+    shaped = (part if is_picture_part(part) else {"text": text_of([part])} for part in parts)
+    return [part for part in shaped if part != {"text": ""}]
+
+
+def content_of_result(content: Any) -> str | list[Any]:
+    """A tool's result may be any JSON. It stays a list if it holds a picture. A note stands for each other file."""
     if isinstance(content, list):
         content = [{"text": UNREADABLE} if _holds_media(part) else part for part in content]
+        if any(holds_picture({"role": "tool"}, part) for part in content):
+            return list(content)
     return "" if content is None else result_text(content)
 
 
 def _holds_media(part: Any) -> bool:
-    """A record that only says that something is an image or a file does not."""
+    """A record that only says that something is a file does not."""
     if not (isinstance(part, dict) and part.get("type") in MEDIA_PARTS):
         return False
     return bool(part.keys() & MEDIA_FIELDS) or any(isinstance(part.get(name), dict) for name in ("source", "file"))
@@ -158,12 +161,13 @@ def _refuse_unsupported(fields: Fields) -> None:
         if fields.get(name) is (not implied):
             cause = "the assistant's last message is continued, and after any other the answer begins a new turn"
             raise RequestError("unsupported", f"{cause}; leave `{name}` out")
-    _refuse_media(fields.get("images"))
 
 
 def _refuse_media(are_present: object) -> None:
     if are_present:
-        raise RequestError("unsupported", "this model reads only text; send the request without images or files")
+        raise RequestError(
+            "unsupported", "only text and pictures are read; send the request without audio, video or files"
+        )
 
 
 def _sampling(fields: Fields) -> Fields:
@@ -222,10 +226,9 @@ def _message(message: Any) -> Any:
     """What is no object is left for the request to refuse."""
     if not isinstance(message, dict):
         return message
-    _refuse_media(message.get("images"))
-    shaped = _picked(message, MESSAGE_FIELDS)
+    shaped = _picked(message, MESSAGE_FIELDS) | {"images": message.get("images") or None}
     if message.get("role") in ("tool", "function"):
-        shaped["content"] = text_of_result(message.get("content"))
+        shaped["content"] = content_of_result(message.get("content"))
     elif isinstance(content := message.get("content"), list):
         kinds = [part.get("type") if isinstance(part, dict) else None for part in content]
         _refuse_media(any(kind in MEDIA_PARTS for kind in kinds))

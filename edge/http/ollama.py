@@ -61,13 +61,13 @@ class Ollama:
     async def _show(self, http: web.Request) -> web.Response:
         family = self._service.manifest.spec.architecture
         facts = {"general.architecture": family, f"{family}.context_length": self._service.context()}
-        return web.json_response({"model_info": facts, "capabilities": ["completion", "tools"]} | self._description())
+        return web.json_response({"model_info": facts} | self._description())
 
     def _description(self) -> Fields:
         manifest, family = self._service.manifest, self._service.manifest.spec.architecture
         types = [name for name in manifest.source.tensor_types if name != "F32"] or ["F32"]
         details = {"format": "gguf", "family": family, "families": [family], "quantization_level": types[0]}
-        return {"modified_at": self._started, "details": details}
+        return {"modified_at": self._started, "details": details, "capabilities": self._service.capabilities}
 
     async def _chat(self, http: web.Request) -> web.StreamResponse:
         def shape(text: str, reasoning: str, calls: list[Fields]) -> Fields:
@@ -86,8 +86,13 @@ class Ollama:
         fields = await read_fields(http)
         if fields.get("messages") or fields.get("tools"):
             raise RequestError("unsupported", "this route takes a `prompt`; send `messages` and `tools` to /api/chat")
-        question = {"prompt": fields.get("prompt"), "system": fields.get("system") or None, "raw": fields.get("raw")}
-        return await self._respond(http, without(fields, ["raw"]), question if question["prompt"] else None, shape)
+        question = {
+            "prompt": fields.get("prompt", ""),
+            "system": fields.get("system") or None,
+            "raw": fields.get("raw"),
+        }
+        is_asked = question["prompt"] or fields.get("images")
+        return await self._respond(http, without(fields, ["raw"]), question if is_asked else None, shape)
 
     async def _respond(
         self, http: web.Request, fields: Fields, question: Fields | None, shape: Shape

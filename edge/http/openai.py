@@ -48,7 +48,8 @@ class OpenAi:
         """Anthropic's clients ask the same routes, so it has their fields too."""
         name, created = self._service.model, datetime.fromtimestamp(self._started, UTC).isoformat()
         entry = {"id": name, "object": "model", "created": self._started, "owned_by": "edgellm"}
-        limit = {"max_input_tokens": self._service.context()}
+        inputs = ["text", *(["image"] if self._service.manifest.vision else [])]
+        limit = {"max_input_tokens": self._service.context(), "architecture": {"input_modalities": inputs}}
         return entry | {"type": "model", "display_name": name, "created_at": created} | limit
 
     async def _complete(self, http: web.Request) -> web.StreamResponse:

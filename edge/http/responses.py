@@ -20,11 +20,12 @@ from edge.http.fields import (
     as_object,
     as_parts,
     chat_fields,
+    content_of,
+    content_of_result,
     log_once,
     refuse,
     shared_fields,
     text_of,
-    text_of_result,
     without,
 )
 from edge.http.openai import error_body
@@ -178,7 +179,7 @@ def _messages(items: object) -> list[Fields]:
         if kind == "message" and item.get("role") == "assistant":
             own_turn()["content"] += text_of(as_parts(item.get("content"), "content"))
         elif kind == "message":
-            shaped.append({"role": item.get("role"), "content": text_of(as_parts(item.get("content"), "content"))})
+            shaped.append({"role": item.get("role"), "content": content_of(as_parts(item.get("content"), "content"))})
         elif kind == "reasoning":
             own_turn()["reasoning"] = text_of(as_parts(item.get("content") or item.get("summary"), "summary"))
         elif kind in ("function_call", "custom_tool_call"):
@@ -192,7 +193,7 @@ def _messages(items: object) -> list[Fields]:
             call_id = item.get("call_id")
             if str(call_id) not in sent_calls and (issued := ISSUED_CALL_ID.fullmatch(str(call_id))):
                 call_id = issued[1]
-            shaped.append({"role": "tool", "tool_call_id": call_id, "content": text_of_result(item.get("output"))})
+            shaped.append({"role": "tool", "tool_call_id": call_id, "content": content_of_result(item.get("output"))})
         elif kind != "additional_tools":
             raise RequestError("unsupported", f"an item of the type {kind!r:.40} is not supported; send its text")
     return shaped

@@ -16,10 +16,11 @@ from aiohttp.typedefs import Handler
 
 from common.errors import UserError
 from edge.api.errors import ErrorCode, RequestError
-from edge.api.parsing import MAX_PAYLOAD_BYTES
+from edge.api.pictures import BadPicture
 from edge.api.telemetry import Condition, TelemetrySource
 from edge.http import anthropic, metrics, ollama, openai, responses, status
 from edge.http.address import Address
+from edge.http.bodies import BODIES, Bodies
 from edge.http.exchange import READ_SECONDS, Service
 from edge.scheduler.queue import JobQueue
 from edge.settings import Settings
@@ -67,7 +68,8 @@ class HttpServer:
         self._service = service = Service(
             self._jobs, self._settings.queue_timeout, lambda: self._served(), self._context
         )
-        app = web.Application(middlewares=[self._guard], client_max_size=MAX_PAYLOAD_BYTES)
+        app = web.Application(middlewares=[self._guard])
+        app[BODIES] = Bodies(sees=lambda: self._served().vision is not None)
         app.on_response_prepare.append(self._allow_origin)
         for interface in (ollama.Ollama, openai.OpenAi, responses.Responses, anthropic.Anthropic):
             app.add_routes(interface(service).routes())
@@ -138,8 +140,10 @@ class HttpServer:
         if request.path not in ALWAYS_ANSWERED:
             await self._is_serving.wait()
         try:
-            return await handler(request)
-        except RequestError as error:
+            with request.app[BODIES].during(request):
+                return await handler(request)
+        except RequestError as raised:
+            error = raised.for_a_model(request.app[BODIES].sees()) if isinstance(raised, BadPicture) else raised
             self._jobs.note_refusal(error)
             return _refusal(request, error, STATUS_OF_CODE.get(error.code, 400))
         except web.HTTPClientError as error:

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from edge.api.telemetry import Condition, Result, TelemetrySource, Words
 from edge.api.trace import ASKED, DECLINED, REASONS
+from edge.http.bodies import BODIES
 from edge.scheduler.recent import RecentRequests
 
 FILES = {
@@ -45,6 +46,7 @@ class StatusPage:
             "history": [asdict(point) for point in source.history.copy()] if source else [],
             "requests": [_row(*entry) for entry in self._recent.with_words()],
             "started": self._started,
+            "sees": source is not None and http.app[BODIES].sees(),
             "shows_words": self._recent.keeps_words,
         }
         return web.json_response(body, headers=HEADERS)

@@ -12,9 +12,11 @@ from paho.mqtt.client import MQTTMessage
 
 from edge.api.errors import RequestError
 from edge.api.parsing import decode_payload, parse_request, read_word, request_id
+from edge.api.pictures import BadPicture
 from edge.api.telemetry import Telemetry
 from edge.mqtt import discovery
 from edge.mqtt.broker import Broker
+from edge.mqtt.cameras import Cameras
 from edge.mqtt.cancelling import jobs_to_cancel
 from edge.mqtt.duplicates import SeenRequests, fingerprint
 from edge.mqtt.link import Link
@@ -45,6 +47,8 @@ class MqttFrontend:
         self._group = Topics.of_group(settings.group) if settings.group else None
         self._birth_topic = discovery.birth_topic(settings.discovery_prefix) if settings.discovery else None
         self._model = self._mode = ""
+        self._sees = False
+        self._cameras = Cameras(settings.cameras)
         self._retained_on: set[str] = set()  # input topics
         heard = [
             topics("prompt"),
@@ -53,6 +57,7 @@ class MqttFrontend:
             topics("mode/set"),
             topics("instance"),
             *filter(None, [self._birth_topic]),
+            *self._cameras.topics,
         ]
         if self._group:
             heard += [
@@ -87,9 +92,9 @@ class MqttFrontend:
     def connect(self, giving_up: threading.Event, outlasts_refusal: bool) -> None:
         self._link.connect_patiently(giving_up, WITHOUT_BROKER, outlasts_refusal)
 
-    def present(self, model: str, mode: Mode) -> None:
+    def present(self, model: str, mode: Mode, sees: bool = False) -> None:
         """What is served, now and at each connection."""
-        self._model, self._mode = model, mode
+        self._model, self._mode, self._sees = model, mode, sees
         self._describe()
 
     def close(self) -> None:
@@ -124,6 +129,8 @@ class MqttFrontend:
         if message.topic == self._birth_topic:
             if message.payload == ONLINE.encode():
                 self._describe()
+        elif message.topic in self._cameras.topics:
+            self._cameras.hear(message.topic, bytes(message.payload))
         elif message.topic == topics("instance"):
             if self._namesakes.hear(bytes(message.payload)):
                 log.error("another daemon is also named %r, and each displaces the other; set `node`", topics.node)
@@ -183,7 +190,7 @@ class MqttFrontend:
         responder = MqttResponder(self._link, self._settings.node, topics, correlation)
         try:
             try:
-                fields = decode_payload(bytes(message.payload))
+                fields = decode_payload(bytes(message.payload), may_hold_pictures=True)
             except RequestError:
                 self._route(responder, response_topic)
                 raise
@@ -193,7 +200,7 @@ class MqttFrontend:
                     responder.id = given_id
             finally:  # a bad id's refusal is awaited there too
                 self._route(responder, reply_to if isinstance(reply_to, str) else response_topic)
-            request = parse_request(fields)
+            request = parse_request(self._cameras.resolved(fields))
             key = fingerprint(message.payload, correlation, response_topic)
             if given_id is not None or correlation is not None:  # without either, it may be a repeated question
                 if key in self._seen:
@@ -203,6 +210,8 @@ class MqttFrontend:
                 responder.on_result = lambda is_whole: (self._seen.answered if is_whole else self._seen.forget)(key)
             patience = min(self._settings.queue_timeout, getattr(message.properties, "MessageExpiryInterval", 1e9))
             self._jobs.submit(Job(str(responder.id), request, responder, deadline=time.monotonic() + patience))
+        except BadPicture as error:
+            self._refuse(responder, error.for_a_model(self._sees))
         except RequestError as error:
             self._refuse(responder, error)
 

@@ -34,7 +34,7 @@ FLUSH_SECONDS = 3.0
 MAX_RECONNECT_SECONDS = 15
 RETRY_SECONDS = 2
 MAX_UNSENT = 1000
-MAX_PACKET_BYTES = 8 << 20  # an MQTT 5 broker sends us nothing larger
+MAX_PACKET_BYTES = 48 << 20  # an MQTT 5 broker sends us nothing larger
 
 
 class Unreachable(UserError):

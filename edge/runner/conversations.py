@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,10 +14,12 @@ from edge.api.conversation import Conversation
 
 log = logging.getLogger(__name__)
 MAX_CONVERSATIONS, MAX_BYTES = 256, 32 << 20
+MAX_PICTURE_BYTES = 32 << 20  # beside that
+FORGOTTEN = "[A picture stood here, which is no longer kept.]"
 
 
 class _Saved(BaseModel):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1  # 2 has pictures
     conversations: dict[str, Conversation]
 
 
@@ -38,6 +41,18 @@ class Conversations:
         self._by_name[name] = conversation
         while len(self._by_name) > self._limit or sum(each.nbytes for each in self._by_name.values()) > self._max_bytes:
             del self._by_name[next(iter(self._by_name))]
+        self._forget_oldest_pictures()
+
+    def _forget_oldest_pictures(self) -> None:
+        """A note takes their place, so that large pictures cost no conversation its words."""
+        excess = sum(each.picture_bytes for each in self._by_name.values()) - MAX_PICTURE_BYTES
+        for name, conversation in self._by_name.items():
+            if excess > 0 and conversation.picture_bytes:
+                messages = []
+                for message in conversation.messages:
+                    messages.append(message.with_notes_for_pictures(FORGOTTEN) if excess > 0 else message)
+                    excess -= sum(len(picture.data) for picture in message.images)
+                self._by_name[name] = replace(conversation, messages=tuple(messages))
 
     def forget(self, name: str) -> bool:
         """Returns whether there was such a conversation."""
@@ -62,7 +77,8 @@ class Conversations:
 
     def _pieces(self) -> Iterator[bytes]:
         """A `_Saved`, one conversation at a time, since all together may be large."""
-        yield b'{"format_version":1,"conversations":{'
+        has_pictures = any(each.picture_bytes for each in self._by_name.values())
+        yield b'{"format_version":%d,"conversations":{' % (2 if has_pictures else 1)
         for index, (name, conversation) in enumerate(self._by_name.items()):
             yield b"," * bool(index) + to_json(name) + b":" + to_json(conversation, by_alias=False)
         yield b"}}"

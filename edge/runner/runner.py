@@ -6,6 +6,7 @@ from edge.api.answer import Answer
 from edge.api.conversation import Conversation
 from edge.api.errors import ContextExceeded, RequestError, UnfinishedCall
 from edge.api.messages import Message
+from edge.api.pictures import CANNOT_SEE, UNREADABLE
 from edge.api.request import Request
 from edge.api.work import Generate, Logprobs, Reply, Strategy, Work
 from edge.engine.engine import Engine, StepOutput
@@ -121,7 +122,14 @@ class Runner:
     def _conversation_of(self, request: Request) -> Conversation:
         if request.raw:
             return Conversation()
-        return self.conversations.get(request.conversation).continued(request, self._system)
+        conversation = self.conversations.get(request.conversation).continued(request, self._system)
+        if self.engine.sight or not conversation.picture_bytes:
+            return conversation
+        if request.images or any(each.images and each.role == "user" for each in request.messages):
+            raise RequestError("unsupported", CANNOT_SEE)
+        return replace(
+            conversation, messages=tuple(each.with_notes_for_pictures(UNREADABLE) for each in conversation.messages)
+        )
 
     def _advance(self, run: Run, result: Answer | Logprobs | None) -> None:
         """Until the strategy needs a step of the engine's, or has its reply. It hears of a prompt that is too long."""

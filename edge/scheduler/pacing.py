@@ -26,7 +26,7 @@ class Pacer:
     def step(self, runner: Runner, run: Run) -> StepOutput:
         governor, batch = self._governor, runner.engine.executor.least_batch
         seconds = PACED_STEP_SECONDS if governor.is_limited else FREE_STEP_SECONDS
-        governor.begin_step(runner.engine.executor.use_threads(governor.threads_for_step()))
+        governor.begin_step(runner.engine.use_threads(governor.threads_for_step()))
         began = time.perf_counter()
         try:
             output = runner.step(run, batch * max(1, int(self._prefill_rate * seconds / batch)))

@@ -15,6 +15,7 @@ from converters.sizing import size_from_header
 from converters.sources import hub
 from converters.sources.headers import open_header
 from converters.targets.selection import choose_target, writer_for
+from converters.vision.headers import projector_header, with_encoder
 from edge.store.names import ASSISTANTS, DRAFTING_EDITIONS, ModelSource
 from edge.text.sample import sample_text
 from npu.bundle.manifest import default_context
@@ -26,7 +27,13 @@ DRAFTER_FOLDER = "drafter"
 
 
 def fetch_and_convert(
-    source: ModelSource, destination: Path, downloads: Path, board: Board, target: str | None, progress: Progress
+    source: ModelSource,
+    destination: Path,
+    downloads: Path,
+    board: Board,
+    target: str | None,
+    progress: Progress,
+    may_see: bool = True,
 ) -> None:
     chosen = choose_target(target, board)
     writer_for(chosen).check_ready(board)
@@ -40,6 +47,10 @@ def fetch_and_convert(
                 header = hub.fetch_assistant_header(repository)
                 size, assistant = size_from_header(file or Path(reference), chosen, header), repository
     size = size or size_from_header(file or Path(reference), chosen)
+    # An edition that drafts may lack the projector, and Ollama's copy has none that we read.
+    origin, model = source.hub_reference if may_see else None, file or Path(reference)
+    projector = projector_header(origin, model, size.spec.architecture) if origin else None
+    size = with_encoder(size, model, projector) if projector else size
     context = _context_that_fits(source.name, size) if board == find_board() else None
     with contextlib.ExitStack() as stack:
         file, drafter = file or stack.enter_context(hub.fetch(reference, downloads, progress, resumes=True)), None
@@ -47,7 +58,9 @@ def fetch_and_convert(
             with _doing_without_drafter():
                 fetched = hub.fetch(assistant, downloads / DRAFTER_FOLDER, progress, resumes=True, is_drafter=True)
                 drafter = stack.enter_context(fetched)
-        convert(file, destination, board, chosen.name, context, progress, sample_text, drafter=drafter)
+        download = hub.fetch_projector(origin, downloads, progress, resumes=True) if origin and projector else None
+        mmproj = stack.enter_context(download) if download else None
+        convert(file, destination, board, chosen.name, context, progress, sample_text, drafter=drafter, mmproj=mmproj)
 
 
 @contextlib.contextmanager

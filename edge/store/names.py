@@ -19,6 +19,8 @@ SHORT_NAMES = {
     "smollm2:135m": "hf:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0",
     "smollm2:360m": "hf:HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0",
     "smollm2:1.7b": "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0",
+    "smolvlm:256m": "hf:HuggingFaceTB/SmolVLM-256M-Instruct:Q8_0",
+    "smolvlm:500m": "hf:HuggingFaceTB/SmolVLM2-500M-Video-Instruct:Q8_0",
 }
 # Qwen's drafter is in another edition of the model's file, and Gemma's is a file beside the model's.
 DRAFTING_EDITIONS = {
@@ -29,7 +31,7 @@ DRAFTING_EDITIONS = {
 ASSISTANTS = {
     name: "hf:" + reference.split(":")[1] for name, reference in SHORT_NAMES.items() if name.startswith("gemma4:")
 }
-USUAL_SIZES = {"qwen3.5": "4b", "gemma4": "e2b", "granite4": "350m", "smollm2": "1.7b"}
+USUAL_SIZES = {"qwen3.5": "4b", "gemma4": "e2b", "granite4": "350m", "smollm2": "1.7b", "smolvlm": "500m"}
 HUB_NAME = re.compile(r"(?:hf:/*|(?:https?://)?(?:hf|huggingface)\.co/)(?P<rest>.+?)(?::latest|/)?", re.IGNORECASE)
 
 

@@ -45,11 +45,17 @@ class Store:
         self.folder = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "edgellm/models")
 
     def bundle_for(
-        self, text: str, board: Board, progress: Progress, target: str | None = None, hashes_all: bool = False
+        self,
+        text: str,
+        board: Board,
+        progress: Progress,
+        target: str | None = None,
+        hashes_all: bool = False,
+        may_see: bool = True,
     ) -> Bundle:
         """A folder is a bundle already. Any other model is fetched and converted, unless the store has it whole.
 
-        Damage inside a large file is found only with `hashes_all`.
+        Damage inside a large file is found only with `hashes_all`. Without `may_see`, no projector is fetched.
         """
         if Path(text).is_dir():
             return open_bundle(Path(text))
@@ -71,7 +77,7 @@ class Store:
                     write_private(folder / ENTRY_FILE, [entry.model_dump_json().encode()])
                 try:
                     with _replacing_bundle(folder) as fresh:
-                        fetch_and_convert(source, fresh, folder / DOWNLOAD_FOLDER, board, target, progress)
+                        fetch_and_convert(source, fresh, folder / DOWNLOAD_FOLDER, board, target, progress, may_see)
                 except BaseException:
                     if not (any(folder.glob(f"{DOWNLOAD_FOLDER}/*.partial")) or (folder / BUNDLE_FOLDER).exists()):
                         shutil.rmtree(folder)

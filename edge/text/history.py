@@ -11,6 +11,7 @@ from edge.text.escapes import unescaped
 TemplateMessage = dict[str, Any]  # a message in the shape that a template reads
 REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")  # each template reads one of them
 SPEAKERS = ("system", "user", "assistant")
+PICTURES_KEY = "pictures"  # of a message that has some, until they are marked in its text
 FILLER = "..."  # for a turn that a template demands, and that nobody took
 NO_RESULT = "No result was given."
 
@@ -26,7 +27,7 @@ def template_messages(messages: Sequence[Message]) -> list[TemplateMessage]:
         entry: TemplateMessage = {"role": message.role, "content": message.content, "index": index}
         if message.role == "tool":
             entry |= {"role": "user", "content": f"Result of an earlier function call: {_result_text(message)}"}
-        shaped.append(entry)
+        shaped.append(_with_pictures(entry, message))
         if message.role == "assistant" and message.tool_calls:
             entry["tool_calls"] = [call.model_dump(exclude_none=True) for call in message.tool_calls]
             if message.reasoning and index > last_user:  # models are trained with it only within the running turn
@@ -35,7 +36,8 @@ def template_messages(messages: Sequence[Message]) -> list[TemplateMessage]:
             placed |= set(results.values())
             for place, call in enumerate(message.tool_calls[: max(results, default=-1) + 1]):
                 content = _result_text(messages[results[place]]) if place in results else NO_RESULT
-                shaped.append({"role": "tool", "content": content, "name": call.function.name, "index": index})
+                result = {"role": "tool", "content": content, "name": call.function.name, "index": index}
+                shaped.append(_with_pictures(result, messages[results[place]]) if place in results else result)
     if not any(map(_opens_turn, shaped)) and (count := leading_system_count(shaped)):
         if shaped[count:] and shaped[count]["role"] == "user":
             del shaped[count]  # it is empty
@@ -43,18 +45,26 @@ def template_messages(messages: Sequence[Message]) -> list[TemplateMessage]:
     return shaped
 
 
+def _with_pictures(entry: TemplateMessage, message: Message) -> TemplateMessage:
+    """A result's follow its text, which is rewritten."""
+    if message.images:
+        end = {"at": len(entry["content"])} if message.role == "tool" else {}
+        entry[PICTURES_KEY] = [picture.model_copy(update=end) if end else picture for picture in message.images]
+    return entry
+
+
 def _result_text(message: Message) -> str:
     return unescaped(message.content) + message.afterword
 
 
 def _opens_turn(message: TemplateMessage) -> bool:
-    return message["role"] == "user" and bool(message["content"].strip())
+    return message["role"] == "user" and bool(message["content"].strip() or PICTURES_KEY in message)
 
 
 def with_instruction(messages: Sequence[Message], instruction: str) -> Sequence[Message]:
     """Adds it to the last question, so that all before that is reused."""
     askers = [at for role in ("system", "user") for at, each in enumerate(messages) if each.role == role]
-    askers = [at for at in askers if messages[at].content.strip()]
+    askers = [at for at in askers if messages[at].content.strip() or messages[at].images]
     if not (instruction and askers):
         return messages
     at = askers[-1]

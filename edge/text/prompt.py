@@ -1,8 +1,10 @@
 """Messages to tokens, with the places at which old turns can be cut out."""
 
+import functools
+import itertools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,13 +14,18 @@ from edge.text import history
 from edge.text.dialects.dialect import TemplateTool
 from edge.text.dialects.selection import dialect_of
 from edge.text.history import TemplateMessage
+from edge.text.picture_marks import PictureMarks, as_parts
 from edge.text.template import ChatTemplate, strftime_now
 from edge.text.tokenizer import Tokenizer
 from edge.text.volatile import VolatileLines
+from edge.vision.sight import Sight
+from edge.vision.spans import FIRST_PICTURE_ID, Span, View, without_tokens
 
 PRIVATE_CHARACTERS = range(0x10FFFD, 0xF0000, -1)
 DATE_POINTER, DATE_LINE = "given below", "Today's date: {}"
 STAND_IN_TURN = (Message(role="user", content="Hello"), Message(role="assistant", content="Hello"))
+
+Reshape = Callable[[list[TemplateMessage]], list[TemplateMessage]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Prompt:
     shared_length: int  # the tokens before the volatile lines, which stand just before the first turn
     in_reasoning: bool = False  # the template has opened the reasoning for the model
     unstable_length: int = 0  # the last tokens, which the template writes otherwise once the turn is over
+    spans: tuple[Span, ...] = ()  # of its pictures
 
     @property
     def stable_length(self) -> int:
@@ -52,11 +60,19 @@ class Prompt:
 
 
 class PromptBuilder:
-    def __init__(self, tokenizer: Tokenizer, template: str, volatile_lines: Sequence[str] = ()) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, template: str, volatile_lines: Sequence[str] = (), sight: Sight | None = None
+    ) -> None:
         self._volatile_lines = VolatileLines(volatile_lines)
         self.dialect = dialect_of(template)
         self._tokenizer = tokenizer
         self._template = ChatTemplate(template)
+        self._sight = sight
+        self._wants_parts = False
+        if not self._shows("user"):  # SmolVLM's first template renders nothing but lists
+            self._wants_parts = True
+            self._wants_parts = self._shows("user")
+        self._takes_pictures = bool(sight) and self._shows_pictures()
         self._has_system_role = self._shows("system", "user", "assistant", "user")
         self._wants_alternation = not (self._shows("user", "user") and self._shows("assistant", "user"))
         self._has_late_system = not self._wants_alternation and self._shows("user", "assistant", "system", "user")
@@ -71,7 +87,9 @@ class PromptBuilder:
         """`examples` are turns that follow the system text, and are shared and pinned with it."""
         shaped, offered = history.template_messages(messages), [tool.model_dump() for tool in tools if tool.is_listed]
         shown = [message | {"index": -1} for message in history.template_messages(examples)]
-        guard, turn_mark = _unused_characters(json.dumps([shaped, offered, shown], ensure_ascii=False))
+        all_text = json.dumps([shaped, offered, shown], ensure_ascii=False, default=lambda picture: "")
+        guard, turn_mark, picture_mark = _unused_characters(all_text)
+        marks = PictureMarks.put_into(shaped, picture_mark, self._sight)
         shaped, volatile = self._without_volatile_lines(shaped, is_followed=bool(offered or shown))
         shaped, offered, volatile, shown = self._shielded([shaped, offered, volatile, shown], guard)
         openers = history.turn_openers(shaped)
@@ -82,10 +100,12 @@ class PromptBuilder:
             openers[0]["content"] = openers[0]["content"].lstrip()
         count = history.leading_system_count(shaped)
         shaped[count:count] = shown
-        text, dates = self._render_without_date(shaped, offered, think, guard)
+        reshape = functools.partial(marks.for_template, turn_mark=turn_mark) if marks and self._takes_pictures else None
+        text, dates = self._render_without_date(shaped, offered, think, guard, reshape)
+        text, views = marks.expanded(marks.from_template(text, turn_mark)) if marks else (text, [])
         if moved := "\n".join([*(DATE_LINE.format(date) for date in dates), *volatile]):
             text = text.replace(turn_mark, f"{turn_mark}{moved}\n\n{turn_mark}", 1)
-        tokens, starts = self._encode(text, guard, turn_mark)
+        tokens, starts, spans = self._encode(text.split(picture_mark), views, guard, turn_mark)
         if len(starts) != len(openers) + bool(moved):
             raise RequestError("template", "the model's chat template leaves out or repeats a user message")
         last_turn = [message for message in shaped if message["index"] > openers[-1]["index"]]
@@ -97,6 +117,7 @@ class PromptBuilder:
             shared_length=starts[0],
             in_reasoning=text.rstrip().endswith(self.dialect.reasoning.opening),
             unstable_length=len(tokens) - self._start_of_ending(tokens, len(unstable.encode())),
+            spans=spans,
         )
 
     def build_rolled(
@@ -120,6 +141,7 @@ class PromptBuilder:
             whole.shared_length,
             whole.in_reasoning,
             whole.unstable_length,
+            without_tokens(whole.spans, start, stop),
         )
 
     def with_answer_start(self, prompt: Prompt, text: str) -> Prompt:
@@ -152,7 +174,7 @@ class PromptBuilder:
     def _start_of_ending(self, tokens: list[int], byte_count: int) -> int:
         """The index of the first token that has any of the last `byte_count` bytes."""
         index = len(tokens)
-        while byte_count > 0 and index > 0:
+        while byte_count > 0 and index > 0 and tokens[index - 1] < FIRST_PICTURE_ID:
             index -= 1
             byte_count -= len(self._tokenizer.piece(tokens[index]))
         return index
@@ -169,7 +191,12 @@ class PromptBuilder:
         return [system | {"content": text}] * bool(text or not lines) + shaped[count:], lines
 
     def _render_without_date(
-        self, messages: list[TemplateMessage], tools: list[TemplateTool], think: bool, guard: str
+        self,
+        messages: list[TemplateMessage],
+        tools: list[TemplateTool],
+        think: bool,
+        guard: str,
+        reshape: Reshape | None,
     ) -> tuple[str, list[str]]:
         """Takes out any date that the template prints, since it would change the shared prefix at midnight."""
         dates: list[str] = []
@@ -178,13 +205,20 @@ class PromptBuilder:
             dates.append(strftime_now(form))
             return dates[-1] + guard
 
-        text = self._render(messages, tools, think, strftime_now=marked_date)
+        text = self._render(messages, tools, think, reshape, strftime_now=marked_date)
         shown = [date for date in dict.fromkeys(dates) if date and date + guard in text]
         for date in shown:
             text = text.replace(date + guard, DATE_POINTER)
         return text, shown
 
-    def _render(self, messages: list[TemplateMessage], tools: list[TemplateTool], think: bool, **more: Any) -> str:
+    def _render(
+        self,
+        messages: list[TemplateMessage],
+        tools: list[TemplateTool],
+        think: bool,
+        reshape: Reshape | None = None,
+        **more: Any,
+    ) -> str:
         if not (self._has_system_role and self._has_late_system):
             messages = history.system_as_user(messages, start=history.leading_system_count(messages))
         messages, tools = self.dialect.reshape(messages, tools, think)
@@ -192,7 +226,7 @@ class PromptBuilder:
             messages = history.system_as_user(messages, start=0)
         if self._wants_alternation:
             messages = history.alternating(messages)
-        return self.dialect.amend(self._run_template(messages, tools, think, **more))
+        return self.dialect.amend(self._run_template(reshape(messages) if reshape else messages, tools, think, **more))
 
     def _run_template(
         self, messages: list[TemplateMessage], tools: list[TemplateTool], think: bool, **more: Any
@@ -201,6 +235,11 @@ class PromptBuilder:
         bos, eos = (
             "" if index is None else vocabulary.tokens[index] for index in (vocabulary.bos_id, vocabulary.eos_id)
         )
+        if self._wants_parts:
+            messages = [
+                each | {"content": as_parts(each["content"])} if isinstance(each["content"], str) else each
+                for each in messages
+            ]
         return self._template.render(
             messages=messages,
             tools=tools or None,
@@ -213,7 +252,22 @@ class PromptBuilder:
             **more,
         )
 
-    def _encode(self, text: str, guard: str, turn_mark: str) -> tuple[list[int], list[int]]:
+    def _encode(
+        self, texts: list[str], views: list[View], guard: str, turn_mark: str
+    ) -> tuple[list[int], list[int], tuple[Span, ...]]:
+        """The tokens, the turns' starts and the spans. A view stands between each two texts."""
+        tokens, starts = self._encode_text(texts[0], guard, turn_mark)
+        bos, spans = self._tokenizer.vocabulary.bos_id, []
+        if self._tokenizer.vocabulary.add_bos and bos is not None and tokens[:1] != [bos]:
+            tokens, starts = [bos, *tokens], [start + 1 for start in starts]
+        for view, text in zip(views, texts[1:], strict=True):
+            spans.append(Span(len(tokens), view))
+            ids, found = self._encode_text(text, guard, turn_mark)
+            starts += (spans[-1].stop + start for start in found)
+            tokens += view.ids() + ids
+        return tokens, starts, tuple(spans)
+
+    def _encode_text(self, text: str, guard: str, turn_mark: str) -> tuple[list[int], list[int]]:
         tokens: list[int] = []
         starts: list[int] = []
         for part in self._tokenizer.split_markup(text):
@@ -230,9 +284,6 @@ class PromptBuilder:
                 found.append(len(tokens) + offset)
             starts += reversed(found)
             tokens += ids
-        bos = self._tokenizer.vocabulary.bos_id
-        if self._tokenizer.vocabulary.add_bos and bos is not None and tokens[:1] != [bos]:
-            return [bos, *tokens], [start + 1 for start in starts]
         return tokens, starts
 
     def _shielded(self, value: Any, guard: str) -> Any:
@@ -252,11 +303,20 @@ class PromptBuilder:
         places = [text.find(probe["content"]) for probe in probes]
         return places[0] >= 0 and places == sorted(places)
 
+    def _shows_pictures(self) -> bool:
+        """Whether the template writes the family's markup for a picture. If not, we do."""
+        try:
+            text = self._run_template(
+                [{"role": "user", "content": [{"type": "image"}, *as_parts("probe")]}], [], think=False
+            )
+        except RequestError:
+            return False
+        return self._sight is not None and text.count(self._sight.template_markup) == 1
 
-def _unused_characters(text: str) -> tuple[str, str]:
+
+def _unused_characters(text: str) -> list[str]:
     used = set(text)
     unused = (character for character in map(chr, PRIVATE_CHARACTERS) if character not in used)
-    guard, turn_mark = next(unused, None), next(unused, None)
-    if guard is None or turn_mark is None:
+    if len(found := list(itertools.islice(unused, 3))) < 3:
         raise RequestError("invalid_request", "the request uses every private-use character; remove some")
-    return guard, turn_mark
+    return found

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from npu.bundle.sampling import SamplingDefaults
 from npu.executor import KvType, Mode
 from npu.spec import Frozen, ModelSpec
+from npu.vision.spec import EncoderSpec
 
 FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
@@ -83,6 +84,16 @@ class DraftModel(Frozen):
     tables: dict[str, Table]
 
 
+class Vision(Frozen):
+    """The picture encoder."""
+
+    spec: EncoderSpec
+    source: Source
+    is_rounded: bool  # the projector's float matrices became Q8_0
+    weight_bytes: NonNegativeInt
+    golden_tolerance: float | None = None  # the relative error that a check allows; None without golden vectors
+
+
 class Manifest(Frozen):
     format_version: int = FORMAT_VERSION
     target: str
@@ -96,6 +107,7 @@ class Manifest(Frozen):
     offloads: tuple[Offload, ...] = ()
     golden_tolerances: dict[KvType, float] = Field(default_factory=dict)  # mean KL; empty without golden vectors
     sampling: SamplingDefaults = SamplingDefaults()
+    vision: Vision | None = Field(default=None, exclude_if=lambda vision: vision is None)
     requantisation_kl: float | None = None  # what changing the weights for the device cost
     shortlist: ShortlistCheck | None = None  # None: the head has no coarse copy
     draft_model: DraftModel | None = None

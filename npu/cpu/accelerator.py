@@ -3,7 +3,7 @@
 import ctypes
 import logging
 from collections.abc import Callable
-from ctypes import Structure, c_int32, c_int64, c_void_p
+from ctypes import POINTER, Structure, c_int32, c_int64, c_void_p
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -30,7 +30,7 @@ class HookTable(Structure):
     """The header's `Accelerator`."""
 
     _fields_ = (
-        ("hooks", c_void_p),
+        ("hooks", POINTER(Hook)),
         *((name, c_int64) for name in ("nanoseconds", "device_nanoseconds")),
         *((name, c_int32) for name in ("count", "has_failed")),
     )
@@ -53,14 +53,13 @@ class AcceleratedExecutor(CpuExecutor):
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
         super().__init__(bundle, options)
         self.table = HookTable()
+        self.path: str | None = None  # the way to the device, where it has several
         self._accelerator: Accelerator | None = None
         self._least_batch_on_cpu = self.least_batch
 
     def accelerate(self, device: str, make: Callable[[Kernels, MappedWeights], Accelerator]) -> None:
         self._accelerator = accelerator = make(self._kernels, self._weights)
-        self._hooks = (Hook * len(accelerator.hooks))(*sorted(accelerator.hooks, key=lambda hook: hook.tiles))
-        self.table = HookTable(ctypes.addressof(self._hooks), count=len(self._hooks))
-        exported("edgellm_accelerate", None, c_void_p, c_void_p)(self._kernels.runtime, ctypes.byref(self.table))
+        self.table = install_hooks(self._kernels, accelerator)
         self.device, self.driver, self.fault = device, accelerator.driver, accelerator.fault
         self.least_batch, self.rounding_kl = accelerator.batch, accelerator.rounding_kl
 
@@ -76,6 +75,14 @@ class AcceleratedExecutor(CpuExecutor):
             self.fall_back(self._accelerator.explain_failure())
             self._accelerator = None  # no hook is called again, and the kernels may need its memory
         return logits
+
+
+def install_hooks(kernels: Kernels, accelerator: Accelerator) -> HookTable:
+    """The table must outlive the kernels' use of it."""
+    hooks = (Hook * len(accelerator.hooks))(*sorted(accelerator.hooks, key=lambda hook: hook.tiles))
+    table = HookTable(hooks, count=len(hooks))
+    exported("edgellm_accelerate", None, c_void_p, c_void_p)(kernels.runtime, ctypes.byref(table))
+    return table
 
 
 def exported(name: str, result: Any, *arguments: Any) -> Any:

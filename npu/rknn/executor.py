@@ -25,6 +25,7 @@ from npu.rknn.environment import TOOLKIT_VERSION
 from npu.rknn.graphs import INDEX_FILE, DenseLayer, Graph, GraphIndex, Runner, scaled_rows
 from npu.rknn.lite import LiteNpu
 from npu.rknn.matmul.accelerator import MatmulAccelerator, offloaded_layers
+from npu.rknn.matmul.layers import Layer
 from npu.rknn.placement import place_graphs, place_int8
 from npu.rknn.toolkit import Toolkit
 from npu.sharing import NpuUse, check_offloads
@@ -34,7 +35,6 @@ DEVICES = {name.lower(): name for name in ("NPU", "matmul", "graphs", "simulator
 LEAST_GRAPH_TOKENS = 32  # an estimate of where a padded call overtakes the big cores
 
 Item = TypeVar("Item")
-Opener = Callable[[Bundle, ExecutorOptions, Kernels, MappedWeights], Accelerator]
 
 
 def open_rknn(bundle: Bundle, options: ExecutorOptions) -> CpuExecutor:
@@ -52,7 +52,8 @@ def open_rknn(bundle: Bundle, options: ExecutorOptions) -> CpuExecutor:
     options = replace(options, mode=options.mode or ("eco" if device == "simulator" else "fast"))
     for path in ("matmul", "graphs") if device == "NPU" else (device,):
         try:
-            executor.accelerate(device, functools.partial(OPENERS[path], bundle, options))
+            executor.accelerate(device, functools.partial(_open_path, path, bundle, options))
+            executor.path = path
             return executor
         except DeviceError as error:
             errors.append((str(error), isinstance(error, DeviceMissing)))
@@ -62,28 +63,26 @@ def open_rknn(bundle: Bundle, options: ExecutorOptions) -> CpuExecutor:
     raise DeviceMissing("; also, ".join(dict.fromkeys(cause for cause, _ in errors)))
 
 
-def _matmul(bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weights: MappedWeights) -> Accelerator:
-    cores, library = _cores(bundle, options), options.rknn_library
+def matmul_accelerator(
+    bundle: Bundle, options: ExecutorOptions, kernels: Kernels, layers: Callable[[], list[Layer]]
+) -> Accelerator:
+    """`layers` is asked once the board has been found fit."""
+    cores, library, use = _cores(bundle, options), options.rknn_library, _use(options)
     if library is None:
         refuse_faults(system.matmul_findings(options.sysfs_root, bundle.manifest.board))
         library = system.find_runtime(options.sysfs_root)
         assert library
-    spec, use = bundle.manifest.spec, _use(options)
-    placed = _require_some(place_int8(spec, _offloads(bundle), use))
-    layers = list(offloaded_layers(placed, spec, weights, use.domains))
-    return MatmulAccelerator(library, cores, layers, kernels, use.mode, use.domains)
+    return MatmulAccelerator(library, cores, layers(), kernels, use.mode, use.domains)
 
 
-def _graphs(bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weights: MappedWeights) -> Accelerator:
-    index = _read_index(bundle)
-    npu = LiteNpu(index, options.sysfs_root, _cores(bundle, options))
-    accelerator = _graph_accelerator(bundle, options, weights, lambda _, graph: npu.load(bundle.file(graph.file)))
-    accelerator.driver = f"{npu.versions}, mode {options.mode}"
-    return accelerator
-
-
-def _simulator(bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weights: MappedWeights) -> Accelerator:
-    toolkit = Toolkit(_read_index(bundle).chip)
+def graph_loader(
+    path: str, bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weights: MappedWeights, index: GraphIndex
+) -> tuple[Callable[[DenseLayer, Graph], Runner], Callable[[], str]]:
+    """For the NPU or the simulator. The second tells its versions, once a graph is loaded."""
+    if path == "graphs":
+        npu = LiteNpu(index, options.sysfs_root, _cores(bundle, options))
+        return lambda _, graph: npu.load(bundle.file(graph.file)), lambda: npu.versions
+    toolkit = Toolkit(index.chip)
     log.warning("the simulator cannot load compiled files, so it builds them again; that takes as long as converting")
 
     def load(layer: DenseLayer, graph: Graph) -> Runner:
@@ -91,30 +90,36 @@ def _simulator(bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weigh
         toolkit.build(graph.file, rows)
         return functools.partial(toolkit.simulate, graph.file)
 
-    accelerator = _graph_accelerator(bundle, options, weights, load)
-    accelerator.driver = f"rknn-toolkit2 {TOOLKIT_VERSION}, mode {options.mode}"
-    return accelerator
+    return load, lambda: f"rknn-toolkit2 {TOOLKIT_VERSION}"
 
 
-OPENERS: dict[str, Opener] = {"matmul": _matmul, "graphs": _graphs, "simulator": _simulator}
-
-
-def _graph_accelerator(
-    bundle: Bundle, options: ExecutorOptions, weights: MappedWeights, load: Callable[[DenseLayer, Graph], Runner]
-) -> GraphAccelerator:
-    by_weights = {layer.weights: layer for layer in _read_index(bundle).layers}
-    placed = place_graphs(bundle.manifest.spec, _offloads(bundle), _use(options))
-    layers = _require_some([by_weights[offload.weights] for offload in placed if offload.weights in by_weights])
-    return GraphAccelerator(layers, weights, load, LEAST_GRAPH_TOKENS if options.mode == "fast" else 1)
-
-
-def _read_index(bundle: Bundle) -> GraphIndex:
-    if INDEX_FILE not in bundle.manifest.files:
+def read_index(bundle: Bundle, prefix: str = "") -> GraphIndex:
+    if prefix + INDEX_FILE not in bundle.manifest.files:
         raise DeviceMissing("the bundle has no graphs; for them, run `edgellm setup rknn` and convert it again")
     try:
-        return GraphIndex.model_validate_json(bundle.file(INDEX_FILE).read_bytes())
+        return GraphIndex.model_validate_json(bundle.file(prefix + INDEX_FILE).read_bytes())
     except ValidationError as error:
-        raise bundle.damaged(f"{INDEX_FILE}: {describe_faults(error)}") from error
+        raise bundle.damaged(f"{prefix}{INDEX_FILE}: {describe_faults(error)}") from error
+
+
+def _open_path(
+    path: str, bundle: Bundle, options: ExecutorOptions, kernels: Kernels, weights: MappedWeights
+) -> Accelerator:
+    spec, use = bundle.manifest.spec, _use(options)
+
+    def int8_layers() -> list[Layer]:
+        placed = _require_some(place_int8(spec, _offloads(bundle), use))
+        return list(offloaded_layers(placed, spec, weights, use.domains))
+
+    if path == "matmul":
+        return matmul_accelerator(bundle, options, kernels, int8_layers)
+    index = read_index(bundle)
+    load, versions = graph_loader(path, bundle, options, kernels, weights, index)
+    by_weights, placed = {layer.weights: layer for layer in index.layers}, place_graphs(spec, _offloads(bundle), use)
+    layers = _require_some([by_weights[offload.weights] for offload in placed if offload.weights in by_weights])
+    accelerator = GraphAccelerator(layers, weights, load, LEAST_GRAPH_TOKENS if options.mode == "fast" else 1)
+    accelerator.driver = f"{versions()}, mode {options.mode}"
+    return accelerator
 
 
 def _use(options: ExecutorOptions) -> NpuUse:

@@ -33,6 +33,7 @@ schema:
   record_house: bool?
   score_house: bool?
   context: int(2,)?
+  image_tokens: int(0,16384)?
   threads: int(1,)?
   meter: str?
   max_watts: float?

@@ -3,24 +3,18 @@
 The int8 path needs no file of its own: the board makes its weights from the `cpu` target's.
 """
 
-import functools
 import logging
-import os
-import shutil
 
 from boards.profile import Board, known_boards
 from common.errors import UserError
 from converters.reading.weights import Weights
-from converters.reference import unfinished_bundle
 from converters.targets.cpu.writer import CpuWriter
-from converters.targets.rknn.compiler import Compiler
+from converters.targets.rknn.graphs import write_graphs
 from converters.targets.rknn.placement import place
 from converters.targets.writer import Job, Writer
 from npu.bundle.manifest import Offload
-from npu.cpu.library import Kernels, instruction_sets, load_library
-from npu.cpu.weights import MappedWeights
-from npu.rknn.environment import TOOLKIT_VERSION, is_installed
-from npu.rknn.graphs import INDEX_FILE, DenseLayer, Graph, GraphIndex, scaled_rows, slices
+from npu.cpu.library import load_library
+from npu.rknn.environment import is_installed
 from npu.spec import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -54,37 +48,8 @@ class RknnWriter(CpuWriter):
             )
         super().write(job)
         if self._wants_graphs and is_installed():
-            self._write_graphs(job)
-
-    def _write_graphs(self, job: Job) -> None:
-        # From the bundle's own weights, as the simulator will build them.
-        weights, kernels = MappedWeights(unfinished_bundle(job, job.folder)), Kernels(instruction_sets()[0], [0], True)
-        shapes = {
-            offload.weights: [job.weights.matrices[name].shape for name in offload.weights]
-            for offload in self.offloads(job.spec, job.weights)
-            if offload.graph_bytes
-        }
-        spans = {names: list(slices(sum(rows for rows, _ in stack))) for names, stack in shapes.items()}
-        advance = job.progress("Compiling", sum(rows * columns for stack in shapes.values() for rows, columns in stack))
-        compiler, graphs = Compiler(job.board.name, job.checkpoints), {}
-
-        def make(names: tuple[str, ...], start: int, stop: int) -> None:
-            rows, factor = scaled_rows(kernels, weights, names, shapes[names][0][1], start, stop)
-            graph = graphs[names, start] = Graph(file=f"{names[0]}.{start}.rknn", start=start, stop=stop, factor=factor)
-            compiled = compiler.compile(graph.file, rows)
-            try:
-                os.link(compiled, job.folder / graph.file)
-            except OSError:  # not every file system has hard links
-                shutil.copyfile(compiled, job.folder / graph.file)
-            advance(rows.size)
-
-        compiler.run_all([functools.partial(make, names, *span) for names in spans for span in spans[names]])
-        layers = tuple(
-            DenseLayer(weights=names, columns=stack[0][1], graphs=tuple(graphs[names, at] for at, _ in spans[names]))
-            for names, stack in shapes.items()
-        )
-        index = GraphIndex(chip=job.board.name, toolkit_version=TOOLKIT_VERSION, layers=layers)
-        (job.folder / INDEX_FILE).write_bytes(index.model_dump_json().encode())
+            offloads = self.offloads(job.spec, job.weights)
+            write_graphs(job, job.weights, [offload.weights for offload in offloads if offload.graph_bytes])
 
 
 WRITER = RknnWriter()

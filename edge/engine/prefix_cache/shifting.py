@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge.engine.prefix_cache.tree import Match, PrefixCache, common_length
+from edge.vision.spans import FIRST_PICTURE_ID
 from npu.arrays import Indices
 from npu.cache.blocks import Checkpoint, KvBlock
 
@@ -29,6 +30,8 @@ def find_moves(
     if not donor.path:
         return
     old, restorable = np.concatenate([node.keys for node in donor.path]), cache.restorable(donor)
+    if (old & FIRST_PICTURE_ID).any() or (keys & FIRST_PICTURE_ID).any():
+        return  # the text after a picture carries traces of it
     runs = {hash(old[at : at + least].tobytes()): at for at in range(len(old) - least, match.length - 1, -1)}
     start = match.length
     while start + least <= len(keys):

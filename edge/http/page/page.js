@@ -73,6 +73,7 @@ function show(status) {
   showChart("power", status, watts, now[watts], " W", now.max_watts);
   showChart("temperature", status, "temperature_c", now.temperature_c, " °C");
   showChart("speed", status, "tokens_per_s", status.history.at(-1).tokens_per_s, " tok/s");
+  $("#attach").hidden = !status.sees;
   showRequests($("#requests"), status);
   const start = `the daemon started, ${duration(status.time - status.started)} ago`;
   setMessage($("#kept"), [
@@ -119,8 +120,18 @@ async function* replyLines(response) {
   if (rest) yield rest;
 }
 
+function asDataUrl(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read`));
+    reader.readAsDataURL(file);
+  });
+}
+
 async function ask(prompt) {
-  const response = await request("api/generate", { method: "POST", body: JSON.stringify({ prompt }), signal: asking.signal });
+  const images = await Promise.all($("#attach").hidden ? [] : [...$("#pictures").files].map(asDataUrl));
+  const response = await request("api/generate", { method: "POST", body: JSON.stringify({ prompt, images }), signal: asking.signal });
   for await (const line of replyLines(response)) {
     const event = JSON.parse(line);
     if (event.error) throw new Error(event.error);

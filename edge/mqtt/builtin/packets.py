@@ -4,7 +4,7 @@ import asyncio
 
 from paho.mqtt.properties import Properties
 
-MAX_PACKET_BYTES = 8 << 20
+MAX_PACKET_BYTES = 48 << 20  # the largest picture, in base64
 MALFORMED, PROTOCOL_ERROR, PACKET_TOO_LARGE = 0x81, 0x82, 0x95
 
 

@@ -11,6 +11,7 @@ from tests.support.command import edgellm, output, refusal, write_tree
 from tests.support.drafters import predicting_model
 from tests.support.models import SHAPES, TinyModel
 from tests.support.mqtt import PATIENCE, DaemonProcess, Listener, Mosquitto, wait_for
+from tests.support.pictures import oracle_file
 from tests.support.rknnlite import BOARD_FILES
 
 
@@ -100,3 +101,12 @@ def test_doctor_gives_each_fault_its_remedy(tmp_path):
     assert result.returncode == 1 and faults - {"Open-file limit"} == {"NPU driver"}
     assert "rknn-toolkit-lite2: not installed" in result.stdout  # only the graphs need it
     assert "FAULT: update the board's vendor kernel" in edgellm("doctor", env=environment).stdout
+
+
+def test_a_report_covers_pictures(tmp_path):
+    files = [oracle_file("gemma4", "gguf"), "--mmproj", oracle_file("gemma4", "mmproj.gguf")]
+    output("convert", *files, "-o", tmp_path / "bundle", "--board", "generic", "--context", 128)
+    said = output("check", tmp_path / "bundle", "--report", tmp_path / "report.json")
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["encoder"]["passed"] and report["figures"]["picture_seconds"] > 0
+    assert "Pictures on CPU: passed" in said and "s a picture" in said

@@ -1,6 +1,7 @@
-"""Runs in Home Assistant's own Python: scenario.py CONFIG_DIR BLUEPRINT MQTT_PORT DAEMON_PORT HA_PORT
+"""Runs in Home Assistant's own Python: scenario.py CONFIG BLUEPRINTS PICTURE MQTT_PORT PORT SEEING_PORT HA_PORT
 
-It starts the real Home Assistant, uses the daemon named `box` through it, and prints what it saw as JSON.
+It starts the real Home Assistant, uses the daemon named `box` through it, and one that sees, and prints what it
+saw as JSON.
 """
 
 import asyncio
@@ -15,8 +16,8 @@ from homeassistant import auth, bootstrap, config_entries, core, loader
 from homeassistant.core_config import async_process_ha_core_config
 from homeassistant.setup import async_setup_component
 
-FOLDER, BLUEPRINT = map(Path, sys.argv[1:3])
-MQTT_PORT, DAEMON_PORT, HA_PORT = map(int, sys.argv[3:])
+FOLDER, BLUEPRINTS, PICTURE = map(Path, sys.argv[1:4])
+MQTT_PORT, DAEMON_PORT, SEEING_PORT, HA_PORT = map(int, sys.argv[4:])
 LOOPBACK, PATIENCE = "127.0.0.1", 120
 # Each domain brings its own tools.
 DEVICES = {
@@ -41,8 +42,7 @@ def loopback_only(event, arguments):
 async def boot():
     sys.addaudithook(loopback_only)
     (FOLDER / "configuration.yaml").write_text("{}")
-    (FOLDER / "blueprints/automation").mkdir(parents=True)
-    shutil.copy(BLUEPRINT, FOLDER / "blueprints/automation")
+    shutil.copytree(BLUEPRINTS, FOLDER / "blueprints/automation")
     hass = core.HomeAssistant(str(FOLDER))
     loader.async_setup(hass)
     hass.config.skip_pip = True
@@ -129,8 +129,17 @@ async def run_the_blueprint(hass):
         "reply": "event.edgellm_box_reply",
         "actions": [{"event": "answered", "event_data": {"text": "{{ answer }}"}}],
     }
-    automation = {"id": "ask", "use_blueprint": {"path": BLUEPRINT.name, "input": inputs}}
-    assert await async_setup_component(hass, "automation", {"automation": [automation]})
+    doorbell = {
+        "triggers": [{"trigger": "event", "event_type": "ring"}],
+        "camera": "camera.porch",
+        "task": "ai_task.eyes",
+        "phone": "notify.phone",
+    }
+    automations = [
+        {"id": name, "use_blueprint": {"path": f"{name}.yaml", "input": given}}
+        for name, given in (("ask_and_act", inputs), ("doorbell", doorbell))
+    ]
+    assert await async_setup_component(hass, "automation", {"automation": automations})
     await hass.async_block_till_done()
     hass.bus.async_fire("wonder", {"country": "France"})
     await until(lambda: answers)
@@ -200,6 +209,24 @@ async def use_the_integrations(hass):
     return seen | {answer: await unlock(hass, "conversation.house", answer) for answer in ("no", "yes")}
 
 
+async def ring_the_doorbell(hass):
+    from homeassistant.components import mqtt
+
+    messages = []
+    hass.services.async_register("notify", "phone", core.callback(lambda call: messages.append(call.data["message"])))
+    camera = {"name": "Porch", "unique_id": "porch", "topic": "porch/snapshot"}
+    await mqtt.async_publish(hass, "porch/snapshot", PICTURE.read_bytes(), retain=True)
+    await mqtt.async_publish(hass, "homeassistant/camera/porch/config", json.dumps(camera))
+    await until(lambda: hass.states.get("camera.porch"))
+    await until(lambda: hass.data["camera"].get_entity("camera.porch")._last_image)
+    entry = await flow(hass, hass.config_entries.flow, "ollama", {"url": f"http://{LOOPBACK}:{SEEING_PORT}"})
+    task = {"model": "smolvlm-256m-instruct:latest", "name": "Eyes"}
+    await flow(hass, hass.config_entries.subentries, (entry.entry_id, "ai_task_data"), task)
+    hass.bus.async_fire("ring")
+    await until(lambda: messages)
+    return {"doorbell": messages}
+
+
 async def main():
     hass, complaints = await boot(), logging.Handler(logging.WARNING)
     warnings = []
@@ -207,6 +234,7 @@ async def main():
     logging.getLogger().addHandler(complaints)
     try:
         seen = await use_the_device(hass) | await run_the_blueprint(hass) | await use_the_integrations(hass)
+        seen |= await ring_the_doorbell(hass)
         print(json.dumps(seen | {"warnings": warnings}, default=str), flush=True)
     finally:
         print(*warnings, sep="\n", file=sys.stderr)

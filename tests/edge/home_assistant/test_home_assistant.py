@@ -1,4 +1,4 @@
-"""The real Home Assistant and Mosquitto, with the real daemon and SmolLM2."""
+"""The real Home Assistant and Mosquitto, with the real daemon, SmolLM2 and SmolVLM."""
 
 import json
 import subprocess
@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.builds import ARM_ROOT, ROOT
 from tests.support.command import write_tree
-from tests.support.mqtt import DaemonProcess, Mosquitto, free_port
+from tests.support.mqtt import DaemonProcess, Mosquitto, free_port, serving
 from tests.support.outside import missing, shared
 
 ENVIRONMENT = ARM_ROOT.with_name("home-assistant")
@@ -37,13 +37,14 @@ def ports(tmp_path_factory, smollm2, bundle_of):
 
 
 @pytest.fixture(scope="module")
-def seen(tmp_path_factory, ports):
+def seen(tmp_path_factory, ports, smolvlm):
     if not (ENVIRONMENT / "ready").exists():
         missing("Home Assistant is not installed; run .ci/home-assistant")
-    blueprint = ROOT / "examples/home-assistant/ask_and_act.yaml"
-    arguments = [Path(__file__).with_name("scenario.py"), tmp_path_factory.mktemp("config"), blueprint, *ports]
-    command = [ENVIRONMENT / "bin/python", "-I", *map(str, [*arguments, free_port()])]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=290)
+    paths = [tmp_path_factory.mktemp("config"), ROOT / "examples/home-assistant", shared("vision/real/rocket.jpg")]
+    with serving(smolvlm, tmp_path_factory.mktemp("seeing"), temperature=0) as seeing_port:
+        arguments = [Path(__file__).with_name("scenario.py"), *paths, *ports, seeing_port, free_port()]
+        command = [ENVIRONMENT / "bin/python", "-I", *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=290)
     assert result.returncode == 0, result.stderr[-4000:]
     return json.loads(result.stdout.splitlines()[-1])
 
@@ -75,6 +76,11 @@ def test_an_integration_converses(seen, integration):
 
 def test_an_ai_task_returns_its_structure(seen):
     assert seen["task"]["room"] in ("kitchen", "hall") and isinstance(seen["task"]["urgent"], bool)
+
+
+def test_the_doorbell_blueprint_has_an_ai_task_describe_the_cameras_snapshot(seen):
+    (message,) = seen["doorbell"]
+    assert "rocket" in message.lower()
 
 
 def test_a_tool_call_switches_the_right_light_and_nothing_else(seen):

@@ -146,21 +146,21 @@ def test_reminders_join_the_result_before_them_and_a_question_does_not():
     *_, tool, user = messages.translate(
         {"messages": [*HI, call, {"role": "user", "content": [result, *texts]}]}
     ).messages
-    assert tool.content.startswith("Error: [An image") and tool.afterword.endswith("Hurry.</system-reminder>")
+    assert tool.content.startswith("Error:\n[An image") and tool.afterword.endswith("Hurry.</system-reminder>")
     assert (user.role, user.content) == ("user", "And now?")
 
 
 @pytest.mark.parametrize(
     ("dialect", "body", "cause"),
     [
-        (messages, {"messages": [{"role": "user", "content": [IMAGE]}]}, "only text"),
+        (messages, {"messages": [{"role": "user", "content": [IMAGE]}]}, "no data"),
         (messages, {"messages": HI, "mcp_servers": [{}]}, "mcp_servers"),
         (messages, {"messages": []}, "messages"),
         (messages, {"messages": HI, "thread": {"type": "continue", "previous_message_id": "a"}}, "whole history"),
         (responses, {"input": []}, "nothing to answer"),
         (responses, {"input": "Hi.", "previous_response_id": "resp_1"}, "whole history"),
         (responses, {"input": [{"type": "item_reference", "id": "a"}]}, "item_reference"),
-        (responses, {"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "only text"),
+        (responses, {"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "no data"),
     ],
 )
 def test_what_changes_the_meaning_is_refused(dialect, body, cause):

@@ -15,6 +15,7 @@ from tests.support.house import ENTITIES, TOOLS, system_text
 from tests.support.meters import CpuMeter
 from tests.support.mqtt import PATIENCE, DaemonProcess, free_port, serving, stalling, wait_for
 from tests.support.outside import program
+from tests.support.pictures import oracle_facts, oracle_file
 
 TOKEN = "sésame ouvre-toi"
 MARKUP = "<img src=x onerror=document.title=1><b>bold</b>"
@@ -275,3 +276,14 @@ def test_the_page_says_what_is_wrong_and_why(browser, bundle, overflowing, tmp_p
                 assert page.evaluate(LEAST_CONTRAST) >= 4.5
     finally:
         daemon.stop()
+
+
+def test_the_prompt_box_takes_a_picture_for_a_model_that_sees(browser, seeing, tmp_path):
+    case = oracle_facts("qwen35")["cases"]["a"]
+    with serving(seeing("qwen35"), tmp_path, temperature=0, max_tokens=8) as port, browser.new_page() as page:
+        page.goto(f"http://127.0.0.1:{port}/")
+        expect(page.locator("#pictures")).to_be_visible()
+        page.set_input_files("#pictures", oracle_file("qwen35", "a.png"))
+        page.fill("#prompt", case["messages"][0]["content"][1]["text"])
+        page.click("#send")
+        expect(page.locator("#answer")).to_have_text(case["answer"].strip())

@@ -1,0 +1,1 @@
+"""A projector file (`mmproj`) to the picture encoder of a bundle."""
