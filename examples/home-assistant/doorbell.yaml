@@ -27,7 +27,7 @@ blueprint:
         text:
     question:
       name: Question
-      default: Who or what is in this picture? Answer in one sentence.
+      default: What is in this picture? Answer in one sentence.
       selector:
         text:
     fallback:
