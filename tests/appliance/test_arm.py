@@ -25,7 +25,8 @@ def test_the_wheelhouse_installs_and_answers(tmp_path, tiny, bundle_of, real_bun
     with Mosquitto(tmp_path) as broker, Listener(broker) as client:
 
         def serving(bundle, **settings):
-            return DaemonProcess(bundle, broker.url, tmp_path, command=[home / "venv/bin/edgellm"], **settings)
+            command, variables = [home / "venv/bin/edgellm"], {"PYTHONPATH": ""}  # so that no checkout is found
+            return DaemonProcess(bundle, broker.url, tmp_path, variables=variables, command=command, **settings)
 
         with serving(home / "model.bundle", fallback_device="CPU"):
             assert client.ask({"prompt": "hi", "max_tokens": 4})["usage"]["completion_tokens"] == 4
