@@ -14,8 +14,10 @@ def turns(rope: Rope, positions: Indices, start: int) -> tuple[Floats, Floats]:
 
     `start` is the position of the cache's first token.
     """
-    by_axis = np.broadcast_to(positions, (3, positions.shape[-1]))
-    angles, positions = by_axis[list(rope.axes) or [0]].T * np.array(rope.frequencies), by_axis[0]
+    if positions.ndim == 1:
+        angles = np.outer(positions, rope.frequencies)
+    else:
+        angles, positions = positions[list(rope.axes) or [0]].T * np.array(rope.frequencies), positions[0]
     magnitudes = np.full((len(positions), 1), rope.magnitude)
     if rope.growth:
         magnitudes[:, 0] *= 1 + rope.growth.rate * np.log1p((positions - start) // rope.growth.period)

@@ -21,8 +21,6 @@ from npu.bundle.reader import Bundle, open_bundle
 from npu.executor import DEFAULT_CHUNK, MAX_CHUNK, Batch
 from npu.vision.spec import PLACEHOLDERS
 
-USUAL_BUDGETS = (None, 0, 70, 140, 560, 1120)
-
 
 def logits(
     bundle: options.BundlePath,
@@ -73,20 +71,22 @@ def tokenize(model: options.ModelPath, as_json: Annotated[bool, Option("--json",
 
 
 def _place(bundle: Bundle, settings: Settings, ids: list[int], pictures: list[Picture]) -> tuple[Settings, list[Span]]:
-    """The pictures' views over the placeholders. Without the setting, the first usual budget that fits them counts."""
+    """The pictures' views over the placeholders. Without the setting, any budget that fits them will do."""
     if (vision := bundle.manifest.vision) is None:
         raise UserError(CANNOT_SEE)
     placeholder = PLACEHOLDERS[vision.spec.family]
     is_held = np.array(ids) == bundle.vocabulary().tokens.index(placeholder)
     starts, stops = np.flatnonzero(np.diff(is_held, prepend=False, append=False)).reshape(-1, 2).T.tolist()
-    for image_tokens in USUAL_BUDGETS if settings.image_tokens is None else (settings.image_tokens,):
+    runs = [stop - start for start, stop in zip(starts, stops, strict=True)]
+    longest = max(runs, default=0)
+    budgets = (None, 0, *range(longest, 2 * longest)) if settings.image_tokens is None else (settings.image_tokens,)
+    for image_tokens in budgets:
         budget = budget_of(vision.spec, image_tokens)
         layouts = [(each, lay_out(vision.spec, Size(*each.header[:2]), budget)) for each in pictures]
         views = [View(picture, layout, index) for picture, layout in layouts for index in range(len(layout.boxes))]
         spans = list(map(Span, starts, views))
         if len(views) == len(starts) and [span.stop for span in spans] == stops:
             return settings.model_copy(update={"image_tokens": image_tokens}), spans
-    runs = [stop - start for start, stop in zip(starts, stops, strict=True)]
     raise UserError(f"the pictures do not fit the tokens' runs of {placeholder}, {runs}; give their --image-tokens")
 
 

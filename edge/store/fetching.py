@@ -50,8 +50,11 @@ def fetch_and_convert(
     # An edition that drafts may lack the projector, and Ollama's copy has none that we read.
     origin, model = source.hub_reference if may_see else None, file or Path(reference)
     projector = projector_header(origin, model, size.spec.architecture) if origin else None
-    size = with_encoder(size, model, projector) if projector else size
-    context = _context_that_fits(source.name, size) if board == find_board() else None
+    seeing, is_here = with_encoder(size, model, projector) if projector else size, board == find_board()
+    if projector and is_here and _fits(size) and not _fits(seeing):
+        log.warning("the model will read only text, because the memory has no room for its projector")
+        seeing, projector = size, None
+    context = _context_that_fits(source.name, seeing) if is_here else None
     with contextlib.ExitStack() as stack:
         file, drafter = file or stack.enter_context(hub.fetch(reference, downloads, progress, resumes=True)), None
         if assistant:
@@ -82,6 +85,11 @@ def _is_complete(file: Path) -> bool:
     if fault:
         log.warning("Ollama's copy is passed over for the hub's, because %s", fault)
     return not fault
+
+
+def _fits(size: ModelSize) -> bool:
+    memory = usable_memory()
+    return memory is None or size.largest_context(memory, "f16") >= min(LEAST_CONTEXT, default_context(size.spec))
 
 
 def _context_that_fits(name: str, size: ModelSize) -> int | None:

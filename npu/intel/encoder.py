@@ -10,7 +10,8 @@ from npu.cpu.encoder import CpuEncoder
 from npu.executor import ExecutorOptions
 from npu.intel.device import THROUGH_PLUGIN
 from npu.intel.system import AUTO, has_accelerator
-from npu.openvino.encoder import OpenVinoEncoder, read_stages, run_stages
+from npu.openvino.encoder import WEIGHTS_FILE, OpenVinoEncoder, read_stages, run_stages
+from npu.openvino.mapping import WeightsMapping
 from npu.openvino.runtime import ov
 from npu.vision.encoder import Encoder, Steps
 from npu.vision.inputs import Inputs
@@ -51,7 +52,8 @@ class NpuEncoder:
                 self.driver += f", {self._core.get_property(self._plugin, 'NPU_DRIVER_VERSION')}"
             except RuntimeError as error:
                 raise DeviceError(f"OpenVINO finds no {self.device}; run `edgellm doctor`") from error
-        self._stages = read_stages(self._core, bundle)
+        self._weights = WeightsMapping(bundle.file(WEIGHTS_FILE))
+        self._stages = read_stages(self._core, bundle, self._weights)
         self._compiled: dict[int, dict[int, ov.CompiledModel]] = {}  # by size, the last used last, and by stage
 
     def use_threads(self, count: int) -> None:

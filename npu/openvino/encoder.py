@@ -9,6 +9,7 @@ from npu.arrays import Floats
 from npu.bundle.reader import Bundle
 from npu.executor import ExecutorOptions
 from npu.openvino.compilation import cpu_config
+from npu.openvino.mapping import WeightsMapping
 from npu.openvino.runtime import ov
 from npu.vision.encoder import Steps
 from npu.vision.inputs import Inputs
@@ -20,9 +21,9 @@ ROWS, POSITIONS, COS_SIN, MASK, RESULT = "rows", "positions", "cos_sin", "mask",
 HIDDEN = -30_000  # finite in fp16, with room for a score
 
 
-def read_stages(core: ov.Core, bundle: Bundle) -> list[ov.Model]:
+def read_stages(core: ov.Core, bundle: Bundle, weights: WeightsMapping) -> list[ov.Model]:
     try:
-        whole = core.read_model(bundle.file(MODEL_FILE), bundle.file(WEIGHTS_FILE))
+        whole = core.read_model(bundle.file(MODEL_FILE).read_bytes(), weights.tensor)
         results = {result.output(0).any_name: result for result in whole.get_results()}
         stages = []
         for index in range(len(results)):
@@ -63,7 +64,8 @@ class OpenVinoEncoder:
         self._core = ov.Core()
         self._config: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
         self._config |= cpu_config(options) if self.device == "CPU" else {}
-        self._stages = read_stages(self._core, bundle)
+        self._weights = WeightsMapping(bundle.file(WEIGHTS_FILE))
+        self._stages = read_stages(self._core, bundle, self._weights)
         self._compiled: dict[int, ov.CompiledModel] = {}
 
     def use_threads(self, count: int) -> None:

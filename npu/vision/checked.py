@@ -2,7 +2,10 @@
 
 import importlib
 import logging
-from dataclasses import replace
+import os
+import weakref
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +17,7 @@ from npu.targets import target_of
 from npu.vision import golden
 from npu.vision.encoder import Encoder, Steps, to_end
 from npu.vision.inputs import grid_of, inputs_for, open_positions
+from npu.vision.spec import FILE_PREFIX
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +35,24 @@ def check_encoder(bundle: Bundle, options: ExecutorOptions) -> golden.EncoderVer
     return to_end(golden.replay(bundle, encoder, encoder.graph_size(bundle.manifest.vision.spec.default_tokens)))
 
 
+@dataclass(frozen=True)
+class _HeldBundle(Bundle):
+    """It keeps the encoder's files open, since the folder may be replaced or deleted before a picture comes."""
+
+    descriptors: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> "_HeldBundle":
+        held = cls(bundle.folder, bundle.manifest, bundle.identity)
+        for name in (name for name in bundle.manifest.files if name.startswith(FILE_PREFIX)):
+            held.descriptors[name] = os.open(bundle.file(name), os.O_RDONLY)
+            weakref.finalize(held, os.close, held.descriptors[name])
+        return held
+
+    def file(self, name: str) -> Path:
+        return Path(f"/proc/self/fd/{self.descriptors[name]}") if name in self.descriptors else super().file(name)
+
+
 class CheckedEncoder:
     """An accelerator repeats the golden vectors in each of its graphs before that graph sees a picture."""
 
@@ -38,7 +60,7 @@ class CheckedEncoder:
         assert bundle.manifest.vision
         self.spec = bundle.manifest.vision.spec
         self.fault: str | None = None  # why the CPU encodes, and not the device that was asked for
-        self._bundle, self._options = bundle, options
+        self._bundle, self._options = _HeldBundle.of(bundle), options
         self._encoder: Encoder | None = None
         self._checked_sizes: set[int | None] = set()
 

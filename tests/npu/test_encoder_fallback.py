@@ -57,3 +57,10 @@ def test_nothing_of_the_encoder_is_mapped_before_a_picture_comes(seeing, tmp_pat
     assert str(bundle.folder) not in Path("/proc/self/maps").read_text()
     assert golden.relative_error(on_the_cpu(bundle), to_end(encoder.encode(PIXELS))) == 0
     assert str(bundle.folder / "encoder.weights.bin") in Path("/proc/self/maps").read_text()
+
+
+def test_a_bundle_that_is_deleted_before_the_first_picture_still_sees(seeing, target, tmp_path):
+    original = open_bundle(seeing("qwen35", target))
+    encoder = CheckedEncoder(open_bundle(shutil.copytree(original.folder, tmp_path / "bundle")), ExecutorOptions())
+    shutil.rmtree(tmp_path / "bundle")
+    assert np.array_equal(to_end(encoder.encode(PIXELS)), on_the_cpu(original))
