@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections import Counter, defaultdict
 
-from edge.home.cues import find_synonyms
+from edge.home.cues import find_cues, find_synonyms
 from edge.home.intents import IntentTable
 from edge.home.language import Language, fold, trigrams
 
@@ -72,7 +72,8 @@ class NameIndex:
                 totals[label] += share
         found = {label: round(total**1.5, 3) for label, total in totals.items() if total >= LEAST_SHARE}
         for word in folded.split():
-            having = self.having(word)
+            is_verb = word not in self._labels_of and find_cues(word, self.language)  # "make" names no Coffee Maker
+            having = [] if is_verb else self.having(word)
             found |= {label: max(found.get(label, 0), ONE_WORD / len(having) ** 0.5) for label in having}
         return found
 

@@ -46,7 +46,7 @@ class Reader:
         hints = self._hints
         targets = {_continuation(each): each for each in targets_of(self._table).values()}
         quiet = {f" {word}{END}": word for word in (CHAT, UNDO) if not done and hints.quiet(word) > -math.inf}
-        bonuses = {text: hints.target(each, done) for text, each in targets.items()}
+        bonuses = {text: hints.devices.target(each, done) for text, each in targets.items()}
         bonuses |= {text: hints.quiet(word) for text, word in quiet.items()}
         scores = yield from self._line.score(bonuses)
         outside = math.log(OUTSIDE * max(1e-9, 1 - sum(map(math.exp, scores.values()))))
@@ -80,10 +80,10 @@ class Reader:
 
     def _meant(self, entities: Entities) -> Entities:
         """By "the lights": those in an area that was named, or else the usual ones."""
-        placed = tuple(each for each in entities if not self._hints.said.areas.isdisjoint(each.areas))
+        placed = tuple(each for each in entities if not self._hints.devices.areas.isdisjoint(each.areas))
         return (
             placed
-            if placed and len(self._hints.said.areas) == 1
+            if placed and len(self._hints.devices.areas) == 1
             else tuple(meant_among(entities, self._situation.speaker))
         )
 
@@ -92,6 +92,8 @@ class Reader:
         situation, entities = self._situation, target.entities
         if target.scope != "named":
             entities = tuple(e for e in entities if e.domain != "cover" or not situation.ways_in.includes(e))
+        if target.scope == "all" and len(offered := self._hints.devices.offered(entities)) > 1:
+            entities = tuple(offered)
         start = start._replace(entities=entities)
         if target.scope == "except":
             return (yield from self._without_exceptions(start))
@@ -104,9 +106,9 @@ class Reader:
     def _without_exceptions(self, start: Reading) -> Working[Reading]:
         for _ in range(MAX_EXCEPTIONS):
             labels = {f" {self._table.house.label(each)}": each for each in start.entities}
-            further = self._hints.further_exception(start.entities)
+            further = self._hints.devices.further_exception(start.entities)
             bonuses = {
-                label + end: self._hints.entity(entity) + further * (end == ",")
+                label + end: self._hints.devices.bonus(entity) + further * (end == ",")
                 for label, entity in labels.items()
                 for end in ",:"
             }

@@ -70,12 +70,16 @@ class Search:
         if verb == CHECK:
             return self._question_about([reading for reading in readings if reading.verb == CHECK])
         best = next((reading for reading in readings if reading.is_act), None)
-        is_named = best and verb == UNKNOWN and self._hints.singles_out(best.entities)
+        is_named = best and verb == UNKNOWN and self._hints.devices.singles_out(best.entities)
         is_worth_asking = verb in (CHAT, UNKNOWN) and (shares[ACT] >= WORTH_ASKING or is_named) and not said.is_in_doubt
         if best and (verb == ACT or is_worth_asking):
             if best.verb == UNDO:
                 return Proposal(is_undo=True, is_sure=best.share >= SURE or "undo" in said.cues)
-            if best.logprob > math.log(WILD_GUESS) or self._hints.points_at(best.entities) or "all" in said.cues:
+            if (
+                best.logprob > math.log(WILD_GUESS)
+                or self._hints.devices.points_at(best.entities)
+                or "all" in said.cues
+            ):
                 return None
             verb = max((CHAT, UNKNOWN), key=shares.__getitem__)
         if verb == CHAT:
@@ -87,7 +91,7 @@ class Search:
         likely = [reading for reading in checks if reading.share > checks[0].share / 4]
         entities = dict.fromkeys(entity for reading in likely for entity in reading.entities)
         if not {CLOCK, TIMERS} & entities.keys():
-            entities |= dict.fromkeys(self._hints.asked_about())
+            entities |= dict.fromkeys(self._hints.devices.asked_about())
         step = Step(CHECK, tuple(entities) if checks[0].entities else ())
         return Proposal((step,), is_sure=sum(math.exp(reading.logprob) for reading in checks) > TRUSTED)
 
@@ -103,11 +107,17 @@ class Search:
             raise Asks(self._phrases.which if others else either(first=name([first]), second=name([second])))
         if best.logprob < math.log(WILD_GUESS) and (others := self._hints.neighbours(best.verb, best.entities)):
             raise Asks(either(first=name(best.entities), second=name(others[:1])))
+        of_target, of_verb = math.exp(best.target_logprob), math.exp(best.logprob - best.target_logprob)
+        if (
+            best.verb in ("increase", "decrease")
+            and of_verb < TRUSTED
+            and not self._hints.verb(best.verb, best.entities)
+        ):
+            raise Asks(self._phrases.which_value.format(name=name(best.entities)))  # nothing tells which way
         if best.share < SURE and rivals and is_first and "and" not in self._hints.said.cues:
             rival = rivals[0]
             if rival.verb == best.verb and rival.share > best.share / 2 and not {*rival.entities} & {*best.entities}:
                 raise Asks(either(first=name(best.entities), second=name(rival.entities)))
-        of_target, of_verb = math.exp(best.target_logprob), math.exp(best.logprob - best.target_logprob)
         self._is_sure &= self._hints.bears_out(best.verb, best.entities, of_target, of_verb)
         self._choices.append((best, [each for each in readings if each is not best]))
         return best
@@ -119,7 +129,9 @@ class Search:
         may_hold_time = has_arguments or any(step.is_timed or step.slot in ("item", "message") for step in steps)
         if said.has_time and not may_hold_time:
             return Proposal(reply=self._phrases.when)
-        is_whole = ending != NEXT and (self._line.logprob > math.log(TRUSTED) or not self._hints.names_more(steps))
+        is_whole = ending != NEXT and (
+            self._line.logprob > math.log(TRUSTED) or not self._hints.devices.names_more(steps)
+        )
         is_sure = self._is_sure and is_whole and (has_arguments or said.accounts_for(steps))
         chosen = {entity for step in steps for entity in step.entities}
         for best, rivals in self._choices:  # the device of another step is no rival

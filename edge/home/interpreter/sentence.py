@@ -29,6 +29,7 @@ ACTING_CUES = {
     "on", "off", "open", "close", "lock", "unlock", "more", "less", "pause", "resume", "next", "mute", "play", "clean",
     "add", "complete", "cancel", "undo",
 }  # fmt: skip
+FEW_WORDS = 3
 CLOCK_TIME = re.compile(r"\d:\d\d")
 PUNCTUATION = '.,;:!?¿¡"\u201c\u201d«»'
 
@@ -57,7 +58,6 @@ class Sentence:
 
     @functools.cached_property
     def clauses(self) -> list["Sentence"]:
-        """A part that has no device and no verb of its own belongs to the one before, and so does a bare "don't"."""
         clauses: list[Sentence] = []
         link = ""
         for is_and, run in itertools.islice(itertools.groupby(self._text.split(), self._is_and), MOST_CLAUSES):
@@ -66,13 +66,19 @@ class Sentence:
                 continue
             for text in filter(str.strip, CLAUSE_END.split(" ".join(run), MOST_CLAUSES)):
                 clause = Sentence(text, self._names)
-                has_verb = clause.cues.keys() & ACTING_CUES and clause.cues.get("negation") != 1
-                is_half = link and 50 in find_shares(fold(f"{link} {text.split()[0]}"), self.language)
-                if clauses and ((is_half and clauses[-1].numbers) or not (has_verb or clause.has_device)):
+                if clauses and clause._continues(clauses[-1], link):
                     clause = Sentence(f"{clauses.pop()._text} {link} {text}", self._names)
                 clauses.append(clause)
                 link = ""
         return clauses
+
+    def part(self, clauses: Sequence["Sentence"]) -> "Sentence":
+        return clauses[0] if len(clauses) == 1 else Sentence(" ".join(each._text for each in clauses), self._names)
+
+    @property
+    def is_command(self) -> bool:
+        """Whether it has a verb or a value. The words for adding to a list, such as "put", say too little."""
+        return bool(self.numbers or self.colours or any(self.cues.get(cue) == 1 for cue in ACTING_CUES - {"add"}))
 
     @property
     def has_device(self) -> bool:
@@ -175,6 +181,15 @@ class Sentence:
         items = ", ".join(" ".join(run).strip(PUNCTUATION) for is_and, run in runs if not is_and)
         return [text for text in dict.fromkeys([items] * as_items + [" ".join(span).strip(PUNCTUATION)]) if text]
 
+    def _continues(self, before: "Sentence", link: str) -> bool:
+        """Whether it is only a value, a time or a few words, such as "don't". `link` is any "and" before it."""
+        words = self._text.split()
+        if link and before.numbers and 50 in find_shares(fold(" ".join([link, *words[:2]])), self.language):
+            return True
+        has_verb = self.cues.keys() & ACTING_CUES and self.cues.get("negation") != 1
+        has_value = self._quantities or self._shares or self.colours or self.has_time
+        return not (has_verb or self.has_device) and bool(has_value or len(words) <= FEW_WORDS)
+
     def _corrected_quantities(self, text: str) -> list[Quantity]:
         """In "twenty degrees, no wait, nineteen", the last takes the place and the unit of the one before."""
         quantities, words = find_quantities(text, self.language), text.split()
@@ -207,8 +222,8 @@ class Sentence:
         )
 
 
-def sentences_of(situation: Situation) -> tuple[Sentence, Sentence]:
-    """The user's, or the offer that it says yes to; and the exchange before, if that ended in a question."""
+def sentences_of(situation: Situation) -> tuple[Sentence, Sentence, Sentence | None]:
+    """The user's, or the offer that it says yes to; the exchange before; and the question in which that ended."""
     language, previous = situation.language, situation.previous
     names = name_index(situation.table, language)
     is_answer = previous.reply[-1:] in (*QUESTION_MARKS, language.phrases.question[-1])
@@ -220,4 +235,4 @@ def sentences_of(situation: Situation) -> tuple[Sentence, Sentence]:
     earlier = Sentence((previous.said or "")[:MAX_SAID], names, about=asked)
     if not asked:
         earlier.cues, earlier.kinds = {}, set()
-    return said, earlier
+    return said, earlier, Sentence(asked, names) if asked else None

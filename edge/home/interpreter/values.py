@@ -93,7 +93,9 @@ class Finisher:
 
     def _with_area(self, step: Step) -> Working[Step]:
         areas = {f" {each.area}": each.area for each in self._table.house.entities if each.area}
-        bonuses = {text: self._hints.target(Target("", step.entities, "area", area)) for text, area in areas.items()}
+        bonuses = {
+            text: self._hints.devices.target(Target("", step.entities, "area", area)) for text, area in areas.items()
+        }
         return replace(step, value=(yield from self._line.choose(areas, bonuses, self._phrases.which)))
 
     def _with_time(self, step: Step, ending: str) -> Working[Finished]:

@@ -27,7 +27,11 @@ def value_of(wanted, said):
     """One that is accepted."""
     if limits := RANGE.fullmatch(wanted):
         return int((float(limits[1]) + float(limits[2])) / 2)
-    return re.search(wanted[1:], said, re.IGNORECASE)[0] if wanted.startswith("~") else number_in(wanted)
+    if not wanted.startswith("~"):
+        return number_in(wanted)
+    words = said.split()  # a pattern may be anchored
+    spans = (" ".join(words[at : at + size]).strip(".,?!") for size in (1, 2, 3, 4) for at in range(len(words)))
+    return next(found[0] for text in (said, *spans) if (found := re.search(wanted[1:], text, re.IGNORECASE)))
 
 
 def line_for(effect, table, said):
