@@ -30,6 +30,8 @@ DAY = 86_400
 USUAL_CHANGE = {"percent": 20, "degrees": 2}  # for "a bit"
 CELSIUS, FAHRENHEIT = (7, 35), (45, 95)  # Home Assistant's usual limits
 MOST_READ_BY_NAME = 3
+SWITCHED_OVER = ("light", "switch", "fan", "cover")
+VERB_FROM_STATE = {"on": "turn off", "off": "turn on", "open": "close", "closed": "open"}
 LEVEL_ATTRIBUTES = {"position": "current_position"}  # where it is not named like the slot
 
 
@@ -104,6 +106,16 @@ def reading_calls(entities: Sequence[Entity], situation: Situation) -> list[Func
         slot: found.pop() for slot, found in shared.items() if slot in slots and len(found) == 1 and None not in found
     }
     return [*calls, FunctionCall(name=live.name, arguments=filters)]
+
+
+def other_state(entity: Entity, situation: Situation) -> Step | None:
+    """The step that switches it over, unless that opens a way in. Raises Unready, to read its state."""
+    if entity.domain not in SWITCHED_OVER:
+        return None
+    _read(reading_calls([entity], situation), situation)
+    state = states_in([situation.turn]).get(entity)
+    step = Step(VERB_FROM_STATE.get(state.state if state else "", ""), (entity,))
+    return step if action_of(step, situation.table) and not situation.ways_in.opens(step) else None
 
 
 def _settled(step: Step, situation: Situation) -> list[Step]:

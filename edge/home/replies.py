@@ -13,7 +13,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from edge.home.dialogue import Outcome, states_in
 from edge.home.house import Entity, State
 from edge.home.intents import CLOCK, DATE_TIME, PLAY_MEDIA, SCHEDULE, TIMER_STATUS, TIMERS
-from edge.home.language import FALLBACK, Language, fold
+from edge.home.language import FALLBACK, Language
 from edge.home.matcher import Match
 from edge.home.reach import given, number_in, reach_of, slug, steps_of
 from edge.home.situation import Situation
@@ -110,12 +110,10 @@ def states_of(entities: Sequence[Entity], situation: Situation) -> str | None:
 
 
 def items_of(situation: Situation) -> str | None:
-    """Of short lists, if they are all that was read. A small model would leave some out."""
+    """Of short lists, if they are all that was read. A small model would leave some out, or deny one."""
     lists = [(each.call.arguments.get("todo_list"), each.items or []) for each in situation.turn.outcomes]
     if not all(name and 0 < len(items) <= MOST_ITEMS for name, items in lists):
         return None
-    if any(f" {fold(item)} " in f" {fold(situation.said)} " for _, items in lists for item in items):
-        return None  # it asks about that one
     return " ".join(f"{name}: {', '.join(items)}." for name, items in lists)
 
 

@@ -181,6 +181,10 @@ def _follow(proposal: Proposal, situation: Situation) -> Strategy:
         return (yield from _decided("model", "talk", talk(situation), situation))
     if proposal.is_conditional:
         return (yield from _on_condition(proposal, situation))
+    if proposal.is_remark and (change := planning.other_state(found[0].entities[0], situation)):
+        return Reply(
+            _question([change], situation), trace=Trace("model", "unsure", held=tracing.of_steps([change], situation))
+        )
     acts = [step for step in found if step.verb != CHECK]
     if not (proposal.is_sure or acts) and (text := replies.states_of(found[0].entities, situation)):
         return Reply(text)  # a model that barely read the question would also garble the answer

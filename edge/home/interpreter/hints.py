@@ -20,6 +20,7 @@ VERB, VALUE, TIME = 5.5, 7.0, 8.0
 # The probabilities at which a model is believed: without a hint for a part, without one for the verb, and against cues.
 TRUSTED, SURE_WITHOUT_VERB, SURE_AGAINST_WORDS = 0.6, 0.85, 0.9
 WILD_GUESS, UNTHOUGHT_OF = 0.1, 0.001  # below which a device needs a word that points at it, and its very name
+ANY_VERB = 0.45  # how well any verb fits a script, which may do anything
 GUESSED_VERB = "turn on"  # what a small model writes for any verb that it does not know
 CUES_OF_VERB: dict[str, dict[str, float]] = {
     "turn on": {"on": 1, "open": 0.5, "play": 0.3},
@@ -54,7 +55,11 @@ class Hints:
     def quiet(self, word: str) -> float:
         cues = self.said.cues
         if word == UNDO:
-            return (NAME + VERB + KIND) * cues.get("undo", 0) if self._earlier_steps else -math.inf
+            return (
+                (NAME + VERB + KIND) * cues.get("undo", 0) * (not self.said.numbers)
+                if self._earlier_steps
+                else -math.inf
+            )
         if word == CHAT:
             is_command = (self.devices.is_named or self.said.kinds) and (cues.keys() & ACTING_CUES or self.said.numbers)
             cues = {} if self.devices.has_a_command else cues
@@ -71,6 +76,9 @@ class Hints:
             ):
                 return VERB * EARLIER
         strength = max(cues.get(cue, 0) * weight for cue, weight in CUES_OF_VERB.get(verb, {verb: 1}).items())
+        strength /= 2 if cues.get("question") == 1 and verb in ("add", "play") else 1  # "what do we need?"
+        if verb == RUN and said.is_command:
+            strength = max(strength, ANY_VERB)
         is_change, has_change = verb in ("increase", "decrease"), bool(cues.keys() & {"more", "less"})
         if domain == TIMERS.domain:
             if verb == "set":
@@ -127,19 +135,18 @@ class Hints:
     def bears_out(self, verb: str, entities: Sequence[Entity], of_target: float, of_verb: float) -> bool:
         """Whether the words ask for this, given the model's probability of each part. A sure model needs less."""
         said, entity, probability = self.said, entities[0], of_target * of_verb
-        if self.devices.words_about(entities).is_in_doubt:
+        may_be_excepted = "except" in said.cues and len(entities) == 1 and self.devices.singles_out(entities)
+        if may_be_excepted or self.devices.words_about(entities).is_in_doubt:
             return probability > SURE_AGAINST_WORDS
         is_named = self.devices.likeness(entity) >= WELL_NAMED and entity.domain in ("scene", "script")
         has_text = any(action.slot in FREE_SLOTS for action in self._table.actions(entity.domain, verb))
         if not (is_named or self.verb(verb, entities) >= VERB / (3 if has_text else 2)):
             knows_the_verb = self.devices.singles_out(entities) and said.strange and verb != GUESSED_VERB
             return (of_verb if knows_the_verb else probability) > SURE_WITHOUT_VERB
-        if (
-            said.cues.keys() & {"all", "except"}
-            or (has_text and self.devices.points_at(entities))
-            or self.devices.singles_out(entities)
-        ):
+        if self.devices.takes_in(entities) or (has_text and self.devices.points_at(entities)):
             return True
+        if len(entities) > 1 and "all" in said.cues:
+            return of_target > TRUSTED
         if self.devices.is_elsewhere(entities) or said.names_an_absent_thing:
             return probability > SURE_AGAINST_WORDS
         has_verb = bool(said.cues.keys() & ACTING_CUES)  # else a strange word may be the verb, and not part of a name

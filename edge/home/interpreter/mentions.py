@@ -30,13 +30,16 @@ class Mentions:
     def __init__(self, situation: Situation) -> None:
         self._table, self._area = situation.table, situation.speaker.area
         self.earlier_steps = steps_in(situation.previous.outcomes, situation)
-        self.said, self.earlier, self._asked = sentences_of(situation)
+        self.said, self.earlier, self._is_answer = sentences_of(situation)
         said = self.said
         self.is_named = any(each >= WELL_NAMED for each in said.likeness.values())
         # An answer to a question is about the room that was said before it.
-        self.areas = said.areas or (self.earlier.areas if self._asked and not self.is_named else set())
-        self._goes_on = bool(said.cues.keys() & {*ACTING_CUES, "question"} or said.numbers or said.kinds or self._asked)
-        self._commands = [each for each in said.clauses if each.is_command and each.has_device and not each.is_in_doubt]
+        self.areas = said.areas or (self.earlier.areas if self._is_answer and not self.is_named else set())
+        self._goes_on = bool(
+            said.cues.keys() & {*ACTING_CUES, "question"} or said.numbers or said.kinds or self._is_answer
+        )
+        clauses = () if "except" in said.cues else said.clauses  # an exception is part of one command
+        self._commands = [each for each in clauses if each.is_command and each.has_device and not each.is_in_doubt]
         self._kinds = self._implied_kinds()
         self._words: dict[tuple[Entity, ...], Sentence] = {}
 
@@ -61,13 +64,13 @@ class Mentions:
     def commands_left(self, steps: Sequence[Step]) -> int:
         """How many clauses have a verb and a device of their own, and no step."""
         left = (each for each in self._commands if not any(self._is_about(each, step.entities) for step in steps))
-        return sum(1 for _ in left) if len(self._commands) > 1 and "except" not in self.said.cues else 0
+        return sum(1 for _ in left) if len(self._commands) > 1 else 0
 
     def offered(self, entities: Sequence[Entity]) -> list[Entity]:
-        """Those that the question before named, if the answer says no more than "both"."""
-        if not self._asked or self.is_named or self.said.kinds:
+        """Those that the exchange before named, if this sentence says no more than "both"."""
+        if self.said.has_device:
             return []
-        return [each for each in entities if any(map(self._asked.has, each.names))]
+        return [each for each in entities if any(map(self.earlier.has, each.names))]
 
     def target(self, target: Target, done: Sequence[Step] = ()) -> float:
         if target.scope == "named":
@@ -83,6 +86,7 @@ class Mentions:
         if target.scope == "except":
             return (NAME + KIND) * 1.3 * max(fit, 0.5) if "except" in said.cues else -KIND
         if target.scope == "all":
+            fit = 1.0 if is_all and len(self.offered(target.entities)) > 1 else fit
             fit /= 2 if len(domains) > 1 and self._hints_at_a_routine else 1
             return NAME * is_all * fit * (0.5 if said.areas or "except" in said.cues else 1) + KIND * is_kind
         is_meant = target.scope == "any" and not self.is_named and not any(each.domain in domains for each in done)
@@ -102,14 +106,16 @@ class Mentions:
         return 2 * FURTHER if second > NAME * WELL_NAMED + KIND else -FURTHER
 
     def asked_about(self) -> list[Entity]:
-        """For a question that names nothing: all of its kind, with the sensors that are named after it."""
-        if self.is_named or not self.said.kinds:
+        """For a question that names no device: all of its kind and place, with the sensors that are named after it."""
+        said = self.said
+        if not said.kinds or any(map(said.has, said.likeness.keys() - said.areas)):
             return []
         house, language = self._table.house, self.said.language
         sensors = (
             each for each in house.of_domain("sensor") if find_kinds(fold(each.name), language) & self.said.kinds
         )
-        return [*(each for kind in sorted(self.said.kinds) for each in house.of_domain(kind)), *sensors]
+        found = [*(each for kind in sorted(said.kinds) for each in house.of_domain(kind)), *sensors]
+        return [each for each in found if not said.areas or not said.areas.isdisjoint(each.areas)]
 
     def names_more(self, steps: Sequence[Step]) -> bool:
         """Whether a name or a kind of device was said that no step accounts for."""
@@ -128,6 +134,13 @@ class Mentions:
     def points_at(self, entities: Sequence[Entity]) -> bool:
         """Whether anything that was said has to do with them."""
         return any(self.likeness(each) >= LEAST_TOLD or self.has_kind([each.domain]) for each in entities)
+
+    def takes_in(self, entities: Sequence[Entity]) -> bool:
+        """Whether the words mean every one of them. A bare "both" or "all" means no whole kind."""
+        is_group = len(entities) > 1 and self.said.cues.keys() & {"all", "except"}
+        is_told = self.said.has_device or len({each.domain for each in entities}) > 1
+        is_told |= self.offered(entities) == list(entities)
+        return bool(is_group and is_told) or all(self.singles_out([each]) for each in entities)
 
     def singles_out(self, entities: Sequence[Entity]) -> bool:
         """By a name, by area and kind, or as the one that was just spoken of."""
@@ -190,7 +203,7 @@ class Mentions:
             return {"media_player"}
         if said.areas and is_unnamed and cues & {"on", "off"} and "all" not in cues:
             return {"light"}
-        if self.is_named or self.earlier_steps:
+        if said.has_device or self.earlier_steps:
             return set()
         is_warmth = any(number in ROOM_TEMPERATURES for number in said.numbers) and not said.has_unit("percent")
         return {"climate"} if is_warmth else {"timers"} if said.times and not said.strange else set()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from edge.api.work import Preamble, Working
 from edge.home.intents import CLOCK, TIMERS
 from edge.home.interpreter.grammar import CHAT, IF, NEXT, UNDO, UNKNOWN
-from edge.home.interpreter.hints import TRUSTED, WILD_GUESS, Hints
+from edge.home.interpreter.hints import GUESSED_VERB, SURE_AGAINST_WORDS, TRUSTED, WILD_GUESS, Hints
 from edge.home.interpreter.line import Asks, Line
 from edge.home.interpreter.readings import Reader, Reading
 from edge.home.interpreter.values import Finisher
@@ -30,6 +30,7 @@ class Proposal:
     is_sure: bool = True
     is_conditional: bool = False
     is_undo: bool = False
+    is_remark: bool = False  # about the one device of its step; its state tells what the user may want
 
 
 class Search:
@@ -93,7 +94,10 @@ class Search:
         if not {CLOCK, TIMERS} & entities.keys():
             entities |= dict.fromkeys(self._hints.devices.asked_about())
         step = Step(CHECK, tuple(entities) if checks[0].entities else ())
-        return Proposal((step,), is_sure=sum(math.exp(reading.logprob) for reading in checks) > TRUSTED)
+        probability = sum(math.exp(reading.logprob) for reading in checks)
+        if probability < SURE_AGAINST_WORDS and not self._hints.said.asks and len(checks[0].entities) == 1:
+            return Proposal((Step(CHECK, checks[0].entities),), is_sure=probability > TRUSTED, is_remark=True)
+        return Proposal((step,), is_sure=probability > TRUSTED)
 
     def _chosen(self, readings: Sequence[Reading], is_first: bool) -> Reading | None:
         """Raises Asks where the doubt is between devices. None if a further step turns out to be nothing."""
@@ -137,4 +141,6 @@ class Search:
         for best, rivals in self._choices:  # the device of another step is no rival
             rivalry = sum(each.share for each in rivals if (chosen - {*best.entities}).isdisjoint(each.entities))
             is_sure &= best.share >= SURE * (best.share + rivalry)
-        return Proposal(tuple(steps), is_sure=is_sure, is_conditional=ending == IF)
+        is_plain = len(steps) == 1 == len(chosen) and steps[0].verb in (GUESSED_VERB, "open") and not steps[0].is_timed
+        is_remark = is_plain and not (is_sure or said.is_command or said.is_in_doubt or self._situation.answer)
+        return Proposal(tuple(steps), is_sure=is_sure, is_conditional=ending == IF, is_remark=is_remark)

@@ -30,6 +30,7 @@ ACTING_CUES = {
     "add", "complete", "cancel", "undo",
 }  # fmt: skip
 FEW_WORDS = 3
+PLAIN_VERBS = {"on", "off", "open", "close", "lock", "unlock", "more", "less"}  # of which a correction keeps the last
 CLOCK_TIME = re.compile(r"\d:\d\d")
 PUNCTUATION = '.,;:!?¿¡"\u201c\u201d«»'
 
@@ -50,10 +51,15 @@ class Sentence:
         for label in sorted((each.lower() for each in self.likeness if " " in each), key=len, reverse=True):
             plain = plain.replace(label, " ")
         self.cues, self.kinds = find_cues(fold(plain), language), find_kinds(self._folded, language)
+        if before and (
+            verbs := {cue for cue, each in find_cues(last.strip(), language).items() if each == 1} & PLAIN_VERBS
+        ):
+            self.cues = {cue: each for cue, each in self.cues.items() if cue not in PLAIN_VERBS - verbs}
         self.cues |= {"later": 1} if CLOCK_TIME.search(plain) else {}
         self._shares = find_shares(fold(plain), language)
         lists = (find_listed(fold(plain), language, name) for name in ("color", "color_temperature_names"))
-        self.colours = [each for found in lists for each in found if each != "black"]  # which says that it is dark
+        is_for_a_light = "light" in self.kinds or not self.kinds
+        self.colours = [each for found in lists for each in found if is_for_a_light and each != "black"]  # that is dark
         self._quantities = self._corrected_quantities(without_shares(plain, language))
 
     @functools.cached_property
@@ -102,7 +108,8 @@ class Sentence:
         """Those that are no time. A spelt "one" is too often an article."""
         units = ("percent", "degrees") if "later" in self.cues else ("percent", "degrees", None)
         plain = (each for each in self._quantities if each.unit in units)
-        return [each.number for each in plain if each.is_digits or each.number > 1 or (each.unit and each.number)]
+        least = 0 if 50 in self._shares and self.has_unit("degrees") else 1  # "one and a half degrees"
+        return [each.number for each in plain if each.is_digits or each.number > least or (each.unit and each.number)]
 
     @functools.cached_property
     def times(self) -> list[Quantity]:
@@ -143,6 +150,10 @@ class Sentence:
 
     def has(self, text: str) -> bool:
         return f" {fold(text)} " in f" {self._folded} "
+
+    @property
+    def asks(self) -> bool:
+        return "question" in self.cues or any(mark in self._text for mark in QUESTION_MARKS)
 
     def has_unit(self, unit: str) -> bool:
         return any(each.unit == unit for each in self._quantities)
@@ -222,8 +233,8 @@ class Sentence:
         )
 
 
-def sentences_of(situation: Situation) -> tuple[Sentence, Sentence, Sentence | None]:
-    """The user's, or the offer that it says yes to; the exchange before; and the question in which that ended."""
+def sentences_of(situation: Situation) -> tuple[Sentence, Sentence, bool]:
+    """The user's, or the offer that it says yes to; the exchange before; and whether that ended in a question."""
     language, previous = situation.language, situation.previous
     names = name_index(situation.table, language)
     is_answer = previous.reply[-1:] in (*QUESTION_MARKS, language.phrases.question[-1])
@@ -232,7 +243,7 @@ def sentences_of(situation: Situation) -> tuple[Sentence, Sentence, Sentence | N
     if asked and situation.answer == "yes":
         said = Sentence(SENTENCE_END.split(asked)[-1], names, about=asked)
         said.cues.pop("question", None)
-    earlier = Sentence((previous.said or "")[:MAX_SAID], names, about=asked)
+    earlier = Sentence((previous.said or "")[:MAX_SAID], names, about=previous.reply[-MAX_SAID:])
     if not asked:
         earlier.cues, earlier.kinds = {}, set()
-    return said, earlier, Sentence(asked, names) if asked else None
+    return said, earlier, bool(asked)

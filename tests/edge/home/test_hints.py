@@ -2,6 +2,7 @@
 
 import pytest
 
+from edge.api.messages import Message
 from edge.home.cues import find_cues
 from edge.home.house import read_house
 from edge.home.intents import intent_table
@@ -108,3 +109,50 @@ def test_a_model_that_could_not_place_a_sentence_talks_without_the_entities(prob
     assert Talk(language="de").say("Na so was", model).text == "Words."
     system = model.work[-1].conversation.messages[0].content
     assert "Reply in German" in system and ("Tower Fan" in system) == sees_the_house
+
+
+def test_each_device_takes_the_verb_and_the_value_of_its_own_clause():
+    lines = {
+        "Kitchen Light: set to 70 percent": 0.2,
+        "Kitchen Light: set to 70 percent; Hall Light: set to 70 percent": 0.1,
+        "Kitchen Light: set to 70 percent; Hall Light: turn off": 0.01,
+    }
+    assert Talk().say("Hall off, kitchen light at seventy percent", lines).effects == [
+        "HassLightSet light.kitchen light brightness=70",
+        "HassTurnOff light.hall light",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("said", "acts"), [("It shouldn't be running, cut the kettle", True), ("Cut the kettle, no don't", False)]
+)
+def test_an_aside_casts_no_doubt_but_a_retraction_does(said, acts):
+    assert bool(Talk().say(said, {"Kettle: turn off": 0.3}).effects) == acts
+
+
+@pytest.mark.parametrize(
+    ("question", "effects"),
+    [
+        ("Hall Light or Floor Lamp?", ["HassTurnOff light.hall light", "HassTurnOff light.floor lamp"]),
+        ("Hall Light?", []),
+    ],
+)
+def test_both_means_the_two_that_were_named_and_no_more(question, effects):
+    talk = Talk()
+    talk.messages += Message(role="user", content="Kill that light"), Message(role="assistant", content=question)
+    assert talk.say("Both of them", {"all lights: turn off": 0.3}).effects == effects
+
+
+@pytest.mark.parametrize(
+    ("device", "state", "line", "reply"),
+    [
+        ("Tower Fan", "on", "Tower Fan: turn on", "Turn off Tower Fan?"),
+        ("Tower Fan", "on", "Tower Fan: check", "Turn off Tower Fan?"),
+        ("Tower Fan", "off", "Tower Fan: turn on", "Turn on Tower Fan?"),
+        ("Garage Door", "closed", "Garage Door: check", "Garage door is"),
+    ],
+)
+def test_a_remark_gets_an_offer_that_fits_the_state_but_never_to_open_a_way_in(device, state, line, reply):
+    house = system_text([each for each in ENTITIES if not each.startswith("Garage Door | light")])
+    heard = Talk(house, states={device: (state, {})}).say(f"That {device.lower()} bothers me", {line: 0.5})
+    assert heard.text.startswith(reply) and not heard.effects
