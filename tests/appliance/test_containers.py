@@ -71,7 +71,8 @@ def buildah(tmp_path_factory, addon_folder):
 @contextlib.contextmanager
 def started(buildah, image, options, arguments, log):
     """Runs the image's entry point as its user. Yields a function that tells whether its health check passes."""
-    config, container = buildah.config_of(image), buildah("from", "--pull-never", image)
+    config = buildah.config_of(image)
+    container = buildah("from", "--pull-never", "--add-host", f"supervisor:{SUPERVISOR}", image)
     inside = [*buildah.command, "run", "--isolation", "chroot", *options, container, "--"]
 
     def is_serving():
@@ -81,7 +82,7 @@ def started(buildah, image, options, arguments, log):
     def is_healthy():
         return subprocess.run([*inside, *config["Healthcheck"]["Test"][1:]]).returncode == 0
 
-    assert not is_healthy()
+    assert SUPERVISOR in subprocess.check_output([*inside, "cat", "/etc/hosts"], text=True) and not is_healthy()
     with log.open("w") as file:
         process = subprocess.Popen([*inside, *config["Entrypoint"], *arguments], stdin=subprocess.DEVNULL, stderr=file)
     try:
@@ -125,8 +126,7 @@ def test_the_add_on_starts_with_its_default_options_and_finds_the_broker(tmp_pat
     (data := tmp_path / "data").mkdir()
     chosen = {"model": "/model.gguf", "http_token": "sesame", "http": f"127.0.0.1:{port}"}
     (data / "options.json").write_text(json.dumps(defaults | chosen))
-    (tmp_path / "hosts").write_text(f"127.0.0.1 localhost\n{SUPERVISOR} supervisor\n")
-    volumes = f"{smollm2('Q8_0')}:/model.gguf:ro", f"{data}:/data", f"{tmp_path}/hosts:/etc/hosts:ro"
+    volumes = f"{smollm2('Q8_0')}:/model.gguf:ro", f"{data}:/data"
     options = [*(f"--volume={volume}" for volume in volumes), "--env", "SUPERVISOR_TOKEN=granted"]
     with (
         Mosquitto(tmp_path) as broker,

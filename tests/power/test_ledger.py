@@ -103,8 +103,8 @@ def test_each_spell_of_failing_writes_is_logged_once(path, caplog):
     with closing(Ledger(path)) as ledger:
         for spell in (1, 2):
             obstacle.mkdir()
-            ledger.save(10 * spell)
-            ledger.save(10 * spell + 1)
+            for joules in (10 * spell, 10 * spell + 1):
+                ledger.save(joules)
+                assert caplog.messages == [f"cannot save the energy ledger {path}: Is a directory"] * spell
             obstacle.rmdir()
             ledger.save(10 * spell + 2)
-            assert caplog.messages == [f"cannot save the energy ledger {path}: Is a directory"] * spell
