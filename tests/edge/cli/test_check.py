@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Quant
 
+from npu.golden import LEAST_CPU_DEPTH
 from tests.support.bundles import rehash
 from tests.support.command import edgellm, output, refusal, write_tree
 from tests.support.drafters import predicting_model
@@ -35,7 +36,7 @@ def test_every_conversion_can_be_checked(tmp_path, tiny):
     output("convert", tiny("long-heads"), "-o", tmp_path / "bundle", "--context", 4096)
     for kv in ("f32", "q4_0"):
         verdict = json.loads(output("check", tmp_path / "bundle", "--json", "--kv", kv))
-        assert verdict["passed"] and verdict["positions"][-1]["position"] >= 3000
+        assert verdict["passed"] and verdict["positions"][-1]["position"] >= LEAST_CPU_DEPTH
     assert "Passed" in output("check", tmp_path / "bundle", "--context", 100)
 
 
