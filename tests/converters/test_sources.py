@@ -23,7 +23,7 @@ from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
 from tests.support.command import output, refusal
 from tests.support.models import CHATML, TinyModel
-from tests.support.outside import shared
+from tests.support.outside import missing, shared
 
 SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
 FILES = ["m-Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf", "m-Q4_0.gguf", "m-Q4_0_4_4.gguf", "m-BF16.gguf", "m.f16.gguf", *SPLIT]
@@ -118,7 +118,7 @@ def test_other_tokenizers_agree_with_their_publishers(tmp_path, repository, pre)
     try:
         path = huggingface_hub.hf_hub_download(repository, "tokenizer.json")
     except Exception as error:
-        pytest.skip(f"cannot fetch {repository}: {error}")
+        missing(f"cannot fetch {repository}: {error}")
     writer = gguf.GGUFWriter(tmp_path / "vocabulary.gguf", "llama")
     write_tokenizer(writer, Path(path).parent, 130_000)
     keys = {key: entry.value for key, entry in writer.kv_data[0].items()}
