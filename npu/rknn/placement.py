@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from npu.bundle.manifest import Offload
@@ -35,14 +34,15 @@ class Placed(NamedTuple):
 
 
 def share(spec: ModelSpec, offloads: Sequence[Offload], use: NpuUse) -> NpuShare:
-    """The int8 path's, with the bytes of whichever path takes more."""
+    """The int8 path's, with the most that either path holds, and the most that either adds to the process."""
     placed, graphs = place_int8(spec, offloads, use), place_graphs(spec, offloads, use)
-    on_int8, held = NpuShare(device_bytes=_int8_bytes(placed, use)), tuple(each.offload for each in placed)
-    larger = replace(on_int8, unread_bytes=_unread(held, use.mode))
-    on_graphs = NpuShare(device_bytes=sum(each.graph_bytes for each in graphs), unread_bytes=_unread(graphs, use.mode))
-    larger = on_graphs if graphs and on_graphs.added_bytes > larger.added_bytes else larger
+    held = tuple(each.offload for each in placed)
+    paths = [(_int8_bytes(placed, use), _unread(held, use.mode))]
+    if graphs:
+        paths.append((sum(each.graph_bytes for each in graphs), _unread(graphs, use.mode)))
+    most, added = max(size for size, _ in paths), max(size - unread for size, unread in paths)
     estimate = speed.estimate_prefill(spec, [each.stack for each in placed if each.offload.is_for_prompt])
-    return replace(larger, offloads=held, prefill_share=estimate.share, prefill_tokens_per_s=estimate.tokens_per_s)
+    return NpuShare(held, most, most - added, prefill_share=estimate.share, prefill_tokens_per_s=estimate.tokens_per_s)
 
 
 def place_int8(spec: ModelSpec, offloads: Sequence[Offload], use: NpuUse) -> list[Placed]:
