@@ -187,6 +187,8 @@ def _messages(messages: object, tools: _Tools) -> list[Fields]:
             if not texts:
                 continue
         shaped.append({"role": role, "content": "\n".join(texts), "tool_calls": calls, "reasoning": thoughts or None})
+        if role == "system" and [each["role"] for each in shaped[-2:-1]] == ["user"]:
+            shaped.insert(-1, shaped.pop())  # other models answer what they have read last
     return shaped
 
 

@@ -139,6 +139,12 @@ def test_a_long_prefill_is_filled_with_events(served, monkeypatch, path, sign):
     assert heard.is_set() and "At once." in "".join(lines)
 
 
+def test_a_system_message_that_follows_a_question_goes_before_it():
+    sent = [("user", "Read it."), ("system", "Skills"), ("assistant", "Done."), ("user", "Again."), ("system", "Late")]
+    request = messages.translate({"messages": [{"role": role, "content": text} for role, text in sent]})
+    assert [each.content for each in request.messages] == ["Skills", "Read it.", "Done.", "Late", "Again."]
+
+
 def test_reminders_join_the_result_before_them_and_a_question_does_not():
     call = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "look", "input": {}}]}
     result = {"type": "tool_result", "tool_use_id": "a", "content": [IMAGE], "is_error": True}
