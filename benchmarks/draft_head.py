@@ -25,7 +25,7 @@ def main() -> None:
     with Isolated("scripted", setup) as ours, Isolated("llamacpp", setup) as peer:
         calls = [(ours, "drafted", count, options.acceptance), (peer, "decode", count // 2, 0)]
         compare(f"at {options.acceptance:.0%} accepted, against llama.cpp without drafts", calls, options.rounds)
-        print(ours.call("costs"))
+        print(ours.call("costs", count // 2))
         print(f"always wrong, from the start: {ours.call('always_wrong', count * options.rounds):.3f} of the speed")
 
 

@@ -116,9 +116,9 @@ class Executor(Protocol):
         """Appends the batch's tokens, and returns [wanted, vocabulary] logits."""
 
 
-def feed(executor: Executor, tokens: Sequence[int]) -> Iterator[Floats]:
+def feed(executor: Executor, tokens: Sequence[int], top: TopTokens | None = None) -> Iterator[Floats]:
     """Runs any number of tokens, yielding after each chunk. Only the last token gets logits."""
     for start in range(0, len(tokens), executor.cache.chunk):
         chunk = tokens[start : start + executor.cache.chunk]
         is_last = start + len(chunk) == len(tokens)
-        yield executor.run(Batch(chunk, [len(chunk) - 1] if is_last else []))
+        yield executor.run(Batch(chunk, [len(chunk) - 1], top=top) if is_last else Batch(chunk))

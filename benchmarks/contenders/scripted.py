@@ -15,8 +15,15 @@ from edge.runner.runner import Runner
 from edge.settings import load_settings
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle
+from npu.executor import Batch, TopTokens
 
 SPARE_TOKENS = 8
+
+
+def _seconds(work, *arguments) -> float:
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
 
 
 class Runtime:
@@ -40,16 +47,29 @@ class Runtime:
             raise RuntimeError("drafting changed the answer")
         return speed
 
-    def costs(self) -> str:
-        """As the engine has measured them."""
-        stats = self._drafting.stats
-        steps = ", ".join(f"{stats.steps.of(size):.2f}" for size in range(2, 9))
-        return f"a draft costs {stats.draft_cost:.2f}, steps of 2 to 8 cost {steps}, break-even {stats.break_even()}"
+    def costs(self, rounds: int) -> str:
+        """From alternating steps along the answer. One draft pays if its chance exceeds what it adds to a step."""
+        executor, samples = self._engine.executor, []
+        for at in range(rounds):
+            times = []
+            for size in (1, 2, 4):
+                batch = Batch(self._answer[at : at + size], range(size), tentative=size - 1, top=TopTokens(1))
+                times.append(_seconds(executor.run, batch))
+            times.append(_seconds(executor.drafter.draft, self._answer[at + 4], lambda logits: None))
+            samples.append(np.array(times[1:]) / times[0])
+        self._engine.live.reset()
+        two, four, draft = np.median(samples, axis=0)
+        return (
+            f"a draft costs {draft:.2f}, a step of 2 {two:.2f}, and of 4 {four:.2f}; break-even {draft + two - 1:.0%}"
+        )
 
     def always_wrong(self, count: int) -> float:
-        """Against the same run's steps of one token, since the machine drifts by more than the difference."""
-        speculator, singles, self._rate = self._scripted(), [], 0.0
-        record = speculator.steps.record
+        """Each side is taken against its own steps of one token, since the machine's speed drifts."""
+        self._rate = 0.0
+        return self._efficiency(self._scripted(), count) / self._efficiency(self._plain, count // 8)
+
+    def _efficiency(self, speculator: Speculator, count: int) -> float:
+        singles, record = [], speculator.steps.record
         speculator.steps.record = lambda size, seconds: (size > 1 or singles.append(seconds), record(size, seconds))
         return self._decode(speculator, count)[1] * float(np.mean(singles))
 

@@ -38,7 +38,7 @@ class SpeedTest:
 
     def fill(self, count: int) -> list[Floats]:
         tokens = self._random.integers(0, self._executor.spec.vocabulary_size, count).tolist()
-        return list(deque(feed(self._executor, tokens), maxlen=1))
+        return list(deque(feed(self._executor, tokens, self._sampler.top_tokens(())), maxlen=1))
 
     def prompt(self, count: int) -> Phase:
         self._start()

@@ -25,7 +25,9 @@ bool multiply_elsewhere(Runtime *runtime, const Matrix *matrices, int count, con
         bsearch(matrices->tiles, accelerator->offloads, (size_t)accelerator->count, sizeof(Offload), compare_tiles);
     if (!offload || offload->count != count || tokens < offload->least_tokens) return false;
     int64_t start = monotonic_nanoseconds();
+    pool_may_block(runtime->pool, true);
     accelerator->has_failed = !offload->multiply(offload->layer, &(Handover){runtime, matrices, x, count, tokens});
+    pool_may_block(runtime->pool, false);
     accelerator->nanoseconds += monotonic_nanoseconds() - start;
     return !accelerator->has_failed;
 }

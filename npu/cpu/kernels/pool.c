@@ -34,7 +34,7 @@ struct Pool {
 
     _Alignas(CACHE_LINE) atomic_int sleepers;
     atomic_int active; /* the workers from this index on are parked */
-    atomic_bool is_closing;
+    atomic_bool is_closing, may_block;
     pthread_mutex_t lock, trading;
     pthread_cond_t wake, unpark;
     cpu_set_t caller_cpus;
@@ -65,7 +65,8 @@ static void swap_cpus(Worker *a, Worker *b) { a->cpu = atomic_exchange(&b->cpu, 
 
 static void trade_cores(Pool *pool, Worker *self, Worker *stalled) {
     if (pthread_mutex_trylock(&pool->trading) != 0) return;
-    bool is_traded = stalled->is_needed && stalled->cpu != self->cpu && self->index < pool->active;
+    bool is_traded = stalled->is_needed && stalled->cpu != self->cpu && self->index < pool->active &&
+                     stalled->index < pool->active;
     if (is_traded) {
         swap_cpus(self, stalled);
         pin(stalled->thread, stalled->cpu);
@@ -90,7 +91,7 @@ static Worker *next_watched(Pool *pool, const Worker *self, const Worker *last) 
     return NULL;
 }
 
-/* One turn of a spin. A yield could cost a whole time slice, so it yields only to a thread of its own, or between steps. */
+/* One turn of a spin. A yield could cost a whole time slice, so it yields only where trading would not help. */
 static void relax(Pool *pool, Worker *self, Wait *wait) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -100,7 +101,7 @@ static void relax(Pool *pool, Worker *self, Wait *wait) {
     if (++wait->spins % SPINS_BETWEEN_LOOKS) return;
     int64_t now = nanoseconds(CLOCK_MONOTONIC);
     if (!wait->began) wait->began = wait->looked = now;
-    if (pool->shares_cores || !pool->workers[0].is_needed) {
+    if (pool->shares_cores || pool->may_block || !pool->workers[0].is_needed) {
         sched_yield();
         wait->looked = now;
     } else if (now - wait->looked > PATIENCE_NANOSECONDS) {
@@ -232,7 +233,7 @@ void pool_enter(Pool *pool) {
     pool->has_caller_cpus = sched_getaffinity(0, sizeof pool->caller_cpus, &pool->caller_cpus) == 0;
     if (!pool->has_caller_cpus) return;
     clockid_t clock;
-    int here = sched_getcpu();
+    int here = pool->shares_cores ? -1 : sched_getcpu();
     pthread_mutex_lock(&pool->trading);
     caller->thread = pthread_self();
     caller->clock = pthread_getcpuclockid(caller->thread, &clock) == 0 ? clock : CLOCK_MONOTONIC;
@@ -254,6 +255,8 @@ void pool_leave(Pool *pool) {
     pthread_mutex_unlock(&pool->trading);
     sched_setaffinity(0, sizeof pool->caller_cpus, &pool->caller_cpus);
 }
+
+void pool_may_block(Pool *pool, bool may_block) { pool->may_block = may_block; }
 
 void pool_share(Pool *pool, Task *task, const void *context, int count, int grain) {
     if (grain < 1) grain = 1;

@@ -2,6 +2,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -107,6 +109,18 @@ def test_workers_are_pinned_sleep_when_idle_and_end_with_the_executor(tiny, bund
     assert [os.sched_getaffinity(worker) for worker in workers] == [{CORES[-1]}, {CORES[0]}]
     del executor
     assert not threads() & set(workers)
+
+
+def test_a_busy_neighbour_changes_no_bit_and_leaves_the_caller_unpinned(every_format, executor_of):
+    """The workers then trade cores."""
+    executor = executor_of(every_format, chunk=3, cores=CORES[:2])
+    expected = all_logits(executor, TOKENS)
+    with subprocess.Popen([sys.executable, "-c", "for _ in range(10**8): pass"]) as neighbour:
+        os.sched_setaffinity(neighbour.pid, CORES[:1])
+        for _ in range(5):
+            executor.cache.reset()
+            assert np.array_equal(all_logits(executor, TOKENS), expected) and os.sched_getaffinity(0) == set(CORES)
+        neighbour.kill()
 
 
 def test_only_the_chosen_experts_are_read(tmp_path, bundle_of):

@@ -1,7 +1,7 @@
 /* Quantised matmuls for a few tokens, which wait on memory: the weights are unpacked into registers as they arrive. */
 
 /* A team reads fewer streams than one token does, and further ahead in each. */
-enum { TEAM_PREFETCH_BYTES = 1536 };
+enum { TEAM_PREFETCH_BYTES = 2560 };
 
 /* Reads `bands` of distant tiles at once, `height` of them in each register tile. Further teams find them in the cache. */
 INLINE void stream_tiles(Format format, const Matmul *matmul, int bands, int height, int team) {

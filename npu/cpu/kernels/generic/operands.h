@@ -1,6 +1,6 @@
 /* How every matmul finds its tiles, fetches ahead and writes its results. */
 
-enum { PREFETCH_BYTES = 768 };
+enum { PREFETCH_BYTES = 1280 };
 
 /* `ahead` may lead past the array, which a prefetch allows and pointer arithmetic does not. */
 INLINE void prefetch(const void *at, size_t ahead, size_t bytes) {

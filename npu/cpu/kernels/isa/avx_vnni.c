@@ -8,6 +8,7 @@
 #include "x86_bytes.h"
 
 enum { BYTE_CENTRE = 128, PANEL_HEIGHT = 2 };
+#define DECODE_HEIGHT 2
 
 typedef __m256i Dot;
 
