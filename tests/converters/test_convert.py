@@ -1,3 +1,4 @@
+import os
 import resource
 import shutil
 
@@ -65,7 +66,8 @@ def test_a_failing_disk_harms_nothing(tmp_path, tiny, bundle, largest_file):
     folder = shutil.copytree(bundle, tmp_path / "bundle")
     model = TinyModel(layers=4, width=32).write(tmp_path / "model.gguf")
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))  # noqa: E731
-    result = edgellm("convert", model, "-o", folder, preexec_fn=limit)
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would keep bytecode that the limit cut short
+    result = edgellm("convert", model, "-o", folder, preexec_fn=limit, env=variables)
     assert result.returncode == 2
     assert "free disk space" in result.stderr.splitlines()[-1]
     assert open_bundle(folder).manifest == open_bundle(bundle).manifest
