@@ -1,6 +1,7 @@
 import contextlib
 import fcntl
 import functools
+import gc
 import os
 import shutil
 import subprocess
@@ -39,6 +40,13 @@ def _no_outside_settings(tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("EDGELLM_") and name != FOLDER_VARIABLE]:
         del os.environ[name]
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_collections():
+    """What earlier files have cached is millions of objects, which each full collection would visit again."""
+    gc.collect()
+    gc.freeze()
 
 
 def tools_for(target):

@@ -11,7 +11,7 @@ from converters.architectures.registry import read_model
 from converters.reading.header import read_gguf
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_chat_template, read_vocabulary
-from tests.oracles.models import oracle
+from tests.oracles.models import shared_oracle
 from tests.support.models import RECURRENT_SHAPES, TinyModel
 from tests.support.reference import all_logits, mean_kl
 
@@ -20,7 +20,7 @@ VISION = {"v.patch_embd.weight": (np.zeros((4, 4), np.float32), Quant.F32)}
 
 def opened(name):
     """An oracle as a model whose keys and tensors can be edited."""
-    file, model = read_gguf(oracle(name)[0]), TinyModel()
+    file, model = read_gguf(shared_oracle(name)[0]), TinyModel()
     model.keys, model.architecture = file.metadata, file.metadata.pop("general.architecture")
     model.tensors = {t.name: (gguf.dequantize(t.data, t.type).reshape(t.shape), Quant.F32) for t in file.tensors}
     return model
@@ -88,7 +88,7 @@ def lfm2(model):
     [*((each.__name__, each) for each in (qwen35, gemma4_moe, gemma3, mistral3, lfm2)), ("qwen35moe", qwen35)],
 )
 def test_ollamas_layout_gives_the_oracles_logits(tmp_path, executor_of, name, rewrite):
-    model, (_, tokens, expected) = opened(name), oracle(name)
+    model, (_, tokens, expected) = opened(name), shared_oracle(name)
     rewrite(model)
     model.tensors |= VISION
     executor = executor_of(model.write(tmp_path / "model.gguf"), kv="f32", context=len(tokens))
@@ -99,7 +99,7 @@ def test_ollamas_prediction_block_is_the_models_drafter(tmp_path):
     model = opened("qwen35")
     qwen35(model)
     spec, weights = read_model(open_model_file(model.write(tmp_path / "whole.gguf")), drafts=True)
-    expected_spec, expected = read_model(open_model_file(oracle("qwen35")[0]), drafts=True)
+    expected_spec, expected = read_model(open_model_file(shared_oracle("qwen35")[0]), drafts=True)
     assert spec == expected_spec and spec.drafter
     for name, vector in expected.vectors.items():
         np.testing.assert_allclose(weights.vectors[name], vector, atol=1e-6)

@@ -28,8 +28,10 @@ class Oracle(NamedTuple):
 
 def oracle(name):
     """That of ../shared if it can be, since llama.cpp's converter wrote those."""
-    if name in CASES and not has_shared():
-        return seeded_oracle(name)
+    return seeded_oracle(name) if name in CASES and not has_shared() else shared_oracle(name)
+
+
+def shared_oracle(name):
     arrays = np.load(shared(f"oracles/{name}.npz"))
     return Oracle(shared(f"oracles/{name}.gguf"), arrays["tokens"].tolist(), arrays["logits"])
 

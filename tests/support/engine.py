@@ -83,7 +83,7 @@ class Watched:
         self._known = list(held)
         self._states_at[self.cache.end] = dict(self._reference.states)
 
-    def _before_roll(self, count, keep, checkpoint):
+    def _before_roll(self, count, keep, checkpoint, rope_lag):
         self._catch_up()
         self._reference.delete(keep, keep + count)
         del self._known[keep : keep + count]

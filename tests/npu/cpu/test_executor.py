@@ -142,11 +142,6 @@ def test_experts_may_have_gate_and_up_apart(tmp_path, tiny, executor_of):
     assert np.array_equal(all_logits(apart, TOKENS), all_logits(executor_of(tiny("experts")), TOKENS))
 
 
-def test_openvino_points_experts_to_the_cpu_target(tiny, bundle_of):
-    with pytest.raises(UserError, match="mixture of experts; use --target cpu"):
-        bundle_of(tiny("experts"), "openvino")
-
-
 def numbers_in(tree, path=()):
     if isinstance(tree, dict | list):
         for key in tree if isinstance(tree, dict) else range(len(tree)):

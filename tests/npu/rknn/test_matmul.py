@@ -190,10 +190,10 @@ def test_a_failure_at_the_start_leaves_all_to_the_cpu(tiny, npu, load, fault, ca
 
 @pytest.mark.parametrize("fault", ["allocation 40", "create 30", *(f"random 8 {seed}" for seed in range(6))])
 def test_after_a_failed_allocation_the_npu_keeps_what_fits(tiny, npu, load, fault):
-    alive, whole = npu.alive, len(load(tiny("shared-kv"))._hooks)
+    alive, whole = npu.alive, load(tiny("shared-kv")).table.count
     npu.fail(fault)
     executor = load(tiny("shared-kv"))
-    held = len(executor._hooks)
+    held = executor.table.count
     assert executor.device == "matmul" and held > 0
     # A random failure may pass when the layer is tried in the next domain.
     assert f"holds {held} of {whole} matmuls" in executor.fault if held < whole else fault.startswith("random")
@@ -224,7 +224,7 @@ def test_the_npu_keeps_to_its_budget(tiny, npu, load, int8_bundle):
     budget = size.share.device_bytes // 2
     planned = replace(size, use=NpuUse(memory=budget)).share
     executor = load(tiny("shared-kv"), npu_memory=budget)
-    assert 0 < planned.device_bytes <= budget and len(executor._hooks) == len(planned.offloads)
+    assert 0 < planned.device_bytes <= budget and executor.table.count == len(planned.offloads)
     assert_only_rounded(tiny("shared-kv"), logits_of(executor))
     assert "no memory is left" in load(tiny("shared-kv"), npu_memory=0).fault
 
