@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,20 +40,33 @@ class Served:
         seconds = time.perf_counter() - started
         return Completion(text, usage["prompt_tokens"], evaluated, usage["completion_tokens"], seconds)
 
+    def status(self) -> dict:
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/status.json") as response:
+            return json.load(response)
+
     @property
     def peak_bytes(self) -> int:
         return resident_bytes("VmHWM", self.process_id)
 
 
 @contextmanager
-def served(bundle: Path, checkout: Path = CHECKOUT, **settings: object) -> Iterator[Served]:
-    """`checkout` is the code that runs; it must have its kernels built."""
-    with tempfile.TemporaryDirectory() as folder:
-        command, variables = [sys.executable, "-P", "-m", "edge"], {"PYTHONPATH": str(checkout)}
+def served(
+    bundle: Path,
+    checkout: Path = CHECKOUT,
+    folder: Path | None = None,
+    launcher: Sequence[str] = (),
+    **settings: object,
+) -> Iterator[Served]:
+    """`checkout` is the code that runs; it must have its kernels built. Its state outlasts it only in a `folder`."""
+    with tempfile.TemporaryDirectory() as temporary:
+        command, variables = [*launcher, sys.executable, "-P", "-m", "edge"], {"PYTHONPATH": str(checkout)}
         port = free_port()
-        daemon = DaemonProcess(bundle, "off", Path(folder), variables=variables, command=command, http=port, **settings)
+        daemon = DaemonProcess(
+            bundle, "off", Path(folder or temporary), variables=variables, command=command, http=port, **settings
+        )
         try:
             daemon.await_log("serving HTTP")
             yield Served(port, daemon.process.pid)
         finally:
-            daemon.stop()
+            if status := daemon.stop():
+                raise RuntimeError(f"the daemon ended with status {status}:\n{daemon.log[-2000:]}")

@@ -14,7 +14,7 @@ INSIDE = "SOAK_HAS_OWN_MOUNTS"
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.soak", description=soak.__doc__)
-    parser.add_argument("bundle", type=Path)
+    parser.add_argument("bundle", type=Path, help="of a tiny model that sees")
     parser.add_argument("--requests", type=int, default=20_000)
     parser.add_argument("--kills", type=int, default=100)
     options = parser.parse_args()

@@ -12,9 +12,9 @@ from paho.mqtt import client as paho
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from benchmarks.soak.requests import BAD, good_request, question
+from benchmarks.soak.requests import BAD, PICTURES, good_request, question
 
-PATIENCE_SECONDS = 120  # a story waits for many commands
+PATIENCE_SECONDS = 60  # a story waits for many commands
 CANCELLED_SHARE = 0.05
 SILENCE, DAMAGED = "no result", "weights changed"
 
@@ -34,10 +34,10 @@ class MqttClient:
         self._client.connect("127.0.0.1", port, clean_start=False, properties=session)
         self._client.loop_start()
 
-    def ask(self, name: str, rng: random.Random, is_bad: bool) -> str:
-        way_back = Properties(PacketTypes.PUBLISH)
+    def ask(self, name: str, rng: random.Random, kind: str) -> str:
+        is_bad, way_back = kind == "bad", Properties(PacketTypes.PUBLISH)
         way_back.ResponseTopic, way_back.CorrelationData = self._topic, name.encode()
-        payload = rng.choice(BAD) if is_bad else json.dumps(good_request(rng) | {"id": name})
+        payload = rng.choice(BAD) if is_bad else json.dumps(good_request(rng, kind) | {"id": name})
         self._client.publish("edgellm/box/prompt", payload, 1, properties=way_back)
         if not is_bad and rng.random() < CANCELLED_SHARE:
             time.sleep(rng.uniform(0, 0.3))
@@ -65,9 +65,11 @@ class HttpClient:
     def __init__(self, port: int) -> None:
         self._port = port
 
-    def ask(self, name: str, rng: random.Random, is_bad: bool) -> str:
+    def ask(self, name: str, rng: random.Random, kind: str) -> str:
+        """Its good requests are plain, or have a picture."""
         good = {"prompt": question(rng), "stream": rng.random() < 0.5, "options": {"num_predict": 8}}
-        body = rng.choice([BAD[0], *BAD[4:8]]) if is_bad else json.dumps(good)
+        is_bad, good["images"] = kind == "bad", rng.sample(PICTURES, kind == "picture")
+        body = rng.choice([BAD[0], *BAD[4:6], BAD[7], *BAD[-2:]]) if is_bad else json.dumps(good)
         with closing(http.client.HTTPConnection("127.0.0.1", self._port, timeout=PATIENCE_SECONDS)) as connection:
             try:
                 connection.request("POST", "/api/generate", body)

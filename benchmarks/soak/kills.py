@@ -5,11 +5,11 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.soak.requests import good_request
+from benchmarks.soak.requests import CONTEXT, KINDS, good_request
 from tests.support.meters import CpuMeter
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto
 
-SETTINGS = {"context": 1024, "save_conversations": True, "ledger_interval": 0.1, "telemetry_interval": 0.1}
+SETTINGS = {"context": CONTEXT, "save_conversations": True, "ledger_interval": 0.1, "telemetry_interval": 0.1}
 MOMENTS = ("starting", "answering", "answering", "stopping")
 
 
@@ -29,8 +29,8 @@ def run_kills(bundle: Path, root: Path, count: int) -> list[str]:
             try:
                 if moment != "starting":
                     daemon.await_log("online;")
-                    for _ in range(8):
-                        client.send(good_request(rng))
+                    for kind in rng.sample(KINDS, len(KINDS)):
+                        client.send(good_request(rng, kind))
                         client.send(rng.choice(["eco", "fast"]), "mode/set")
                 time.sleep(rng.uniform(0, 1.5))
                 if moment == "stopping":

@@ -89,10 +89,10 @@ class Relay:
 
     def _accept(self, port):
         while near := self._listener.accept()[0]:
-            if not self.is_open:
+            if not self.is_open or (far := socket.socket()).connect_ex(("127.0.0.1", port)):
                 near.close()
                 continue
-            self._ends += (pair := [near, socket.create_connection(("127.0.0.1", port))])
+            self._ends += (pair := [near, far])
             for ends in (pair, pair[::-1]):
                 threading.Thread(target=self._copy, args=ends, daemon=True).start()
 
