@@ -104,6 +104,9 @@ def run_load(bundle: Path, root: Path, count: int) -> list[str]:
     for title, kinds in (("good", KINDS), ("bad", ("bad",))):
         print(f"{title}:", dict(Counter(each.result for each in outcomes if each.kind in kinds).most_common()))
     print(f"answered over MQTT: {dict(answered)}; without a result: {dict(reasons)}")
+    for each in unanswered:
+        reached = [stage for stage, names in stages.items() if each.name in names]
+        print(f"{each.name}, sent at {each.sent_at - started:.1f} s, has no result; in the daemon it was: {reached}")
     print(f"connections that the daemon lost: {daemon.log.count('lost the broker')}")
     print(f"answers over MQTT that were suspended: {sum(client.suspended for client in over_mqtt)}")
     print(f"replies that QoS 1 delivered again: {sum(len(each) - len(set(each)) for each in replies.values())}")
