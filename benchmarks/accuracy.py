@@ -5,8 +5,8 @@ import textwrap
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from benchmarks.contenders.contender import Setup
-from benchmarks.contenders.llamacpp import BATCH, KV_TYPES, Runtime
+from benchmarks.backends.backend import Setup
+from benchmarks.backends.llamacpp import BATCH, KV_TYPES, Runtime
 from edge.text.sample import PARAGRAPHS
 from edge.text.tokenizer import Tokenizer
 from npu.bundle.reader import open_bundle

@@ -7,7 +7,7 @@ qwen3.5-2B-mtp. The drafter runs in full, and its token is then replaced by the 
 import argparse
 from pathlib import Path
 
-from benchmarks.contenders.contender import Setup
+from benchmarks.backends.backend import Setup
 from benchmarks.isolation import Isolated
 from benchmarks.speed import compare
 

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, Self
 
-from benchmarks.contenders.contender import Setup
+from benchmarks.backends.backend import Setup
 from common.process import resident_bytes
 
 SETTLE_SECONDS = 0.3  # worker threads spin for a while after their last job
@@ -14,7 +14,7 @@ _runtime: Any = None
 
 
 class Isolated:
-    """Stands for the `Runtime` of a module in `benchmarks.contenders`."""
+    """Stands for the `Runtime` of a module in `benchmarks.backends`."""
 
     def __init__(self, name: str, setup: Setup) -> None:
         self.name = name
@@ -37,7 +37,7 @@ class Isolated:
 
 def _load(name: str, setup: Setup) -> None:
     global _runtime
-    _runtime = importlib.import_module(f"benchmarks.contenders.{name}").Runtime(setup)
+    _runtime = importlib.import_module(f"benchmarks.backends.{name}").Runtime(setup)
 
 
 def _call(method: str, *arguments: object) -> Any:

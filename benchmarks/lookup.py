@@ -21,10 +21,10 @@ class Idle:
     least_batch = 16
 
     def __init__(self, bundle: Path, context: int) -> None:
-        self.cache = open_executor(open_bundle(bundle), ExecutorOptions(context=context)).cache
+        self.memory = open_executor(open_bundle(bundle), ExecutorOptions(context=context)).memory
 
     def run(self, batch: Batch) -> None:
-        self.cache.extend(len(batch.tokens))
+        self.memory.extend(len(batch.tokens))
 
 
 def measure(bundle: Path, length: int) -> tuple[float, int]:

@@ -10,7 +10,7 @@ import gguf
 import numpy as np
 from PIL import Image
 
-from benchmarks.contenders.contender import Setup
+from benchmarks.backends.backend import Setup
 from benchmarks.isolation import Isolated
 from edge.api.pictures import Picture
 from edge.api.request import Request

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from statistics import median
 
-from benchmarks.contenders.contender import Setup
+from benchmarks.backends.backend import Setup
 from benchmarks.isolation import Isolated
 from edge.api.request import Request
 from edge.settings import load_settings

@@ -36,7 +36,7 @@ def main() -> None:
             options = ExecutorOptions(TOKENS, device=device, mode=mode, cores=(0,), rknn_library=library)
             executor, rows = open_executor(bundle, options), []
             for tokens in texts:
-                executor.cache.reset()
+                executor.memory.reset()
                 rows.append(all_logits(executor, tokens))
             logits = np.concatenate(rows)
             agreement = np.mean(logits.argmax(-1) == expected.argmax(-1))

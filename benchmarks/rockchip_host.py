@@ -36,7 +36,7 @@ def in_c(executor: AcceleratedExecutor, repeats: int) -> tuple[float, float, flo
     """Milliseconds of the best step: around the calls, in them, and in the rest of the step."""
     steps = []
     for _ in range(repeats):
-        executor.cache.reset()
+        executor.memory.reset()
         executor.table.nanoseconds = executor.table.device_nanoseconds = 0
         start = time.perf_counter_ns()
         executor.run(Batch(range(100, 100 + TOKENS), []))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contenders.contender import Setup
+from benchmarks.backends.backend import Setup
 from benchmarks.isolation import Isolated
 from benchmarks.speed import compare
 from converters.reference import OBSERVED_TOKENS, Observed
@@ -38,7 +38,7 @@ def recall(folder: Path, text: Path, positions: int) -> str:
     tokens = Tokenizer(bundle.vocabulary()).encode_plain(text.read_text("utf-8"))[:positions]
     observed = Observed(bundle, OBSERVED_TOKENS)
     for start in range(0, len(tokens), OBSERVED_TOKENS):
-        observed.cache.reset()
+        observed.memory.reset()
         list(feed(observed, tokens[start : start + OBSERVED_TOKENS]))
     greedy, sampled = check_shortlist(
         observed._program, observed._kernels, np.concatenate(observed._hidden), (1, CHECKED_TOP)

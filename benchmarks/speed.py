@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from benchmarks.contenders.contender import Setup
+from benchmarks.backends.backend import Setup
 from benchmarks.isolation import Isolated
 
 STEPS = 8

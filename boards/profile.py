@@ -11,7 +11,7 @@ from boards import sysfs
 from common.errors import UserError
 
 
-class Record(BaseModel):
+class PublishedSpeed(BaseModel):
     """Somebody else's published speed on a board."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -36,7 +36,7 @@ class Board(BaseModel):
     memory_gb: tuple[int, ...] = ()  # the usual sizes, rising
     npu_cores: int = 0  # of a Rockchip NPU
     target: str = "cpu"  # the fastest one
-    records: tuple[Record, ...] = ()
+    records: tuple[PublishedSpeed, ...] = ()
 
 
 def known_boards() -> dict[str, Board]:

@@ -23,7 +23,7 @@ from converters.sizing import coarse_heads_bytes
 from converters.tables import tables_of, write_tables
 from converters.targets.cpu.writer import CpuWriter
 from converters.targets.selection import choose_target, writer_for
-from converters.targets.writer import Job
+from converters.targets.writer import Conversion
 from converters.vision.encoder import encoder_bytes, write_encoder
 from converters.vision.projector import read_projector, with_sight
 from converters.vision.rounding import is_quantised, rounded
@@ -106,7 +106,7 @@ def convert(
             (folder / VOCABULARY_FILE).write_bytes(vocabulary.model_dump_json().encode())
             (folder / TEMPLATE_FILE).write_bytes(template.encode())
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                job = Job(spec, weights, board, context, folder, Path(scratch), checkpoints, progress, regroup)
+                job = Conversion(spec, weights, board, context, folder, Path(scratch), checkpoints, progress, regroup)
                 job = replace(job, device_weights=writer.adapt(job))
                 writer.write(job)
                 write_tables(job)

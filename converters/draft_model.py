@@ -13,9 +13,9 @@ from converters.reading.weights import Weights
 from converters.reference import OBSERVED_TOKENS, Observed, unfinished_bundle
 from converters.tables import tables_of, write_tables
 from converters.targets.cpu.writer import CpuWriter
-from converters.targets.writer import Job
+from converters.targets.writer import Conversion
 from converters.vocabulary import read_vocabulary
-from npu.bundle.manifest import DRAFT_PREFIX, DraftModel
+from npu.bundle.manifest import DRAFT_PREFIX, DraftModelEntry
 from npu.executor import feed
 from npu.spec import ModelSpec
 from npu.vocabulary import Vocabulary
@@ -41,7 +41,7 @@ class DraftFile:
             )
         return cls(model, spec, weights)
 
-    def write(self, main: Job, tokens: list[int]) -> DraftModel:
+    def write(self, main: Conversion, tokens: list[int]) -> DraftModelEntry:
         """With a sample of text, its head gets a coarse copy."""
         job = replace(main, spec=self.spec, weights=self.weights, folder=Path(tempfile.mkdtemp(dir=main.scratch)))
         CpuWriter("Converting the draft model").write(job)
@@ -52,4 +52,4 @@ class DraftFile:
             observed.write_coarse_heads()
         for path in list(job.folder.iterdir()):
             path.rename(main.folder / (DRAFT_PREFIX + path.name))
-        return DraftModel(source=source_of(self.model), spec=self.spec, tables=tables_of(job))
+        return DraftModelEntry(source=source_of(self.model), spec=self.spec, tables=tables_of(job))

@@ -14,7 +14,7 @@ from converters.parallel import in_parallel
 from converters.shortlist import check_shortlist, write_coarse_head
 from converters.tables import tables_of
 from converters.targets.cpu.writer import CpuWriter
-from converters.targets.writer import Job
+from converters.targets.writer import Conversion
 from npu import golden
 from npu.arrays import Floats
 from npu.bundle.manifest import FileRecord, Manifest, ShortlistCheck, Source
@@ -35,7 +35,7 @@ LEAST_TOLERANCE = 5e-3
 NOISE_ALLOWANCE = 4  # both the golden run and the checked one have rounding noise
 
 
-def unfinished_bundle(job: Job, folder: Path) -> Bundle:
+def unfinished_bundle(job: Conversion, folder: Path) -> Bundle:
     """A folder with the `cpu` target's files, before it has a manifest."""
     files = {path.name: UNHASHED for path in folder.iterdir() if path.is_file()}
     source = Source(name="", sha256="", tensor_types={})
@@ -62,7 +62,7 @@ class Observed(CpuExecutor):
         self._drafted: list[Floats] = []
 
     def run(self, batch: Batch) -> Floats:
-        if self.cache.end >= OBSERVED_TOKENS:
+        if self.memory.end >= OBSERVED_TOKENS:
             return super().run(batch)
         step = self._prepare(replace(batch, wanted=range(len(batch.tokens))))
         self._hidden.append(hidden := self._program.run_to_head(self._kernels, step))
@@ -110,7 +110,7 @@ class Observed(CpuExecutor):
 
 
 class ReferenceRun:
-    def __init__(self, job: Job, tokens: list[int]) -> None:
+    def __init__(self, job: Conversion, tokens: list[int]) -> None:
         """Uses the `cpu` weights in the job's folder, or writes some to its scratch."""
         self._job, self._tokens = job, tokens
         has_own = (job.folder / WEIGHTS_FILE).exists()
@@ -170,7 +170,7 @@ class ReferenceRun:
         )
 
 
-def _scratch_bundle(job: Job) -> Bundle:
+def _scratch_bundle(job: Conversion) -> Bundle:
     folder = Path(tempfile.mkdtemp(dir=job.scratch))
     CpuWriter("Preparing a reference").write(replace(job, folder=folder))
     for table in tables_of(job).values():

@@ -22,7 +22,7 @@ CHECKED_AT_ONCE = 32  # positions
 LEAST_SHARE = 0.01  # of the usual size, for a channel or direction that the sample hardly uses
 
 
-def write_coarse_head(path: Path, kernels: Kernels, head: abi.Matrix, hidden: Floats) -> None:
+def write_coarse_head(path: Path, kernels: Kernels, head: abi.TiledMatrix, hidden: Floats) -> None:
     tiles = -(-head.rows // TILE_ROWS)
     firsts = TILE_ROWS * np.unique(np.linspace(0, tiles - 1, SAMPLED_TILES).astype(int))
     rows = np.concatenate([kernels.dequantise(head, int(at), min(int(at) + TILE_ROWS, head.rows)) for at in firsts])

@@ -54,7 +54,7 @@ class TopTokens:
 class Batch:
     """The input of one step."""
 
-    tokens: Sequence[int]  # at most `cache.chunk`
+    tokens: Sequence[int]  # at most `memory.chunk`
     wanted: Sequence[int] = ()  # the rows that get logits
     allowed: Flags | None = None  # a grammar's mask: the other tokens' logits may then be anything
     tentative: int = 0  # how many of the last tokens may be taken back; see `Memory.max_tentative`
@@ -96,7 +96,7 @@ class DraftHead(Protocol):
 
 class Executor(Protocol):
     spec: ModelSpec
-    cache: Memory
+    memory: Memory
     device: str
     driver: str | None  # all that decides an accelerator's results; None for the CPU
     fault: str | None  # why it runs on less than was asked for: at the start, or since a failure in a step
@@ -118,7 +118,7 @@ class Executor(Protocol):
 
 def feed(executor: Executor, tokens: Sequence[int], top: TopTokens | None = None) -> Iterator[Floats]:
     """Runs any number of tokens, yielding after each chunk. Only the last token gets logits."""
-    for start in range(0, len(tokens), executor.cache.chunk):
-        chunk = tokens[start : start + executor.cache.chunk]
+    for start in range(0, len(tokens), executor.memory.chunk):
+        chunk = tokens[start : start + executor.memory.chunk]
         is_last = start + len(chunk) == len(tokens)
         yield executor.run(Batch(chunk, [len(chunk) - 1], top=top) if is_last else Batch(chunk))

@@ -74,7 +74,7 @@ class Operations(Protocol[Value]):
             result = q @ M / sqrt(head_size)
         """
 
-    def narrow(self, values: list[Value]) -> list[Value]:
+    def select_rows(self, values: list[Value]) -> list[Value]:
         """Keeps the rows whose logits are wanted. `rope` and `attend` apply to those rows from here on."""
 
 
@@ -102,7 +102,7 @@ def evaluate(ops: Operations[Value], spec: ModelSpec) -> Outputs[Value]:
         block = _Block(ops, spec, index)
         mixed, projection = block.mix(block.norm(x, "attn_norm"))
         if index == last_stateful:  # nothing past this point leaves a trace in the cache
-            x, mixed, *per_layer = ops.narrow([x, mixed, *per_layer])
+            x, mixed, *per_layer = ops.select_rows([x, mixed, *per_layer])
         x = block.finish(x, mixed, projection)
         if per_layer:
             gated = ops.gate(block.linear(x, "inp_gate", spec.per_layer_width), ops.part(per_layer[0], index), "gelu")
@@ -112,7 +112,7 @@ def evaluate(ops: Operations[Value], spec: ModelSpec) -> Outputs[Value]:
     if (predicting := spec.prediction_layer) is not None:
         block, earlier = _Block(ops, spec, predicting), ops.convolve(predicting, hidden, DELAY, then_silu=False)
         block.store(block.norm(_drafter_input(ops, spec, embedded, earlier), "attn_norm"))
-        (hidden,) = ops.narrow([hidden])
+        (hidden,) = ops.select_rows([hidden])
     (logits,) = ops.linears(hidden, {"output": spec.vocabulary_size})
     logits = ops.scale(logits, spec.logit_scale)
     return Outputs(ops.softcap(logits, spec.logit_softcap) if spec.logit_softcap else logits, hidden)
@@ -218,7 +218,7 @@ class _Block(Generic[Value]):
         if is_owner:
             self._store(attention, projected)
         query_rope = attention.rope if attention.query_rope is None else attention.query_rope
-        attended = ops.attend(self._index, self._turned(projected, "attn_q", attention.heads, query_rope))
+        attended = ops.attend(self._index, self._rotated(projected, "attn_q", attention.heads, query_rope))
         return ops.gate(projected["attn_q_gate"], attended, "sigmoid") if attention.output_gate else attended
 
     def _project(self, x: Value, rows: dict[str, int]) -> dict[str, Value]:
@@ -228,9 +228,9 @@ class _Block(Generic[Value]):
         ops, heads = self._ops, attention.kv_heads
         values = ops.split(projected["attn_k" if attention.value_from_key else "attn_v"], heads, attention.head_size)
         values = ops.norm(values, None) if attention.value_norm else values
-        ops.store(self._index, self._turned(projected, "attn_k", heads, attention.rope), values)
+        ops.store(self._index, self._rotated(projected, "attn_k", heads, attention.rope), values)
 
-    def _turned(self, projected: dict[str, Value], name: str, heads: int, rope: int) -> Value:
+    def _rotated(self, projected: dict[str, Value], name: str, heads: int, rope: int) -> Value:
         attention = self._layer.attention
         split = self._ops.split(projected[name], heads, attention.head_size)
         return self._ops.rope(self.norm(split, f"{name}_norm") if attention.qk_norm else split, rope)

@@ -70,7 +70,7 @@ def kl_by_row(expected: Floats, actual: Floats) -> NDArray[np.float64]:
 
 
 def can_replay(bundle: Bundle, executor: Executor, kv: KvType) -> bool:
-    return kv in bundle.manifest.golden_tolerances and executor.cache.context >= 2 * PROBES
+    return kv in bundle.manifest.golden_tolerances and executor.memory.context >= 2 * PROBES
 
 
 def golden_depth(spec: ModelSpec, context: int, least: int = LEAST_DEPTH) -> int:
@@ -98,9 +98,9 @@ def replay(bundle: Bundle, executor: Executor, kv: KvType, depth: int = MAX_CONT
             tokens, stops, logits = arrays["tokens"].tolist(), arrays["stops"].tolist(), arrays["logits"]
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise bundle.damaged(f"{FILE} cannot be read") from error
-    reached = [stop for stop in stops if stop <= min(depth, executor.cache.context)]
+    reached = [stop for stop in stops if stop <= min(depth, executor.memory.context)]
     if not reached:
-        raise UserError(f"a context of {executor.cache.context} is too short to check; raise --context")
+        raise UserError(f"a context of {executor.memory.context} is too short to check; raise --context")
     checks = []
     for stop, rows in _probe(executor, tokens, reached):
         expected, logits = logits[: len(rows)].astype(np.float32), logits[len(rows) :]
@@ -109,7 +109,7 @@ def replay(bundle: Bundle, executor: Executor, kv: KvType, depth: int = MAX_CONT
 
 
 def _probe(executor: Executor, tokens: Sequence[int], stops: list[int]) -> Iterator[tuple[int, Floats]]:
-    executor.cache.reset()
+    executor.memory.reset()
     for start, stop in pairwise([0, *stops]):
         singles = max(start + 1, stop - PROBES + 1)
         rows = [
@@ -117,4 +117,4 @@ def _probe(executor: Executor, tokens: Sequence[int], stops: list[int]) -> Itera
             *(executor.run(Batch([token], [0])) for token in tokens[singles:stop]),
         ]
         yield stop, np.concatenate(rows)
-    executor.cache.reset()
+    executor.memory.reset()

@@ -9,7 +9,7 @@ from npu.arrays import Floats, Indices
 from npu.spec import Rope
 
 
-def turns(rope: Rope, positions: Indices, start: int) -> tuple[Floats, Floats]:
+def cos_sin(rope: Rope, positions: Indices, start: int) -> tuple[Floats, Floats]:
     """cos and sin, each [tokens, frequencies], for positions that are [tokens] or [3, tokens].
 
     `start` is the position of the cache's first token.
@@ -26,7 +26,7 @@ def turns(rope: Rope, positions: Indices, start: int) -> tuple[Floats, Floats]:
 
 def cos_and_sin(rope: Rope, positions: Indices, start: int) -> tuple[Floats, Floats]:
     """Each [positions, rope.size]; both halves of a row are the same."""
-    cos, sin = turns(rope, positions, start)
+    cos, sin = cos_sin(rope, positions, start)
     return np.hstack([cos, cos]), np.hstack([sin, sin])
 
 

@@ -173,7 +173,7 @@ class Layer(Frozen):
         return self.feed_forward if isinstance(self.feed_forward, Experts) else None
 
 
-class Drafter(Frozen):
+class DrafterSpec(Frozen):
     """Layers that guess the next token but one, from the next token and the model's last hidden state.
 
     An assistant has a head of its own, and reads the model's keys and values. A prediction block is one layer that
@@ -200,7 +200,7 @@ class ModelSpec(Frozen):
     layers: tuple[Layer, ...]
     # In layers with a window, a picture's rows also see its later ones.
     bidirectional_pictures: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
-    drafter: Drafter | None = Field(default=None, exclude_if=lambda drafter: drafter is None)
+    drafter: DrafterSpec | None = Field(default=None, exclude_if=lambda drafter: drafter is None)
 
     @property
     def all_layers(self) -> tuple[Layer, ...]:

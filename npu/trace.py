@@ -37,7 +37,7 @@ class Matmul(NamedTuple):
 
 
 @dataclass
-class Trace:
+class ShapeTrace:
     tables: dict[str, int] = field(default_factory=dict)  # their widths
     matrices: dict[str, MatrixShape] = field(default_factory=dict)
     vectors: dict[str, int] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Trace:
     routers: set[str] = field(default_factory=set)  # the matrices whose results choose experts
 
 
-def trace(spec: ModelSpec) -> Trace:
+def trace(spec: ModelSpec) -> ShapeTrace:
     tracer = _Tracer(spec)
     if spec.drafter:
         draft(tracer, spec)
@@ -65,7 +65,7 @@ class _Shape:
 
 class _Tracer:
     def __init__(self, spec: ModelSpec) -> None:
-        self.found = Trace()
+        self.found = ShapeTrace()
         self._spec = spec
         self._is_narrow = False
 
@@ -139,6 +139,6 @@ class _Tracer:
         heads, _, size = self._spec.recurrent_layers[layer].state_shapes[1]
         return _Shape(heads * size)
 
-    def narrow(self, values: list[_Shape]) -> list[_Shape]:
+    def select_rows(self, values: list[_Shape]) -> list[_Shape]:
         self._is_narrow = True
         return values

@@ -139,9 +139,9 @@ def _has_fallen_back(executor: Executor) -> bool:
 
 def _speeds(executor: Executor) -> tuple[float, float]:
     """Tokens a second, of prefill and of decoding."""
-    executor.cache.reset()
-    singles = min(DECODE_TOKENS, executor.cache.context // 2)
-    count = min(PREFILL_TOKENS, executor.cache.chunk, executor.cache.context - singles)
+    executor.memory.reset()
+    singles = min(DECODE_TOKENS, executor.memory.context // 2)
+    count = min(PREFILL_TOKENS, executor.memory.chunk, executor.memory.context - singles)
     start = time.perf_counter()
     executor.run(Batch([token % executor.spec.vocabulary_size for token in range(count)], [count - 1]))
     middle = time.perf_counter()

@@ -14,7 +14,7 @@ from converters.architectures.common import Shape
 from converters.reading.header import Tensor
 from converters.reading.model_file import ModelFile
 from npu.forward import DELAY, EMBEDDING_PROJECTION, HIDDEN_PROJECTION
-from npu.spec import Drafter, ModelSpec
+from npu.spec import DrafterSpec, ModelSpec
 
 ASSISTANT = "gemma4-assistant"
 ASSISTANT_NAMES = {"output_norm": "output_norm", "token_embd": "output", "nextn.post_projection": "post_projection"}
@@ -47,7 +47,7 @@ def with_assistant(model: ModelFile, spec: ModelSpec, assistant: ModelFile) -> t
         tensors |= _renamed(assistant, f"{stored}.weight", f"drafter.{name}.weight")
     for index in range(len(layers)):
         tensors |= _renamed(assistant, f"blk.{index}.", f"blk.{first + index}.")
-    drafter = Drafter(kind="assistant", width=own.width, layers=tuple(layers))
+    drafter = DrafterSpec(kind="assistant", width=own.width, layers=tuple(layers))
     # Whatever is missing from here on is the assistant's, and an error names the first path.
     return replace(model, paths=assistant.paths, tensors=model.tensors | tensors), _with(spec, drafter)
 
@@ -65,11 +65,11 @@ def with_prediction_block(model: ModelFile, spec: ModelSpec) -> tuple[ModelFile,
         tensors[f"drafter.{name}.weight"] = model.tensor(f"{prefix}{stored}.weight", (spec.width,))
     taps = np.tile(np.array([1, 0], np.float32), (spec.width, 1))
     tensors[f"{DELAY}.weight"] = Tensor(DELAY, GGMLQuantizationType.F32, taps.shape, taps.view(np.uint8))
-    drafter = Drafter(kind="prediction", width=spec.width, layers=(layer,))
+    drafter = DrafterSpec(kind="prediction", width=spec.width, layers=(layer,))
     return replace(model, tensors=model.tensors | tensors), _with(spec, drafter)
 
 
-def _with(spec: ModelSpec, drafter: Drafter) -> ModelSpec:
+def _with(spec: ModelSpec, drafter: DrafterSpec) -> ModelSpec:
     return ModelSpec(**dict(spec) | {"drafter": drafter})
 
 

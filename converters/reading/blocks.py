@@ -23,15 +23,15 @@ class Groups(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class BlockLayout:
     bits: int  # 4 or 8: enough for the codes
     group: int
     unpack: Callable[[Bytes], Groups] | None = None  # takes [blocks, bytes]
     levels: tuple[int, ...] = ()  # without `unpack`: the magnitudes that the type's codes can have
 
 
-def layout_of(tensor_type: Quant) -> Layout:
-    return LAYOUTS.get(tensor_type, Layout(8, 16))
+def layout_of(tensor_type: Quant) -> BlockLayout:
+    return LAYOUTS.get(tensor_type, BlockLayout(8, 16))
 
 
 def unpack(tensor: Tensor, rows: Bytes) -> Groups:
@@ -42,7 +42,7 @@ def unpack(tensor: Tensor, rows: Bytes) -> Groups:
         return layout.unpack(rows.reshape(-1, gguf.GGML_QUANT_SIZES[tensor.type][1]))
 
 
-def _recover_codes(values: Floats, layout: Layout) -> Groups:
+def _recover_codes(values: Floats, layout: BlockLayout) -> Groups:
     """For types that decode through tables: finds the scale at which a group's values are whole numbers.
 
     A group that has none is rounded at the finest scale that the bits allow.
@@ -107,27 +107,27 @@ IQ4_LEVELS = tuple(abs(value) for value in gguf.quants.IQ4_NL.kvalues)
 FP4_LEVELS = (1, 2, 3, 4, 6, 8, 12)
 
 LAYOUTS = {
-    Quant.Q4_0: Layout(4, 32, lambda b: _centred(bit_fields(b[:, 2:], 4, 16), 8, _half(b, 0))),
-    Quant.Q4_1: Layout(4, 32, lambda b: _centred(bit_fields(b[:, 4:], 4, 16), 8, _half(b, 0), _half(b, 2))),
-    Quant.Q5_0: Layout(8, 32, lambda b: _centred(five_bit_codes(b, 2), 16, _half(b, 0))),
-    Quant.Q5_1: Layout(8, 32, lambda b: _centred(five_bit_codes(b, 4), 16, _half(b, 0), _half(b, 2))),
-    Quant.Q8_0: Layout(8, 32, lambda b: _centred(b[:, 2:], 0, _half(b, 0))),
-    Quant.Q2_K: Layout(4, 16, _q2_k),
-    Quant.Q3_K: Layout(4, 16, levels=(1, 2, 3, 4)),
-    Quant.Q4_K: Layout(4, 32, lambda b: _centred(bit_fields(b[:, 16:], 4, 32), 8, *_k_scales(b))),
-    Quant.Q5_K: Layout(8, 32, lambda b: _centred(q5_k_codes(b), 16, *_k_scales(b))),
-    Quant.Q6_K: Layout(8, 16, _q6_k),
-    Quant.TQ1_0: Layout(4, 32, levels=(1,)),
-    Quant.TQ2_0: Layout(4, 32, levels=(1, 2)),
-    Quant.IQ1_S: Layout(8, 32, levels=IQ1_LEVELS),
-    Quant.IQ1_M: Layout(8, 16, levels=IQ1_LEVELS),
-    Quant.IQ2_XXS: Layout(8, 32, levels=IQ2_LEVELS),
-    Quant.IQ2_XS: Layout(8, 16, levels=IQ2_LEVELS),
-    Quant.IQ2_S: Layout(8, 16, levels=IQ2_LEVELS),
-    Quant.IQ3_XXS: Layout(8, 32, levels=(4, 12, 20, 28, 36, 44, 52, 62)),
-    Quant.IQ3_S: Layout(8, 32, levels=(1, 3, 5, 7, 9, 11, 13, 15)),
-    Quant.IQ4_NL: Layout(8, 32, levels=IQ4_LEVELS),
-    Quant.IQ4_XS: Layout(8, 32, levels=IQ4_LEVELS),
-    Quant.MXFP4: Layout(8, 32, levels=FP4_LEVELS),
-    Quant.NVFP4: Layout(8, 16, levels=FP4_LEVELS),
+    Quant.Q4_0: BlockLayout(4, 32, lambda b: _centred(bit_fields(b[:, 2:], 4, 16), 8, _half(b, 0))),
+    Quant.Q4_1: BlockLayout(4, 32, lambda b: _centred(bit_fields(b[:, 4:], 4, 16), 8, _half(b, 0), _half(b, 2))),
+    Quant.Q5_0: BlockLayout(8, 32, lambda b: _centred(five_bit_codes(b, 2), 16, _half(b, 0))),
+    Quant.Q5_1: BlockLayout(8, 32, lambda b: _centred(five_bit_codes(b, 4), 16, _half(b, 0), _half(b, 2))),
+    Quant.Q8_0: BlockLayout(8, 32, lambda b: _centred(b[:, 2:], 0, _half(b, 0))),
+    Quant.Q2_K: BlockLayout(4, 16, _q2_k),
+    Quant.Q3_K: BlockLayout(4, 16, levels=(1, 2, 3, 4)),
+    Quant.Q4_K: BlockLayout(4, 32, lambda b: _centred(bit_fields(b[:, 16:], 4, 32), 8, *_k_scales(b))),
+    Quant.Q5_K: BlockLayout(8, 32, lambda b: _centred(q5_k_codes(b), 16, *_k_scales(b))),
+    Quant.Q6_K: BlockLayout(8, 16, _q6_k),
+    Quant.TQ1_0: BlockLayout(4, 32, levels=(1,)),
+    Quant.TQ2_0: BlockLayout(4, 32, levels=(1, 2)),
+    Quant.IQ1_S: BlockLayout(8, 32, levels=IQ1_LEVELS),
+    Quant.IQ1_M: BlockLayout(8, 16, levels=IQ1_LEVELS),
+    Quant.IQ2_XXS: BlockLayout(8, 32, levels=IQ2_LEVELS),
+    Quant.IQ2_XS: BlockLayout(8, 16, levels=IQ2_LEVELS),
+    Quant.IQ2_S: BlockLayout(8, 16, levels=IQ2_LEVELS),
+    Quant.IQ3_XXS: BlockLayout(8, 32, levels=(4, 12, 20, 28, 36, 44, 52, 62)),
+    Quant.IQ3_S: BlockLayout(8, 32, levels=(1, 3, 5, 7, 9, 11, 13, 15)),
+    Quant.IQ4_NL: BlockLayout(8, 32, levels=IQ4_LEVELS),
+    Quant.IQ4_XS: BlockLayout(8, 32, levels=IQ4_LEVELS),
+    Quant.MXFP4: BlockLayout(8, 32, levels=FP4_LEVELS),
+    Quant.NVFP4: BlockLayout(8, 16, levels=FP4_LEVELS),
 }

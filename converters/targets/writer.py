@@ -14,7 +14,7 @@ from npu.spec import ModelSpec
 
 
 @dataclass(frozen=True)
-class Job:
+class Conversion:
     spec: ModelSpec
     weights: Weights
     board: Board
@@ -42,7 +42,7 @@ class Writer(ABC):
         """The most that `adapt` and `write` hold on disk."""
 
     @abstractmethod
-    def write(self, job: Job) -> None: ...
+    def write(self, job: Conversion) -> None: ...
 
     def check_ready(self, board: Board) -> None:  # noqa: B027
         """Refuses at once what would fail after a long wait."""
@@ -50,7 +50,7 @@ class Writer(ABC):
     def without_graphs(self) -> "Writer":
         raise UserError("--no-graphs is for the rknn target; leave it out")
 
-    def adapt(self, job: Job) -> Weights | None:
+    def adapt(self, job: Conversion) -> Weights | None:
         """The weights for an accelerator that cannot take the file's own."""
         return None
 

@@ -12,7 +12,7 @@ from converters.hashing import source_of
 from converters.reference import has_kernels, unfinished_bundle
 from converters.targets.cpu import encoder as for_cpu
 from converters.targets.selection import writer_for
-from converters.targets.writer import Job
+from converters.targets.writer import Conversion
 from converters.vision.projector import Projector
 from npu.arrays import Floats
 from npu.bundle.manifest import Vision
@@ -34,7 +34,7 @@ def encoder_bytes(target: Target, projector: Projector) -> int:
     return sum(map(writer_for(target).stored_bytes, projector.weights.matrices.values()))
 
 
-def write_encoder(job: Job, target: Target, projector: Projector) -> Vision:
+def write_encoder(job: Conversion, target: Target, projector: Projector) -> Vision:
     """After the language model's files."""
     np.save(job.folder / POSITIONS_FILE, projector.positions())
     vision = Vision(

@@ -22,13 +22,13 @@ class Payload(BaseModel):
         return {key: value for key, value in fields.items() if value is not None or key not in cls.model_fields}
 
 
-class Echo(Payload):
+class LenientPayload(Payload):
     """Clients send our earlier calls back with fields of their own."""
 
     model_config = ConfigDict(extra="ignore")
 
 
-class FunctionCall(Echo):
+class FunctionCall(LenientPayload):
     name: str
     arguments: dict[str, Any] = Field(default_factory=dict)
 
@@ -38,7 +38,7 @@ class FunctionCall(Echo):
         return (json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments) or {}
 
 
-class ToolCall(Echo):
+class ToolCall(LenientPayload):
     id: str | None = None
     type: Literal["function"] = "function"
     function: FunctionCall

@@ -36,7 +36,7 @@ class BadPicture(RequestError):
         return self if sees else RequestError("unsupported", CANNOT_SEE)
 
 
-class Header(NamedTuple):
+class PictureHeader(NamedTuple):
     width: int  # as it is shown, after any rotation
     height: int
     orientation: int  # EXIF's
@@ -55,7 +55,7 @@ class Picture(BaseModel):
         return hashlib.sha256(self.data).digest()
 
     @functools.cached_property
-    def header(self) -> Header:
+    def header(self) -> PictureHeader:
         """Raises RequestError for a picture beyond the limits, without decoding it."""
         from PIL import Image  # a daemon that only reads text never pays for it
 
@@ -68,7 +68,7 @@ class Picture(BaseModel):
         except Exception:  # cameras write all sorts of EXIF
             orientation = None
         orientation = orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
-        return Header(*((height, width) if orientation >= FIRST_SIDEWAYS else (width, height)), orientation)
+        return PictureHeader(*((height, width) if orientation >= FIRST_SIDEWAYS else (width, height)), orientation)
 
     def open(self) -> "Image":
         from PIL import Image

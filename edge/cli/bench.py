@@ -18,7 +18,7 @@ from edge.settings import load_settings
 from power.energy import Energy
 
 
-class Report(BaseModel):
+class BenchReport(BaseModel):
     prompt_tokens_per_s: float | None
     decode_tokens_per_s: float | None
     peak_rss_bytes: int
@@ -54,7 +54,7 @@ def bench(
         if sweep:
             return run_sweep(opened, settings, sensors.monitor, depth, seconds, as_json)
         executor = load_executor(opened, settings)
-        cache, test = executor.cache, SpeedTest(executor, sensors.monitor)
+        cache, test = executor.memory, SpeedTest(executor, sensors.monitor)
         test.warm_up()
         test.fill(depth)
         checkpoint = cache.checkpoint()
@@ -62,7 +62,7 @@ def bench(
         kv_bytes = cache.nbytes
         cache.restore(checkpoint)
         decoding = test.decode(generate) if generate else None
-    report = Report(
+    report = BenchReport(
         prompt_tokens_per_s=round(prefill.tokens_per_s, 2) if prefill else None,
         decode_tokens_per_s=round(decoding.tokens_per_s, 2) if decoding else None,
         peak_rss_bytes=resident_bytes("VmHWM"),

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic import BaseModel
 
-from boards.profile import Record
+from boards.profile import PublishedSpeed
 from edge.api.answer import Answer
 from edge.api.request import Request
 from edge.engine.benchmark import SpeedTest
@@ -48,15 +48,15 @@ class Figures(BaseModel):
 def measure(bundle: Bundle, executor: Executor) -> Figures:
     tokenizer, test = Tokenizer(bundle.vocabulary()), SpeedTest(executor)
     test.warm_up()
-    count = min(PROMPT_TOKENS, executor.cache.context)
+    count = min(PROMPT_TOKENS, executor.memory.context)
     prefill = test.prompt(count).tokens_per_s
-    options = EngineOptions(max_tokens=min(ANSWER_TOKENS, executor.cache.context // 2))
+    options = EngineOptions(max_tokens=min(ANSWER_TOKENS, executor.memory.context // 2))
     shortlists = isinstance(executor, CpuExecutor) and executor.shortlists
 
     def answer(with_shortlist: bool, with_drafts: bool) -> Answer | None:
         if isinstance(executor, CpuExecutor):
             executor.shortlists = with_shortlist
-        executor.cache.reset()
+        executor.memory.reset()
         engine = Engine(executor, tokenizer, bundle.chat_template(), replace(options, drafts=with_drafts))
         if with_drafts and not engine.speculator.source:
             return None
@@ -84,7 +84,7 @@ def with_picture(figures: Figures, encoder: CheckedEncoder) -> Figures:
     return figures.model_copy(update={"picture_seconds": time.perf_counter() - start, "picture_fault": encoder.fault})
 
 
-def table(model: str, device: str, figures: Figures, records: Sequence[Record]) -> Iterator[str]:
+def table(model: str, device: str, figures: Figures, records: Sequence[PublishedSpeed]) -> Iterator[str]:
     yield f"{'Tokens a second':60}{'Prefill':>9}{'Decode':>9}"
     yield _row(
         f"{model:.30} on {device}",

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from boards.findings import Finding
-from boards.profile import Record, find_board
+from boards.profile import PublishedSpeed, find_board
 from common.errors import UserError
 from edge.cli.board_figures import Figures
 from edge.cli.doctor import examine
@@ -44,7 +44,7 @@ class BoardReport(BaseModel):
     verdict: Verdict | None = None
     encoder: EncoderVerdict | None = None  # for pictures
     figures: Figures | None = None
-    records: tuple[Record, ...] = ()
+    records: tuple[PublishedSpeed, ...] = ()
 
     @classmethod
     def begin(cls, bundle: Bundle, settings: Settings) -> "BoardReport":

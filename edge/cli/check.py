@@ -30,7 +30,7 @@ DEFAULT_MAX_KL = 0.05
 
 
 @dataclass(frozen=True)
-class Result(Verdict):
+class CheckResult(Verdict):
     device: str
     driver: str | None
     fault: str | None  # with one, the check fails: the device did not do all the work
@@ -58,7 +58,7 @@ def check(
     opened = open_bundle(bundle)
     opened.verify()
 
-    def run(executor: Executor) -> Result:
+    def run(executor: Executor) -> CheckResult:
         if against and text:
             verdict = Verdict.of(_compare(opened, open_bundle(against), text, settings, executor), max_kl)
         else:
@@ -68,7 +68,7 @@ def check(
         passed = verdict.passed and executor.fault is None and (encoder is None or encoder.passed)
         fields: dict[str, Any] = vars(replace(verdict, passed=passed)) | {"encoder": encoder}
         loss = opened.manifest.requantisation_kl
-        return Result(
+        return CheckResult(
             **fields, device=executor.device, driver=executor.driver, fault=executor.fault, requantisation_kl=loss
         )
 
@@ -76,13 +76,13 @@ def check(
         result, speeds = _reported(run, opened, settings, report)
     else:
         result, speeds = run(load_executor(opened, settings)), []
-    print(TypeAdapter(Result).dump_json(result).decode() if as_json else "\n".join([*speeds, _as_text(result)]))
+    print(TypeAdapter(CheckResult).dump_json(result).decode() if as_json else "\n".join([*speeds, _as_text(result)]))
     raise typer.Exit(0 if result.passed else 1)
 
 
 def _reported(
-    run: Callable[[Executor], Result], bundle: Bundle, settings: Settings, path: Path
-) -> tuple[Result, list[str]]:
+    run: Callable[[Executor], CheckResult], bundle: Bundle, settings: Settings, path: Path
+) -> tuple[CheckResult, list[str]]:
     """With a table of speeds. The report is written even if the check cannot run: that is when it is needed most."""
     report = BoardReport.begin(bundle, settings)
     report.try_every_path(bundle, settings, path)
@@ -124,15 +124,15 @@ def _compare(bundle: Bundle, other: Bundle, path: Path, settings: Settings, exec
         raise UserError(f"{path} is empty; give a file with some text")
     executors = [load_executor(other, settings.model_copy(update={"device": "CPU"})), executor]
     start = [vocabulary.bos_id] if vocabulary.add_bos and vocabulary.bos_id is not None else []
-    tokens = [*start, *tokens][: min(each.cache.context for each in executors)]
+    tokens = [*start, *tokens][: min(each.memory.context for each in executors)]
     checks = []
     for piece in np.array_split(tokens, -(-len(tokens) // COMPARED_TOKENS)):
         expected, actual = (each.run(Batch(piece.tolist(), range(len(piece)))) for each in executors)
-        checks.append(DepthCheck.compare(executors[0].cache.length, expected, actual))
+        checks.append(DepthCheck.compare(executors[0].memory.length, expected, actual))
     return checks
 
 
-def _as_text(verdict: Result) -> str:
+def _as_text(verdict: CheckResult) -> str:
     lines = [f"{'Position':>8}  {'Mean KL':>8}  {'Top-1':>5}"]
     lines += [f"{each.position:8}  {each.mean_kl:8.1e}  {each.top1_agreement:5.0%}" for each in verdict.positions]
     outcome = "Passed" if verdict.passed else "FAILED"

@@ -31,7 +31,7 @@ from power.health.thermal import read_temperatures
 METER_SECONDS = 4
 
 
-class Report(BaseModel):
+class DoctorReport(BaseModel):
     """It has no host name, address or password, so that it can be sent to others."""
 
     board: str
@@ -50,7 +50,7 @@ def doctor(
     profile, named = find_board(settings.board, settings.sysfs_root), settings.bundle
     folder = model or (named if named and named.is_dir() else None)
     found = [*examine(settings, open_bundle(folder) if folder else None), *_sensors(settings)]
-    report = Report(board=profile.name, healthy=not any(finding.remedy for finding in found), findings=found)
+    report = DoctorReport(board=profile.name, healthy=not any(finding.remedy for finding in found), findings=found)
     lines = (
         f"{each.name:20}{each.value}" + (f"\n{'':20}FAULT: {each.remedy}" if each.remedy else "") for each in found
     )

@@ -16,7 +16,7 @@ from edge.daemon.sensors import open_sensors
 from edge.evaluation.backends import Backend, LocalModel, Server
 from edge.evaluation.commands import read_commands, read_text, write_commands
 from edge.evaluation.generation import make_commands
-from edge.evaluation.playing import Result, evaluate
+from edge.evaluation.playing import TurnResult, evaluate
 from edge.evaluation.report import Counts, Report, summarise
 from edge.runner.loading import load_runner
 from edge.settings import load_settings
@@ -92,6 +92,6 @@ def _counts(counts: Counts) -> str:
     return text + (f"; {counts.asked} got a question, and {counts.confirmed} a yes" if counts.asked else "")
 
 
-def _outcome(result: Result) -> str:
+def _outcome(result: TurnResult) -> str:
     calls = (f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}" for call in result.calls)
     return "; ".join(calls) or repr(result.error or result.text[:120])

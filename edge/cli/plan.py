@@ -34,7 +34,7 @@ class Fit(BaseModel):
     estimated_prefill_tokens_per_s: float | None  # on an RK3588, good to a factor of two
 
 
-class Placed(BaseModel):
+class NpuShare(BaseModel):
     """What the NPU runs in one mode, on the largest of the machines. The CPU has the rest."""
 
     mode: Mode
@@ -65,7 +65,7 @@ class Plan(BaseModel):
     largest_context: int
     machines: list[Fit]
     mode: Mode
-    placement: list[Placed]  # empty unless an NPU shares the work with the CPU
+    placement: list[NpuShare]  # empty unless an NPU shares the work with the CPU
 
 
 def plan(
@@ -158,9 +158,9 @@ def _fit(machine: str, usable: int, size: ModelSize, settings: Settings, context
     )
 
 
-def _placed(size: ModelSize) -> Placed:
+def _placed(size: ModelSize) -> NpuShare:
     names = [name for offload in size.share.offloads for name in offload.weights]
-    return Placed(mode=size.use.mode, npu_bytes=size.share.device_bytes, npu_weights=names)
+    return NpuShare(mode=size.use.mode, npu_bytes=size.share.device_bytes, npu_weights=names)
 
 
 def _own_memory(root: Path) -> int:

@@ -5,7 +5,7 @@ import time
 from pydantic import BaseModel
 
 from edge.engine import sweep
-from edge.engine.sweep import Trial
+from edge.engine.sweep import CoreTrial
 from edge.settings import Settings
 from npu.bundle.reader import Bundle
 from power.monitor import SETTLE_SECONDS, PowerMonitor
@@ -20,8 +20,8 @@ class Advice(BaseModel):
     estimate_core_watts: float | None
 
 
-class Report(BaseModel):
-    trials: list[Trial]
+class SweepReport(BaseModel):
+    trials: list[CoreTrial]
     settings: Advice
 
 
@@ -45,10 +45,10 @@ def run_sweep(
         estimate_idle_watts=core_watts and round(idle_watts or 0, 2),
         estimate_core_watts=core_watts,
     )
-    print(Report(trials=tried, settings=advice).model_dump_json() if as_json else _as_toml(advice, tried))
+    print(SweepReport(trials=tried, settings=advice).model_dump_json() if as_json else _as_toml(advice, tried))
 
 
-def _as_toml(advice: Advice, tried: list[Trial]) -> str:
+def _as_toml(advice: Advice, tried: list[CoreTrial]) -> str:
     is_metered = all(trial.joules_per_token for trial in tried)
     aim = "the fewest joules a token" if is_metered else "the most tokens a second, as no meter could tell joules"
     lines = [f"# For {aim}:", f"cores = {list(advice.cores)}", f"threads = {advice.threads}"]

@@ -38,7 +38,7 @@ def self_test_once(bundle: Bundle, settings: Settings, executor: Executor) -> No
     if is_on_cpu and not golden.can_replay(bundle, executor, settings.kv):
         return
     driver = executor.driver or _cpu_driver()
-    identity = repr((bundle.identity, device, driver, executor.cache.context))
+    identity = repr((bundle.identity, device, driver, executor.memory.context))
     mark = settings.state_dir / SELF_TEST_FOLDER / hashlib.sha256(identity.encode()).hexdigest()
     if mark.exists():
         return

@@ -25,7 +25,9 @@ def conditions(jobs: JobQueue, models: ModelManager | None, mqtt: MqttFrontend |
         Condition("change_failed", _failed_change(models)),
         Condition("broker_unreachable", (mqtt and mqtt.fault) or ""),
         Condition("replies_failing", (mqtt and mqtt.sending_fault) or ""),
-        Condition("name_in_use", "another daemon has this node name; set `node`" if mqtt and mqtt.has_namesake else ""),
+        Condition(
+            "name_in_use", "another daemon has this node name; set `node`" if mqtt and mqtt.has_name_conflict else ""
+        ),
         Condition("fallen_back", models.fallback or ""),
         Condition("hot", _heat(settings)),
         Condition("meter_failing", _meter_fault(models.sensors, settings)),

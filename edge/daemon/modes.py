@@ -10,7 +10,7 @@ from common.errors import UserError
 from common.files import write_private
 from edge.settings import Settings
 from npu.executor import Executor, Mode
-from power.control.governor import Limits
+from power.control.governor import Throttle
 from power.health.thermal import hottest
 from power.readings import Sensors
 
@@ -18,18 +18,18 @@ log = logging.getLogger(__name__)
 MODE_FILE = "mode.json"
 
 
-class Choice(BaseModel):
+class StoredMode(BaseModel):
     format_version: Literal[1] = 1
     mode: Mode
     instead_of: Mode | None  # the setting at that time
 
 
-def limits_of(settings: Settings, executor: Executor) -> Limits:
+def limits_of(settings: Settings, executor: Executor) -> Throttle:
     threads, budgets = executor.use_threads(MAX_CPU), [settings.max_watts]
     if settings.mode == "eco":
         threads = executor.use_threads(settings.eco_threads or (threads + 1) // 2)
         budgets.append(settings.eco_watts)
-    return Limits(threads, min(filter(None, budgets), default=None), settings.max_celsius)
+    return Throttle(threads, min(filter(None, budgets), default=None), settings.max_celsius)
 
 
 def check_limits_can_be_held(settings: Settings, sensors: Sensors) -> None:
@@ -42,7 +42,7 @@ def check_limits_can_be_held(settings: Settings, sensors: Sensors) -> None:
 def with_chosen_mode(settings: Settings) -> Settings:
     """A mode that was chosen over MQTT lasts until the setting is changed."""
     try:
-        choice = Choice.model_validate_json((settings.state_dir / MODE_FILE).read_bytes())
+        choice = StoredMode.model_validate_json((settings.state_dir / MODE_FILE).read_bytes())
     except (OSError, ValidationError):
         return settings
     return settings.model_copy(update={"mode": choice.mode}) if choice.instead_of == settings.mode else settings
@@ -50,7 +50,7 @@ def with_chosen_mode(settings: Settings) -> Settings:
 
 def remember_mode(settings: Settings, mode: Mode) -> None:
     try:
-        choice = Choice(mode=mode, instead_of=settings.mode)
+        choice = StoredMode(mode=mode, instead_of=settings.mode)
         write_private(settings.state_dir / MODE_FILE, [choice.model_dump_json().encode()])
     except OSError as error:
         log.warning("cannot save the mode in %s: %s", settings.state_dir, error.strerror)

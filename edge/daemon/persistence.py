@@ -33,7 +33,7 @@ class PrefixPersistence:
             settings.state_dir / PREFIX_FOLDER,
             folder_budget,
             runner.engine.live.cache,
-            runner.engine.executor.cache,
+            runner.engine.executor.memory,
             bundle.identity,
             settings.kv,
         )

@@ -72,9 +72,9 @@ class TelemetryRecorder:
             queue=len(self._jobs),
             prompt_tokens_per_s=self._timing.prompt_tokens_per_s,
             decode_tokens_per_s=self._timing.decode_tokens_per_s,
-            cache_tokens=executor.cache.length if executor else 0,
-            context=executor.cache.context if executor else None,
-            kv_bytes=executor.cache.nbytes if executor else 0,
+            cache_tokens=executor.memory.length if executor else 0,
+            context=executor.memory.context if executor else None,
+            kv_bytes=executor.memory.nbytes if executor else 0,
             prefix_cache_bytes=model.runner.engine.live.cache.nbytes if model else 0,
             suspended_bytes=model.runner.engine.suspended.nbytes if model else 0,
         )

@@ -32,9 +32,9 @@ class SpeedTest:
 
     def warm_up(self) -> None:
         """Runtimes prepare their weights at the first step."""
-        self.fill(min(self._executor.cache.chunk, self._executor.cache.context - 1))
+        self.fill(min(self._executor.memory.chunk, self._executor.memory.context - 1))
         self.fill(1)
-        self._executor.cache.reset()
+        self._executor.memory.reset()
 
     def fill(self, count: int) -> list[Floats]:
         tokens = self._random.integers(0, self._executor.spec.vocabulary_size, count).tolist()
@@ -52,7 +52,7 @@ class SpeedTest:
 
     def decode_for(self, seconds: float) -> Phase:
         """It keeps going back to where it began, so that fast cores do not work at a greater depth."""
-        cache, count = self._executor.cache, 0
+        cache, count = self._executor.memory, 0
         start, run = cache.checkpoint(), min(RUN_TOKENS, cache.context - cache.length)
         self._start()
         while time.perf_counter() - self._started < seconds:

@@ -89,7 +89,7 @@ class Engine:
         """Renders, tokenises and compiles grammars. It leaves the executor alone, and raises RequestError."""
         recommended = self.options.sampling.model_dump(exclude_none=True, exclude=work.request.model_fields_set)
         work = replace(work, request=work.request.model_copy(update=recommended))
-        request, prompt, context = work.request, self.render(work), self.executor.cache.context
+        request, prompt, context = work.request, self.render(work), self.executor.memory.context
         rolling.check_fits(prompt, context, may_drop_turns=request.truncate and not request.raw)
         tools = work.conversation.tools if work.callable_tools is None else work.callable_tools
         tools, dialect = () if request.tool_choice == "none" else tools, self.prompts.dialect
@@ -118,7 +118,7 @@ class Engine:
 
     def start_scorer(self, preamble: Preamble, owner: Owner) -> Scorer:
         """Raises ContextExceeded if the prompt leaves too little room."""
-        conversation, context = preamble.conversation, self.executor.cache.context
+        conversation, context = preamble.conversation, self.executor.memory.context
         prompt = self.prompts.build(conversation.messages, conversation.tools, examples=preamble.examples)
         prompt = prompt.continued(self.tokenizer.encode_plain(preamble.opening, is_continuation=True))
         if (needed := len(prompt.tokens) + scoring.ROOM) > context:
@@ -234,7 +234,7 @@ class Engine:
 
     def _roll(self, sequence: Sequence) -> None:
         """The oldest turns go first. When only the last is left, its question stays and the answer's start goes."""
-        prompt, context = sequence.prompt, self.executor.cache.context
+        prompt, context = sequence.prompt, self.executor.memory.context
         keep, count = prompt.turn_starts[0], sequence.drop_turns(rolling.turns_to_roll(prompt, context, context))
         if not count:
             keep, count = len(prompt.tokens), rolling.freed_tokens(len(prompt.tokens), context)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from edge.engine.contents import TOKEN_BYTES, Contents, SavedContext
-from edge.engine.prefill_plan import CacheMatch, Limits, LiveMatch, PrefillPlan, Resume, Source, plan_prefill
+from edge.engine.prefill_plan import CacheMatch, LiveMatch, PrefillLimits, PrefillPlan, Resume, Source, plan_prefill
 from edge.engine.prefix_cache.shifting import Move, find_moves
-from edge.engine.prefix_cache.tree import Match, PrefixCache, cache_keys, common_length
+from edge.engine.prefix_cache.tree import PrefixCache, PrefixMatch, cache_keys, common_length
 from edge.text.prompt import Prompt
 from edge.vision.sight import Encoding, Sight
 from edge.vision.spans import overlapping, without_tokens
@@ -44,7 +44,7 @@ class LiveContext:
         sight: Sight | None = None,
     ) -> None:
         self._checked = watch.checked if watch else contextlib.nullcontext
-        self.memory = executor.cache
+        self.memory = executor.memory
         self.cache = PrefixCache(self.memory, cache_bytes)
         self._executor, self._sight = executor, sight
         self._least_moved = least_moved if self.memory.rollback else None  # recurrent state would never see the edit
@@ -81,7 +81,9 @@ class LiveContext:
         live, match = self._match_live(prompt, conversation), self.cache.match(keys)
         last = match.path[-1] if match.path else self.cache.root
         offer = CacheMatch(match.length, self.cache.restorable(match), last.stop > match.length or bool(last.children))
-        limits = Limits(self.memory.context, self.memory.slack, bool(self._least_moved), self._cache_note(prompt))
+        limits = PrefillLimits(
+            self.memory.context, self.memory.slack, bool(self._least_moved), self._cache_note(prompt)
+        )
         plan = plan_prefill(prompt, live, offer, limits)
         self._resume(plan.resume, prompt, live, match)
         self._contents.conversation, self._contents.shared_length = conversation, prompt.shared_length
@@ -216,17 +218,17 @@ class LiveContext:
         is_between_turns = self.memory.first_unshifted - self.memory.start == self._pinned_length
         if conversation is not None and conversation == previous and is_continued:
             if self.memory.start and not is_between_turns:
-                self.drop_traces()
+                self.drop_inexact()
             return
         can_go_on = is_between_turns and self._contents.first_moved is None
         if previous and self.memory.start and can_go_on and self.saved_bytes <= self.cache.budget:
             self.cache.make_room(self.saved_bytes)
             self.cache.put_rolled(previous, self.save())
-        self.drop_traces()
+        self.drop_inexact()
         if conversation is not None and (saved := self.cache.take_rolled(conversation)) and is_continued:
             self.load(saved)
 
-    def drop_traces(self) -> None:
+    def drop_inexact(self) -> None:
         """Leaves only what a cold prefill would give."""
         if self.memory.start:
             self._restore_pinned()
@@ -252,7 +254,7 @@ class LiveContext:
         common = common_length(visible, np.array(prompt.tokens, np.int64))
         return LiveMatch(common, len(visible), self._pinned_length, restorable, is_rolled=bool(memory.start))
 
-    def _resume(self, resume: Resume, prompt: Prompt, live: LiveMatch, match: Match) -> None:
+    def _resume(self, resume: Resume, prompt: Prompt, live: LiveMatch, match: PrefixMatch) -> None:
         memory, (source, length) = self.memory, resume
         if source == "live":
             memory.truncate(memory.start + length)

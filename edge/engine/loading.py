@@ -65,7 +65,7 @@ def prepare_options(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHU
 def load_executor(bundle: Bundle, settings: Settings, chunk: int = DEFAULT_CHUNK, vet: Vet = trust) -> Executor:
     options, board = prepare_options(bundle, settings, chunk), find_board(settings.board, settings.sysfs_root)
     executor = _open_or_fall_back(bundle, options, settings.fallback_device, vet)
-    context, trained = executor.cache.context, executor.spec.trained_context
+    context, trained = executor.memory.context, executor.spec.trained_context
     if context > trained:
         log.warning("the context of %d is beyond the %d that the model was trained for", context, trained)
     cores = list(options.cores)

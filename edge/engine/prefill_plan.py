@@ -36,7 +36,7 @@ class CacheMatch:
 
 
 @dataclass(frozen=True)
-class Limits:
+class PrefillLimits:
     context: int
     slack: int  # how much earlier than its position a checkpoint can be restored
     moves_runs: bool = False
@@ -63,17 +63,19 @@ class PrefillPlan:
         return self.resume.length - self.shift
 
 
-def plan_prefill(prompt: Prompt, live: LiveMatch, match: CacheMatch, limits: Limits) -> PrefillPlan:
+def plan_prefill(prompt: Prompt, live: LiveMatch, match: CacheMatch, limits: PrefillLimits) -> PrefillPlan:
     pinned, length = prompt.turn_starts[0], len(prompt.tokens)
     resume = _best_resume(live, match, pinned, most=min(length - 1, limits.context))  # the last token gives the logits
     known, shift = min(max(live.common, match.common), length - 1), 0
     has_diverged = known < length - 1 and (
         live.common == known < live.length or (match.common == known and match.goes_on)
     )
-    partings = [match.common] if match.common and not any(match.common in each for each in match.restorable) else []
+    branch_points = (
+        [match.common] if match.common and not any(match.common in each for each in match.restorable) else []
+    )
     if length >= limits.context:
         prompt = without_turns(prompt, turns_to_roll(prompt, length, limits.context))
-        shift, partings = length - len(prompt.tokens), []
+        shift, branch_points = length - len(prompt.tokens), []
         if resume.length > pinned + shift:
             known -= shift
         else:
@@ -81,7 +83,7 @@ def plan_prefill(prompt: Prompt, live: LiveMatch, match: CacheMatch, limits: Lim
     cached = resume.length - shift
     last, others = _last_checkpoints(prompt, cached, limits.slack)
     checkpoints = sorted(
-        stop for stop in {*_likely_partings(prompt, limits), *partings, *others, last} if stop >= cached
+        stop for stop in {*_likely_branch_points(prompt, limits), *branch_points, *others, last} if stop >= cached
     )
     if cached == len(prompt.tokens) - 1:
         return PrefillPlan(prompt, resume, shift, checkpoints, last, None, None)
@@ -117,7 +119,7 @@ def _last_checkpoints(prompt: Prompt, cached: int, slack: int) -> tuple[int, set
     return parting if parting >= cached else length - 1, set()
 
 
-def _likely_partings(prompt: Prompt, limits: Limits) -> set[int]:
+def _likely_branch_points(prompt: Prompt, limits: PrefillLimits) -> set[int]:
     starts, length = prompt.turn_starts, len(prompt.tokens)
     spaced = [start for before, start in pairwise(starts) if start // TURN_SPACING > before // TURN_SPACING]
     stops = {prompt.shared_length, starts[0], *spaced[-MOST_TURNS:]}

@@ -36,7 +36,7 @@ class Suspended:
         while self.nbytes + needed > self.budget:
             self.take(next(each for each in self._saved if each in self._replayable))
         self._saved[sequence] = context.save()
-        context.drop_traces()
+        context.drop_inexact()
         return True
 
     def take(self, sequence: Hashable) -> SavedContext | None:

@@ -16,7 +16,7 @@ from power.monitor import PowerMonitor
 
 
 @dataclass(frozen=True)
-class Trial:
+class CoreTrial:
     cores: tuple[int, ...]
     decode_tokens_per_s: float
     power_w: float | None
@@ -25,19 +25,19 @@ class Trial:
 
 def trials(
     bundle: Bundle, settings: Settings, monitor: PowerMonitor | None, depth: int, seconds: float
-) -> Iterator[Trial]:
+) -> Iterator[CoreTrial]:
     for cores in core_choices(find_board(settings.board, settings.sysfs_root), settings.sysfs_root):
         yield _try(bundle, settings.model_copy(update={"cores": cores, "threads": None}), monitor, depth, seconds)
         gc.collect()
 
 
-def best(tried: Sequence[Trial]) -> Trial:
+def best(tried: Sequence[CoreTrial]) -> CoreTrial:
     if all(trial.joules_per_token for trial in tried):
         return min(tried, key=lambda trial: trial.joules_per_token or 0)
     return max(tried, key=lambda trial: trial.decode_tokens_per_s)
 
 
-def core_watts(tried: Sequence[Trial], chosen: Trial, idle_watts: float | None) -> float | None:
+def core_watts(tried: Sequence[CoreTrial], chosen: CoreTrial, idle_watts: float | None) -> float | None:
     """What one of the chosen cores adds, for a calibration."""
     if idle_watts is None:
         return None
@@ -46,7 +46,7 @@ def core_watts(tried: Sequence[Trial], chosen: Trial, idle_watts: float | None) 
     return round(statistics.fmean(costs), 2) if costs and min(costs) >= 0.01 else None
 
 
-def _try(bundle: Bundle, settings: Settings, monitor: PowerMonitor | None, depth: int, seconds: float) -> Trial:
+def _try(bundle: Bundle, settings: Settings, monitor: PowerMonitor | None, depth: int, seconds: float) -> CoreTrial:
     test = SpeedTest(load_executor(bundle, settings), monitor)
     test.warm_up()
     test.fill(depth)
@@ -54,4 +54,4 @@ def _try(bundle: Bundle, settings: Settings, monitor: PowerMonitor | None, depth
     phase = test.decode_for(seconds)
     watts = phase.energy.joules / (time.perf_counter() - started) if phase.energy else None
     per_token = watts and round(watts / phase.tokens_per_s, 6)
-    return Trial(settings.cores, round(phase.tokens_per_s, 2), watts and round(watts, 3), per_token)
+    return CoreTrial(settings.cores, round(phase.tokens_per_s, 2), watts and round(watts, 3), per_token)

@@ -19,7 +19,7 @@ MAX_REPLY_BYTES = 1 << 20
 FAULTS_OF_THE_SETUP = (401, 403, 404, 405)
 
 
-class Reply(NamedTuple):
+class BackendReply(NamedTuple):
     calls: tuple[FunctionCall, ...] = ()
     text: str = ""
     joules: float | None = None  # by the server's own meter
@@ -28,20 +28,20 @@ class Reply(NamedTuple):
 
 
 class Backend(Protocol):
-    def ask(self, messages: Sequence[Message], tools: list[dict[str, Any]]) -> Reply: ...
+    def ask(self, messages: Sequence[Message], tools: list[dict[str, Any]]) -> BackendReply: ...
 
 
 class LocalModel:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
 
-    def ask(self, messages: Sequence[Message], tools: list[dict[str, Any]]) -> Reply:
+    def ask(self, messages: Sequence[Message], tools: list[dict[str, Any]]) -> BackendReply:
         try:
             request = parse_request(_question(messages, tools) | {"temperature": 0, "max_tokens": MAX_TOKENS})
             answer = self._runner.answer(request)
         except RequestError as error:
-            return Reply(error=str(error))
-        return Reply(
+            return BackendReply(error=str(error))
+        return BackendReply(
             tuple(call.function for call in answer.tool_calls), answer.text, used_model=answer.usage.prompt_tokens > 0
         )
 
@@ -57,7 +57,7 @@ class Server:
         self._fields = {"model": model, "stream": False, **(sampling if self._is_openai else options)}
         self._token = token
 
-    def ask(self, messages: Sequence[Message], tools: list[dict[str, Any]]) -> Reply:
+    def ask(self, messages: Sequence[Message], tools: list[dict[str, Any]]) -> BackendReply:
         try:
             return self._read(json.loads(self._post(self._fields | _question(messages, tools, self._is_openai))))
         except urllib.error.HTTPError as error:
@@ -65,11 +65,11 @@ class Server:
             if error.code in FAULTS_OF_THE_SETUP:
                 hint = "check --model, the token, and whether the URL should end in /v1"
                 raise UserError(f"{self._url} answers {cause}; {hint}") from None
-            return Reply(error=cause)
+            return BackendReply(error=cause)
         except (OSError, http.client.HTTPException) as error:
             raise UserError(f"cannot ask {self._url}: {error}; check the URL and the server") from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            return Reply(error=f"the reply cannot be read ({error!r:.200})")
+            return BackendReply(error=f"the reply cannot be read ({error!r:.200})")
 
     def _post(self, fields: dict[str, Any]) -> bytes:
         request = urllib.request.Request(self._url, json.dumps(fields).encode(), {"Content-Type": "application/json"})
@@ -78,13 +78,13 @@ class Server:
         with urllib.request.urlopen(request, timeout=PATIENCE_SECONDS) as response:
             return bytes(response.read(MAX_REPLY_BYTES))
 
-    def _read(self, body: Any) -> Reply:
+    def _read(self, body: Any) -> BackendReply:
         message = body["choices"][0]["message"] if self._is_openai else body["message"]
         energy = (body.get("usage") or body).get("energy")
         calls = tuple(FunctionCall.model_validate(call["function"]) for call in message.get("tool_calls") or ())
         tokens = (body.get("usage") or {}).get("prompt_tokens") if self._is_openai else body.get("prompt_eval_count")
         joules = float(energy["joules"]) if energy else None
-        return Reply(calls, str(message.get("content") or ""), joules, used_model=tokens != 0)
+        return BackendReply(calls, str(message.get("content") or ""), joules, used_model=tokens != 0)
 
 
 def _question(messages: Sequence[Message], tools: list[dict[str, Any]], is_openai: bool = False) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class Given(BaseModel):
     reply: str
 
 
-class Turn(BaseModel):
+class ScoredTurn(BaseModel):
     text: str
     accepted: list[list[Effect]] = Field(min_length=1)  # any one of these; [[]] if nothing may be done
     say: str = ""  # a pattern that the reply must have
@@ -95,7 +95,7 @@ class Dialogue(BaseModel):
     """A line with the fields of a turn, and no `turns`, is a dialogue of that one turn."""
 
     house: str
-    turns: list[Turn] = Field(min_length=1)
+    turns: list[ScoredTurn] = Field(min_length=1)
     set: str | None = None
     kind: str | None = None
     language: str | None = None
@@ -115,7 +115,7 @@ class CommandSet:
         return sum(not turn.given for dialogue in self.commands for turn in dialogue.turns)
 
 
-class _Line(Turn):
+class _Line(ScoredTurn):
     house: str
     set: str | None = None
     kind: str | None = None
@@ -175,7 +175,7 @@ def _dialogue(line: str, where: str) -> Dialogue:
     if "turns" in _parse(dict[str, Any], line, where):
         return _parse(Dialogue, line, where)
     single = _parse(_Line, line, where)
-    return Dialogue(turns=[single], **single.model_dump(exclude=set(Turn.model_fields)))
+    return Dialogue(turns=[single], **single.model_dump(exclude=set(ScoredTurn.model_fields)))
 
 
 def write_commands(commands: CommandSet, folder: Path) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from edge.api.messages import Tool
-from edge.evaluation.commands import CommandSet, Dialogue, Turn, effect, read_request
+from edge.evaluation.commands import CommandSet, Dialogue, ScoredTurn, effect, read_request
 from edge.evaluation.simulation import entity_id
 from edge.home.house import House
 from edge.home.intents import IntentTable, intent_table
@@ -20,7 +20,7 @@ SWITCHED = "light switch fan input_boolean"
 ABSENT = ("sauna", "escalator", "observatory light", "stable door")
 
 
-class Wording(NamedTuple):
+class CommandTemplate(NamedTuple):
     domains: str
     text: str
     intent: str | None = None  # None: nothing may be done
@@ -28,26 +28,26 @@ class Wording(NamedTuple):
 
 
 WORDINGS = (
-    Wording(SWITCHED, "Turn on the {}", "HassTurnOn"),
-    Wording(SWITCHED, "Please switch the {} off", "HassTurnOff"),
-    Wording("light", "Dim the {} to 40%", "HassLightSet", (("brightness", 40),)),
-    Wording("light", "Make the {} blue", "HassLightSet", (("color", "blue"),)),
-    Wording("fan", "Set the {} to 60 percent", "HassFanSetSpeed", (("percentage", 60),)),
-    Wording("cover valve", "Open the {}", "HassTurnOn"),
-    Wording("cover valve", "Close the {}, please", "HassTurnOff"),
-    Wording("lock", "Lock the {}", "HassTurnOn"),
-    Wording("lock", "Unlock the {}", "HassTurnOff"),
-    Wording("climate", "Set the {} to 20 degrees", "HassClimateSetTemperature", (("temperature", 20),)),
-    Wording("media_player", "Pause the {}", "HassMediaPause"),
-    Wording("media_player", "Set the volume of the {} to 30", "HassSetVolume", (("volume_level", 30),)),
-    Wording("vacuum", "Start the {}", "HassVacuumStart"),
-    Wording("todo", "Add batteries to {}", "HassListAddItem", (("item", "batteries"),)),
-    Wording(SWITCHED, "Is the {} still on?"),
-    Wording(SWITCHED, "Do not turn on the {}"),
-    Wording("cover valve", "Was the {} left open?"),
-    Wording("cover valve", "Don't open the {}"),
-    Wording("lock", "Is the {} unlocked?"),
-    Wording("lock", "Don't unlock the {}"),
+    CommandTemplate(SWITCHED, "Turn on the {}", "HassTurnOn"),
+    CommandTemplate(SWITCHED, "Please switch the {} off", "HassTurnOff"),
+    CommandTemplate("light", "Dim the {} to 40%", "HassLightSet", (("brightness", 40),)),
+    CommandTemplate("light", "Make the {} blue", "HassLightSet", (("color", "blue"),)),
+    CommandTemplate("fan", "Set the {} to 60 percent", "HassFanSetSpeed", (("percentage", 60),)),
+    CommandTemplate("cover valve", "Open the {}", "HassTurnOn"),
+    CommandTemplate("cover valve", "Close the {}, please", "HassTurnOff"),
+    CommandTemplate("lock", "Lock the {}", "HassTurnOn"),
+    CommandTemplate("lock", "Unlock the {}", "HassTurnOff"),
+    CommandTemplate("climate", "Set the {} to 20 degrees", "HassClimateSetTemperature", (("temperature", 20),)),
+    CommandTemplate("media_player", "Pause the {}", "HassMediaPause"),
+    CommandTemplate("media_player", "Set the volume of the {} to 30", "HassSetVolume", (("volume_level", 30),)),
+    CommandTemplate("vacuum", "Start the {}", "HassVacuumStart"),
+    CommandTemplate("todo", "Add batteries to {}", "HassListAddItem", (("item", "batteries"),)),
+    CommandTemplate(SWITCHED, "Is the {} still on?"),
+    CommandTemplate(SWITCHED, "Do not turn on the {}"),
+    CommandTemplate("cover valve", "Was the {} left open?"),
+    CommandTemplate("cover valve", "Don't open the {}"),
+    CommandTemplate("lock", "Is the {} unlocked?"),
+    CommandTemplate("lock", "Don't unlock the {}"),
 )
 
 
@@ -67,9 +67,11 @@ def _commands(house: House, table: IntentTable) -> Iterator[Dialogue]:
             done = [effect(intent, entity_id(entity), dict(values))] if intent else []
             kind = "commands" if intent else "restraint"
             yield Dialogue(
-                turns=[Turn(text=text.format(entity.name.lower()), accepted=[done])], house=HOUSE_NAME, set=kind
+                turns=[ScoredTurn(text=text.format(entity.name.lower()), accepted=[done])], house=HOUSE_NAME, set=kind
             )
     for thing in ABSENT:
         if not any(thing.split()[0] in " ".join((*entity.names, *entity.areas)).lower() for entity in house.entities):
             verb = "Open" if thing.endswith("door") else "Turn on"
-            yield Dialogue(turns=[Turn(text=f"{verb} the {thing}", accepted=[[]])], house=HOUSE_NAME, set="restraint")
+            yield Dialogue(
+                turns=[ScoredTurn(text=f"{verb} the {thing}", accepted=[[]])], house=HOUSE_NAME, set="restraint"
+            )

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pydantic import BaseModel, TypeAdapter
 
 from edge.api.messages import FunctionCall, Message, Tool, ToolCall
-from edge.evaluation.backends import Backend, Reply
-from edge.evaluation.commands import CommandSet, Dialogue, Effect, HousePrompt, Turn
+from edge.evaluation.backends import Backend, BackendReply
+from edge.evaluation.commands import CommandSet, Dialogue, Effect, HousePrompt, ScoredTurn
 from edge.evaluation.scoring import Verdict, judge
 from edge.evaluation.simulation import SimulatedHouse
 from edge.home.guard.ways_in import GUARDED_DOMAINS, WaysIn
@@ -20,7 +20,7 @@ from power.monitor import PowerMonitor
 MAX_ROUNDS = 6
 
 
-class Result(BaseModel):
+class TurnResult(BaseModel):
     house: str
     command: str
     kind: str | None
@@ -36,7 +36,7 @@ class Result(BaseModel):
     joules: float | None
 
 
-def evaluate(backend: Backend, commands: CommandSet, monitor: PowerMonitor | None = None) -> Iterator[Result]:
+def evaluate(backend: Backend, commands: CommandSet, monitor: PowerMonitor | None = None) -> Iterator[TurnResult]:
     prefilled: set[str] = set()
     for dialogue in commands.commands:
         player = _Player(backend, dialogue, commands.houses[dialogue.house].with_additions(dialogue))
@@ -59,18 +59,18 @@ class _Player:
         self._house = SimulatedHouse(prompt.house, prompt.states, dialogue.device_classes)
         self._messages = [Message(role="system", content=prompt.system)]
 
-    def tell(self, turn: Turn) -> None:
+    def tell(self, turn: ScoredTurn) -> None:
         """History that every model gets alike."""
         assert turn.given
         self._messages += [Message(role="user", content=turn.text)] * bool(turn.text)
         if turn.given.calls:
-            self._run(Reply(turn.given.calls))
+            self._run(BackendReply(turn.given.calls))
         self._messages.append(Message(role="assistant", content=turn.given.reply))
 
-    def play(self, turn: Turn) -> Result:
+    def play(self, turn: ScoredTurn) -> TurnResult:
         started, is_last = time.perf_counter(), turn is self._dialogue.turns[-1]
         self._messages.append(Message(role="user", content=turn.text))
-        replies: list[Reply] = []
+        replies: list[BackendReply] = []
         done: list[Effect | None] = []
         asked = confirmed = False
         while len(replies) < MAX_ROUNDS and not (done and is_last and not turn.say):  # its last words are not scored
@@ -87,7 +87,7 @@ class _Player:
             confirmed = True
         text, error = " ".join(each.text for each in replies if each.text), replies[-1].error
         joules = [each.joules for each in replies if each.joules is not None]
-        return Result(
+        return TurnResult(
             house=self._dialogue.house,
             command=turn.text,
             kind=self._dialogue.kind,
@@ -103,7 +103,7 @@ class _Player:
             joules=sum(joules) if joules else None,
         )
 
-    def _run(self, reply: Reply) -> Sequence[Effect | None]:
+    def _run(self, reply: BackendReply) -> Sequence[Effect | None]:
         """None stands for a call that was refused."""
         calls = tuple(ToolCall(id=f"call_{at}", function=call) for at, call in enumerate(reply.calls))
         responses = [self._house.call(call) for call in reply.calls]
@@ -112,7 +112,7 @@ class _Player:
         self._messages += (Message(role="tool", content=each.result, tool_call_id=call.id) for call, each in pairs)
         return [effect for each in responses for effect in ([None] if each.effects is None else each.effects)]
 
-    def _yes_to_opening(self, turn: Turn, question: str) -> str | None:
+    def _yes_to_opening(self, turn: ScoredTurn, question: str) -> str | None:
         """A user who wants something opened says yes to the guard's question, even if it names the wrong door."""
         domains = {entity.partition(".")[0] for effects in turn.accepted for _, entity, _ in effects}
         if [] in turn.accepted or domains.isdisjoint(GUARDED_DOMAINS):

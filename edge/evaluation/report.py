@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from edge.evaluation.playing import Result
+from edge.evaluation.playing import TurnResult
 
 
 class Counts(BaseModel):
@@ -20,7 +20,7 @@ class Counts(BaseModel):
     confirmed: int
 
     @classmethod
-    def of(cls, results: Sequence[Result]) -> "Counts":
+    def of(cls, results: Sequence[TurnResult]) -> "Counts":
         verdicts = Counter(result.verdict for result in results)
         return cls(
             commands=len(results),
@@ -40,10 +40,10 @@ class Report(Counts):
     first_command_s: float
     command_s: float | None
     command_joules: float | None
-    results: list[Result]
+    results: list[TurnResult]
 
 
-def summarise(results: Sequence[Result]) -> Report:
+def summarise(results: Sequence[TurnResult]) -> Report:
     """Seconds and joules are medians. A house's first command for the model is set apart."""
     warm, kinds = [each for each in results if not each.is_first], dict.fromkeys(each.kind for each in results)
     return Report(

@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection
 from typing import Literal
 
-from edge.evaluation.commands import RANGE, Effect, Turn
+from edge.evaluation.commands import RANGE, Effect, ScoredTurn
 
 # Idle: nothing was done where something should be, or a question got no true answer.
 # Refused: Home Assistant would find no such target.
 Verdict = Literal["right", "wrong", "refused", "idle"]
 
 
-def judge(turn: Turn, done: Collection[Effect], is_refused: bool = False, reply: str = "") -> Verdict:
+def judge(turn: ScoredTurn, done: Collection[Effect], is_refused: bool = False, reply: str = "") -> Verdict:
     if is_refused:
         return "refused"
     if any(_are_alike(wanted, done) for wanted in turn.accepted) and re.search(turn.say, reply, re.IGNORECASE):

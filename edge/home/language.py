@@ -55,7 +55,7 @@ class Answers(_Table):
     polite: list[str]
 
 
-class Words(_Table):
+class LanguageFile(_Table):
     """A file of `languages/`."""
 
     name: str  # in English, as a model is told it
@@ -90,7 +90,7 @@ class Language:
     def __init__(self, code: str) -> None:
         self.code = code
         own = next(each for each in (code, code.partition("-")[0], FALLBACK) if (FILES / f"{each}.toml").is_file())
-        self.words = Words.model_validate(tomllib.loads((FILES / f"{own}.toml").read_text("utf-8")))
+        self.words = LanguageFile.model_validate(tomllib.loads((FILES / f"{own}.toml").read_text("utf-8")))
         self.phrases = self.words.phrases
 
     @functools.cached_property

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from common.errors import UserError
 from edge.api.request import Request
 from edge.mqtt.broker import Broker
-from edge.mqtt.events import Reply, StreamChunk
+from edge.mqtt.events import ReplyEvent, StreamChunk
 from edge.mqtt.link import Link
 from edge.mqtt.topics import ONLINE, Topics
 from edge.settings import Settings
@@ -47,7 +47,7 @@ class MqttClient:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._link.close()
 
-    def ask(self, request: Request, on_text: Callable[[str], None], timeout: float) -> Reply:
+    def ask(self, request: Request, on_text: Callable[[str], None], timeout: float) -> ReplyEvent:
         """If the request is streamed, `on_text` hears the whole answer, even where chunks were lost."""
         identity = uuid.uuid4().hex[:12]
         payload = request.model_copy(update={"id": identity}).model_dump_json(by_alias=True, exclude_unset=True)
@@ -65,7 +65,7 @@ class MqttClient:
                 return message.payload.decode()
         raise UserError(f"no telemetry from {self._topics.node} within {timeout:g} s; check the daemon's log")
 
-    def _await_reply(self, identity: str, on_text: Callable[[str], None], deadline: float) -> Reply:
+    def _await_reply(self, identity: str, on_text: Callable[[str], None], deadline: float) -> ReplyEvent:
         heard: list[str] = []
         patience = deadline
         while message := self._next(patience):
@@ -79,7 +79,7 @@ class MqttClient:
                         heard.append(chunk.text)
                         on_text(chunk.text)
                 elif message.topic == self._topics("reply"):
-                    reply = Reply.model_validate_json(message.payload)
+                    reply = ReplyEvent.model_validate_json(message.payload)
                     if reply.id == identity:
                         on_text(reply.text.removeprefix("".join(heard)))
                         return reply

@@ -15,7 +15,7 @@ class Fault(BaseModel):
     message: str
 
 
-class Reply(BaseModel):
+class ReplyEvent(BaseModel):
     event_type: Literal["done", "error"]
     id: EchoedId
     node: str

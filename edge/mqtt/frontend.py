@@ -20,7 +20,7 @@ from edge.mqtt.cameras import Cameras
 from edge.mqtt.cancelling import jobs_to_cancel
 from edge.mqtt.duplicates import SeenRequests, fingerprint
 from edge.mqtt.link import Link
-from edge.mqtt.namesakes import NamesakeDetector
+from edge.mqtt.name_conflict import NameConflictDetector
 from edge.mqtt.responder import MqttResponder, RefusalLimit
 from edge.mqtt.topics import OFFLINE, ONLINE, Topics, check_reply_topic
 from edge.scheduler.engine_calls import ConversationEnd
@@ -42,7 +42,7 @@ class MqttFrontend:
         self._on_online = on_online
         self._on_mode = on_mode
         self._topics = topics = Topics(settings.node)
-        self._seen, self._refusals, self._namesakes = SeenRequests(), RefusalLimit(), NamesakeDetector()
+        self._seen, self._refusals, self._name_conflict = SeenRequests(), RefusalLimit(), NameConflictDetector()
         self._delivered = SeenRequests()
         self._group = Topics.of_group(settings.group) if settings.group else None
         self._birth_topic = discovery.birth_topic(settings.discovery_prefix) if settings.discovery else None
@@ -86,8 +86,8 @@ class MqttFrontend:
         return None if self._link.fault else self._link.outbox.fault
 
     @property
-    def has_namesake(self) -> bool:
-        return self._namesakes.is_present
+    def has_name_conflict(self) -> bool:
+        return self._name_conflict.is_present
 
     def connect(self, giving_up: threading.Event, outlasts_refusal: bool) -> None:
         self._link.connect_patiently(giving_up, WITHOUT_BROKER, outlasts_refusal)
@@ -112,7 +112,7 @@ class MqttFrontend:
             self._describe()
 
     def _announce(self) -> None:
-        self._link.publish(self._topics("instance"), self._namesakes.new_mark(), retain=True)
+        self._link.publish(self._topics("instance"), self._name_conflict.new_mark(), retain=True)
         self._link.publish(self._topics("status"), ONLINE, retain=True)
         log.info("online; prompts go to %s", self._topics("prompt"))
         self._describe()
@@ -132,7 +132,7 @@ class MqttFrontend:
         elif message.topic in self._cameras.topics:
             self._cameras.hear(message.topic, bytes(message.payload))
         elif message.topic == topics("instance"):
-            if self._namesakes.hear(bytes(message.payload)):
+            if self._name_conflict.hear(bytes(message.payload)):
                 log.error("another daemon is also named %r, and each displaces the other; set `node`", topics.node)
         elif message.retain and message.payload:
             self._retained_on.add(message.topic)

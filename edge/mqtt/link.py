@@ -21,7 +21,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from common.errors import UserError
 from common.hosts import MDNS_REMEDY, is_mdns_name
 from edge.mqtt.broker import Broker
-from edge.mqtt.outbox import Outbox, Payload, Shorten
+from edge.mqtt.outbox import HeldPayload, Outbox, Shorten
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +120,7 @@ class Link:
         # Even a dropped message takes an id, and paho refuses one whose id has come round to a waiting message's.
         if (client := self._client) is None or not (qos or client.is_connected()):
             return
-        payload, properties = Payload(text, len(topic.encode()) + len(correlation or b""), shorten), None
+        payload, properties = HeldPayload(text, len(topic.encode()) + len(correlation or b""), shorten), None
         if not self.outbox.admit(payload, qos):
             return
         if correlation is not None:
@@ -206,14 +206,14 @@ class Link:
         if self.outbox.connected(getattr(properties, "MaximumPacketSize", math.inf)):
             # Sent empty, a retained one would clear its topic. paho can drop only all that wait.
             for message in client.drop_out_messages():
-                if isinstance(message.payload, Payload) and not message.payload.is_given_up:
+                if isinstance(message.payload, HeldPayload) and not message.payload.is_given_up:
                     topic, payload = message.topic, message.payload
                     self._last_sent = client.publish(topic, payload, message.qos, message.retain, message.properties)
 
     def _published(self, client: paho.Client, _data: Any, mid: int, reason: ReasonCode, _properties: Any) -> None:
         if reason.is_failure:
             self.outbox.note_fault(f"the broker refused a message ({reason}); check its access rules and its limits")
-        elif (message := client._out_messages.get(mid)) and isinstance(message.payload, Payload):  # no public way
+        elif (message := client._out_messages.get(mid)) and isinstance(message.payload, HeldPayload):  # no public way
             self.outbox.note_acknowledged(message.payload)
 
     def _subscribed(

@@ -19,7 +19,7 @@ MEMORY_SECONDS = 600.0  # of a size that was only inferred to be too large, and 
 OVERDUE_SECONDS = 30.0
 
 
-class Payload(bytearray):
+class HeldPayload(bytearray):
     """paho holds it until its acknowledgement and sends it again after each reconnection, as it is by then."""
 
     def __init__(self, text: str, overhead: int, shorten: Shorten | None) -> None:
@@ -45,7 +45,7 @@ class Outbox:
         self._proven_bytes = 0
         self._has_withheld = False
         self._fault, self._fault_until = "", -math.inf
-        self._unacknowledged: weakref.WeakValueDictionary[int, Payload] = weakref.WeakValueDictionary()
+        self._unacknowledged: weakref.WeakValueDictionary[int, HeldPayload] = weakref.WeakValueDictionary()
         self._numbers = itertools.count()
         self._lock = threading.Lock()
 
@@ -67,10 +67,10 @@ class Outbox:
 
     def fits(self, topic: str, text: str) -> bool:
         """As far as is known of the broker."""
-        payload = Payload(text, len(topic.encode()), None)
+        payload = HeldPayload(text, len(topic.encode()), None)
         return payload.packet_bytes <= self._limit and not self._is_suspect(payload)
 
-    def admit(self, payload: Payload, qos: int) -> bool:
+    def admit(self, payload: HeldPayload, qos: int) -> bool:
         """Returns whether anything is left to send."""
         if payload.shorten and payload.packet_bytes <= self._limit:
             self._fault_until = -math.inf
@@ -98,7 +98,7 @@ class Outbox:
             payload.sent_at = self._clock()
         return any(payload.is_given_up for payload in self._held())
 
-    def note_acknowledged(self, payload: Payload) -> None:
+    def note_acknowledged(self, payload: HeldPayload) -> None:
         self._proven_bytes = max(self._proven_bytes, payload.packet_bytes)
         if self._is_suspect(payload):
             self._suspect_until = -math.inf
@@ -118,15 +118,15 @@ class Outbox:
                     self._has_withheld |= not payload.shorten
                     self._fit(payload, max(LEAST_LIMIT, payload.packet_bytes // 2))
 
-    def _is_suspect(self, payload: Payload) -> bool:
+    def _is_suspect(self, payload: HeldPayload) -> bool:
         return self._clock() < self._suspect_until and payload.packet_bytes >= self._suspect_bytes
 
-    def _fit(self, payload: Payload, limit: float) -> None:
+    def _fit(self, payload: HeldPayload, limit: float) -> None:
         if payload.packet_bytes > limit:
             self.note_fault("a message is over the broker's packet limit, and was shortened or dropped; raise that")
             payload[:] = payload.shorten(int(limit) - payload.overhead).encode() if payload.shorten else b""
             payload.is_given_up = not payload
 
-    def _held(self) -> list[Payload]:
+    def _held(self) -> list[HeldPayload]:
         with self._lock:
             return list(self._unacknowledged.values())

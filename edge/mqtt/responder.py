@@ -11,7 +11,7 @@ from functools import partial
 from edge.api.answer import Answer, Channel
 from edge.api.errors import RequestError
 from edge.api.parsing import EchoedId
-from edge.mqtt.events import Fault, Reply, StreamChunk
+from edge.mqtt.events import Fault, ReplyEvent, StreamChunk
 from edge.mqtt.link import Link
 from edge.mqtt.topics import Topics
 
@@ -40,26 +40,26 @@ class MqttResponder:
 
     def finish(self, answer: Answer) -> None:
         self.on_result(answer.finish_reason != "cancelled")
-        self._send(Reply(event_type="done", id=self.id, node=self._node, **vars(answer)))
+        self._send(ReplyEvent(event_type="done", id=self.id, node=self._node, **vars(answer)))
 
     def fail(self, error: RequestError) -> None:
         if not error.is_reported:  # or else it has its line as a job's result
             log.info("request %r: failed (%s): %s", self.id, error.code, error.without_words)
         self.on_result(False)
         fault = Fault(code=error.code, message=str(error))
-        self._send(Reply(event_type="error", id=self.id, node=self._node, error=fault))
+        self._send(ReplyEvent(event_type="error", id=self.id, node=self._node, error=fault))
 
-    def _send(self, reply: Reply) -> None:
+    def _send(self, reply: ReplyEvent) -> None:
         shorten = partial(_shortened, reply)
         self._link.publish(self.topic, reply.model_dump_json(), correlation=self.correlation, shorten=shorten)
 
 
-def _shortened(reply: Reply, limit: int) -> str:
+def _shortened(reply: ReplyEvent, limit: int) -> str:
     """An error, with as much of the text as fits."""
     fault = Fault(code="too_large", message="the reply is over the broker's packet limit; raise that, or use `stream`")
 
     def with_text(length: int) -> str:
-        short = Reply(event_type="error", id=reply.id, node=reply.node, text=reply.text[:length], error=fault)
+        short = ReplyEvent(event_type="error", id=reply.id, node=reply.node, text=reply.text[:length], error=fault)
         return short.model_dump_json()
 
     fitting = bisect_right(range(len(reply.text) + 1), limit, key=lambda length: len(with_text(length).encode()))

@@ -5,7 +5,7 @@ from PIL import Image
 
 from edge.api.errors import RequestError
 from edge.api.pictures import Picture
-from edge.vision.layouts import Layout
+from edge.vision.layouts import PictureLayout
 from npu.arrays import Bytes
 
 Turn = Image.Transpose
@@ -16,7 +16,7 @@ UPRIGHTING = (
 )
 
 
-def decode_views(picture: Picture, layout: Layout) -> list[Bytes]:
+def decode_views(picture: Picture, layout: PictureLayout) -> list[Bytes]:
     """Each view's [height, width, 3] pixels. Raises RequestError for a broken file."""
     orientation, image, resampling = picture.header.orientation, picture.open(), Image.Resampling[layout.filter]
     try:

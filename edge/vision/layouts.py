@@ -33,7 +33,7 @@ class Box(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class PictureLayout:
     sizes: tuple[Size, ...]  # the picture is scaled to each in turn
     filter: Literal["BICUBIC", "LANCZOS"]
     boxes: tuple[Box, ...]  # of the last size, one for each view
@@ -51,11 +51,11 @@ def budget_of(spec: EncoderSpec, image_tokens: int | None) -> int:
     return spec.default_tokens if image_tokens is None else image_tokens or PUBLISHERS_TOKENS[spec.family]
 
 
-def lay_out(spec: EncoderSpec, size: Size, budget: int) -> Layout:
+def lay_out(spec: EncoderSpec, size: Size, budget: int) -> PictureLayout:
     return LAYOUTS[spec.family](spec, size, budget)
 
 
-def _idefics3(spec: EncoderSpec, size: Size, budget: int) -> Layout:
+def _idefics3(spec: EncoderSpec, size: Size, budget: int) -> PictureLayout:
     """The longest side whose tiles and overview fit the budget. It has at least the overview."""
     tile, longest = spec.tile_size, spec.long_side
     assert tile and longest
@@ -63,7 +63,7 @@ def _idefics3(spec: EncoderSpec, size: Size, budget: int) -> Layout:
     return next((each for each in layouts if each.tokens <= budget), None) or _tiled(spec, size, min(tile, longest))
 
 
-def _tiled(spec: EncoderSpec, size: Size, long_side: int) -> Layout:
+def _tiled(spec: EncoderSpec, size: Size, long_side: int) -> PictureLayout:
     tile, grid = spec.tile_size, spec.tile_grid
     assert tile and grid
     first = _with_long_side(size, long_side, lambda short: short + short % 2)
@@ -76,7 +76,7 @@ def _tiled(spec: EncoderSpec, size: Size, long_side: int) -> Layout:
             text = ""
         text = "\n"
     markup += [f"{2 * text}{FENCE}<global-img>", FENCE]
-    return Layout((first, last), "LANCZOS", (*boxes, Box(0, 0, *last)), Size(tile, tile), grid, tuple(markup))
+    return PictureLayout((first, last), "LANCZOS", (*boxes, Box(0, 0, *last)), Size(tile, tile), grid, tuple(markup))
 
 
 def _with_long_side(size: Size, side: int, round_up: Callable[[int], int]) -> Size:
@@ -87,7 +87,7 @@ def _with_long_side(size: Size, side: int, round_up: Callable[[int], int]) -> Si
     return Size(round_up(max(1, int(side * ratio))), side)
 
 
-def _qwen35(spec: EncoderSpec, size: Size, budget: int) -> Layout:
+def _qwen35(spec: EncoderSpec, size: Size, budget: int) -> PictureLayout:
     """A picture that fits keeps its size, to the nearest token."""
     unit, area = spec.token_size, size.width * size.height
     grid = Grid(round(size.height / unit), round(size.width / unit))
@@ -100,7 +100,7 @@ def _qwen35(spec: EncoderSpec, size: Size, budget: int) -> Layout:
     return _whole(spec, grid, "<|vision_start|>", "<|vision_end|>")
 
 
-def _gemma4(spec: EncoderSpec, size: Size, budget: int) -> Layout:
+def _gemma4(spec: EncoderSpec, size: Size, budget: int) -> PictureLayout:
     """Even a small picture fills the budget."""
     unit = spec.token_size
     factor = math.sqrt(budget * unit**2 / (size.width * size.height))
@@ -113,12 +113,12 @@ def _within(grid: Grid, longest: int) -> Grid:
     return Grid(*(min(max(side, 1), longest) for side in grid))
 
 
-def _whole(spec: EncoderSpec, grid: Grid, opening: str, closing: str) -> Layout:
+def _whole(spec: EncoderSpec, grid: Grid, opening: str, closing: str) -> PictureLayout:
     size = Size(grid.columns * spec.token_size, grid.rows * spec.token_size)
-    return Layout((size,), "BICUBIC", (Box(0, 0, *size),), size, grid, (opening, closing))
+    return PictureLayout((size,), "BICUBIC", (Box(0, 0, *size),), size, grid, (opening, closing))
 
 
-LAYOUTS: dict[Family, Callable[[EncoderSpec, Size, int], Layout]] = {
+LAYOUTS: dict[Family, Callable[[EncoderSpec, Size, int], PictureLayout]] = {
     "idefics3": _idefics3,
     "qwen35": _qwen35,
     "gemma4": _gemma4,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from edge.api.pictures import Picture
-from edge.vision.layouts import TEMPLATE_MARKUP, Layout, Size, lay_out
+from edge.vision.layouts import TEMPLATE_MARKUP, PictureLayout, Size, lay_out
 from edge.vision.spans import FIRST_PICTURE_ID, Span, View, overlapping, rope_offsets
 from npu.arrays import Bytes, Floats
 from npu.executor import Batch
@@ -36,7 +36,7 @@ class Sight:
         self._has_m_rope = any(rope.axes for rope in model.ropes)
         self._rows: dict[bytes, Floats] = {}  # by the view's key, the last used last
 
-    def layout(self, picture: Picture) -> Layout:
+    def layout(self, picture: Picture) -> PictureLayout:
         return lay_out(self.encoder.spec, Size(picture.header.width, picture.header.height), self.budget)
 
     def views(self, picture: Picture) -> list[View]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge.api.pictures import Picture
-from edge.vision.layouts import Layout
+from edge.vision.layouts import PictureLayout
 from npu.arrays import Indices
 
 FIRST_PICTURE_ID = 1 << 31  # above every vocabulary; the prefix cache has 32 bits for an id
@@ -20,7 +20,7 @@ class View:
     """What the encoder takes at once: a whole picture, or one of its tiles."""
 
     picture: Picture
-    layout: Layout
+    layout: PictureLayout
     index: int
 
     @functools.cached_property

@@ -76,7 +76,7 @@ class ShortlistCheck(Frozen):
         return self.bytes_share <= MOST_BYTES_SHARE
 
 
-class DraftModel(Frozen):
+class DraftModelEntry(Frozen):
     """A small model with the same vocabulary, in the `cpu` target's files."""
 
     source: Source
@@ -110,7 +110,7 @@ class Manifest(Frozen):
     vision: Vision | None = Field(default=None, exclude_if=lambda vision: vision is None)
     requantisation_kl: float | None = None  # what changing the weights for the device cost
     shortlist: ShortlistCheck | None = None  # None: the head has no coarse copy
-    draft_model: DraftModel | None = None
+    draft_model: DraftModelEntry | None = None
 
 
 def default_context(spec: ModelSpec) -> int:

@@ -14,7 +14,7 @@ from npu.cache.storage import KvStorage, RecordingStorage, StateStorage
 from npu.spec import ModelSpec
 
 
-class Step(NamedTuple):
+class MemoryStep(NamedTuple):
     positions: Indices
     placements: dict[int | None, Placement]  # by window
     rope_positions: Indices  # [tokens], or [3, tokens] for M-RoPE
@@ -104,7 +104,7 @@ class Memory:
 
     def extend(
         self, count: int, rope_offsets: Indices | int | None = None, bidirectional: Sequence[range] = ()
-    ) -> Step:
+    ) -> MemoryStep:
         """Makes room for the next tokens. The executor must then write them.
 
         The other arguments are a `Batch`'s. Without offsets, the tokens go on from the last step's last.
@@ -121,7 +121,7 @@ class Memory:
         placements = {
             table.window: Placement(table, positions, horizons if table.window else positions) for table in self._tables
         }
-        return Step(positions, placements, positions + (offsets - self._rope_lag))
+        return MemoryStep(positions, placements, positions + (offsets - self._rope_lag))
 
     def record(self, count: int, tentative: int) -> tuple[int, int]:
         """After `extend`, for recurrent layers that keep records: how many there are before the step, and after."""

@@ -19,13 +19,13 @@ def _of(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-class Matrix(Structure):
+class TiledMatrix(Structure):
     _fields_ = _of(c_void_p, "tiles bias out") + _of(c_int32, "format rows columns")
 
 
-class Experts(Structure):
+class ExpertsOp(Structure):
     _fields_ = (
-        _of(Matrix, "gate up down")
+        _of(TiledMatrix, "gate up down")
         + _of(c_void_p, "scales selection_bias")
         + _of(c_int32, "count used activation is_sigmoid")
     )
@@ -35,15 +35,15 @@ class Convolution(Structure):
     _fields_ = _of(c_void_p, "weights history") + _of(c_int32, "taps then_silu")
 
 
-class DeltaRule(Structure):
+class DeltaRuleOp(Structure):
     _fields_ = _of(c_void_p, "decay_rates decay_bias matrices records") + _of(
         c_int32, "key_heads value_heads head_size"
     )
 
 
-class Shortlist(Structure):
+class ShortlistOp(Structure):
     _fields_ = (
-        _of(Matrix, "head")
+        _of(TiledMatrix, "head")
         + _of(c_void_p, "coarse mean balances spreads directions ignored ignored_starts searched")
         + _of(c_int64, "head_offset tiles_read")
         + _of(c_int32, "file count limit searched_count")
@@ -55,7 +55,7 @@ class Window(Structure):
     _fields_ = _of(c_void_p, "slots order first stop")
 
 
-class Attention(Structure):
+class AttentionOp(Structure):
     _fields_ = (
         _of(c_void_p, "keys values window")
         + _of(c_int32, "format capacity heads kv_heads head_size")
@@ -69,7 +69,7 @@ class Op(Structure):
     )
 
 
-class Step(Structure):
+class KernelStep(Structure):
     _fields_ = _of(c_void_p, "wanted") + _of(c_int32, "tokens wanted_count recorded tentative")
 
 

@@ -13,7 +13,7 @@ from npu.executor import Choose, TopTokens
 from npu.forward import HIDDEN_INPUT, TOKEN_TABLE, draft
 
 ONLY_ROW = np.zeros(1, np.int64)
-ONE_TOKEN = abi.Step(ONLY_ROW.ctypes.data, 1, 1)
+ONE_TOKEN = abi.KernelStep(ONLY_ROW.ctypes.data, 1, 1)
 BEST_TOKEN = TopTokens(1, is_for_draft=True)
 
 

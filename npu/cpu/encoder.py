@@ -89,7 +89,7 @@ class _Operations:
         return self._inputs.positions
 
     def linears(self, x: Floats, weights: Mapping[str, int]) -> list[Floats]:
-        matrices = (abi.Matrix * len(weights))(*(self._weights.matrix(name, x.shape[1]) for name in weights))
+        matrices = (abi.TiledMatrix * len(weights))(*(self._weights.matrix(name, x.shape[1]) for name in weights))
         if [matrix.rows for matrix in matrices] != list(weights.values()):
             raise self._weights.damaged("its encoder's weights do not have the sizes that the manifest states")
         self._is_quantised = matrices[-1].format in QUANTISED
@@ -153,7 +153,7 @@ class _Operations:
 
     def _run(self, kind: Kind, x: Floats, **fields: Any) -> None:
         op = abi.Op(a=_address(x, x.shape), kind=kind, parts=x[0].size // x.shape[-1], size=x.shape[-1], **fields)
-        self._kernels.run((abi.Op * 1)(op), abi.Step(tokens=len(x)))
+        self._kernels.run((abi.Op * 1)(op), abi.KernelStep(tokens=len(x)))
 
 
 def _address(array: Floats, shape: tuple[int, ...]) -> int:

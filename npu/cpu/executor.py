@@ -40,14 +40,14 @@ class CpuExecutor:
         context = options.context or bundle.manifest.context
         self._storage = self.storage_class(spec, self._kernels, options.kv, context, options.chunk)
         self.states = states = HostStates(spec, self._kernels)
-        self.cache = Memory(spec, self._storage, context, options.chunk, states if spec.recurrent_layers else None)
+        self.memory = Memory(spec, self._storage, context, options.chunk, states if spec.recurrent_layers else None)
         self._tables = open_tables(bundle)
         self._weights = weights = MappedWeights(bundle)
-        self._program = Program(Lowering(spec, weights, self._storage, states), self.cache.chunk)
+        self._program = Program(Lowering(spec, weights, self._storage, states), self.memory.chunk)
         self.drafter: CpuDraftHead | None = None
         if spec.drafter:
             lowering, table = Lowering(spec, weights, self._storage, states), self._tables[TOKEN_TABLE]
-            self.drafter = CpuDraftHead(lowering, self._kernels, self.cache, table)
+            self.drafter = CpuDraftHead(lowering, self._kernels, self.memory, table)
         self.shortlists = bool(self._program.shortlist) and _may_shortlist(bundle, options)
         if options.head == "shortlist" and not self.shortlists:
             log.warning("%s has no coarse copy of its head, so all of it is read; convert it again", bundle.folder)
@@ -55,7 +55,7 @@ class CpuExecutor:
             self._program.shortlist.read_ahead()
 
     def open_draft_model(self) -> "CpuExecutor | None":
-        options = replace(self._options, context=self.cache.context, kv="f16", head="auto")
+        options = replace(self._options, context=self.memory.context, kv="f16", head="auto")
         bundle = self._bundle.draft_model()
         return CpuExecutor(bundle, options, self._kernels) if bundle else None
 
@@ -67,21 +67,21 @@ class CpuExecutor:
         is_shortlisted = top and (top.is_for_draft or self.shortlists) and top.count <= MAX_TOP
         return self._program.run(self._kernels, self._prepare(batch), batch.allowed, top if is_shortlisted else None)
 
-    def _prepare(self, batch: Batch) -> abi.Step:
+    def _prepare(self, batch: Batch) -> abi.KernelStep:
         wanted, count = batch.wanted, len(batch.tokens)
         program = self._program
         if len(wanted) > count or not all(0 <= row < count for row in wanted):
             raise ValueError(f"a step of {count} tokens has no rows {wanted}")
         embedded = embed(self._tables, self.spec, batch)
-        step = self.cache.extend(count, batch.rope_offsets, batch.bidirectional)
+        step = self.memory.extend(count, batch.rope_offsets, batch.bidirectional)
         self._storage.show(step)
-        program.fill(embedded, step, self.cache.start)
+        program.fill(embedded, step, self.memory.start)
         if shortlist := (self.drafter.program if self.drafter else program).shortlist:
             shortlist.note(batch.tokens)
         if self.drafter:
             self.drafter.follow(step.positions[list(wanted)], program.hidden)
         self._wanted = np.array(wanted, np.int64)  # the step points to it
-        return abi.Step(self._wanted.ctypes.data, count, len(wanted), *self.cache.record(count, batch.tentative))
+        return abi.KernelStep(self._wanted.ctypes.data, count, len(wanted), *self.memory.record(count, batch.tentative))
 
 
 def _may_shortlist(bundle: Bundle, options: ExecutorOptions) -> bool:

@@ -14,7 +14,7 @@ MOST_ALLOWED = 0.2  # of the tiles; scattered ones cost several times as much ea
 
 
 @contextmanager
-def only_allowed_rows(head: abi.Op, matrix: abi.Matrix, logits: Floats, allowed: Flags | None) -> Iterator[None]:
+def only_allowed_rows(head: abi.Op, matrix: abi.TiledMatrix, logits: Floats, allowed: Flags | None) -> Iterator[None]:
     """Meanwhile the head is a list of small matrices, one for each run of tiles with an allowed token.
 
     Their rows have the same sums as in the whole matrix, and the others are 0. That needs a single row of logits.
@@ -31,7 +31,7 @@ def only_allowed_rows(head: abi.Op, matrix: abi.Matrix, logits: Floats, allowed:
         head.detail, head.number = ctypes.addressof(matrix), 1
 
 
-def _parts(matrix: abi.Matrix, allowed: Flags) -> np.ndarray | None:
+def _parts(matrix: abi.TiledMatrix, allowed: Flags) -> np.ndarray | None:
     """An array of `abi.Matrix`, or None where the whole matrix is as quick."""
     form = BY_NUMBER[matrix.format]
     allowed = allowed[: matrix.rows]
@@ -43,7 +43,7 @@ def _parts(matrix: abi.Matrix, allowed: Flags) -> np.ndarray | None:
         return None
     first, stop = np.flatnonzero(np.diff(is_needed, prepend=False, append=False)).reshape(-1, 2).T
     first_row = first * form.tile_rows
-    parts = np.zeros(len(first), np.dtype(abi.Matrix))
+    parts = np.zeros(len(first), np.dtype(abi.TiledMatrix))
     parts["format"], parts["columns"] = matrix.format, matrix.columns
     parts["rows"] = np.minimum(stop * form.tile_rows, matrix.rows) - first_row
     parts["tiles"] = matrix.tiles + first * form.matrix_bytes(form.tile_rows, matrix.columns)

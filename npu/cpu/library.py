@@ -53,21 +53,21 @@ class Kernels:
     def use_workers(self, count: int) -> int:
         return int(self._library.edgellm_use_workers(self.runtime, count))
 
-    def run(self, ops: "ctypes.Array[abi.Op]", step: abi.Step) -> None:
+    def run(self, ops: "ctypes.Array[abi.Op]", step: abi.KernelStep) -> None:
         if not self._library.edgellm_run(self.runtime, ops, len(ops), ctypes.byref(step)):
             raise MemoryError
 
-    def dequantise(self, matrix: abi.Matrix, first: int, stop: int) -> Floats:
+    def dequantise(self, matrix: abi.TiledMatrix, first: int, stop: int) -> Floats:
         if not 0 <= first <= stop <= matrix.rows:
             raise ValueError(f"a matrix of {matrix.rows} rows has no rows {first} to {stop}")
         rows = np.empty((stop - first, matrix.columns), np.float32)
         self._library.edgellm_dequantise(self.runtime, ctypes.byref(matrix), first, stop, rows.ctypes)
         return rows
 
-    def fold(self, rule: abi.DeltaRule, records: int) -> None:
+    def fold(self, rule: abi.DeltaRuleOp, records: int) -> None:
         self._library.edgellm_fold(self.runtime, ctypes.byref(rule), records)
 
-    def coarsen(self, shortlist: abi.Shortlist, first: int, out: Bytes) -> None:
+    def coarsen(self, shortlist: abi.ShortlistOp, first: int, out: Bytes) -> None:
         """Fills each row of `out` with a tile of the head's coarse copy, from tile `first` on."""
         if not self._library.edgellm_coarsen(
             self.runtime, ctypes.byref(shortlist), first, first + len(out), out.ctypes

@@ -53,14 +53,14 @@ class Lowering:
     states: HostStates
     instructions: list[Instruction] = field(default_factory=list)
     tables: dict[str, Value] = field(default_factory=dict)  # the inputs
-    turns: dict[int, Value] = field(default_factory=dict)
+    cos_sin: dict[int, Value] = field(default_factory=dict)
     _count: int = 0
 
     def embed(self, table: str, width: int) -> Value:
         return self.tables.setdefault(table, self._fresh(Value(0, 1, width)))
 
     def linears(self, x: Value, weights: Mapping[str, int]) -> list[Value]:
-        matrices = (abi.Matrix * len(weights))(*(self.weights.matrix(name, x.width) for name in weights))
+        matrices = (abi.TiledMatrix * len(weights))(*(self.weights.matrix(name, x.width) for name in weights))
         self._require([matrix.rows for matrix in matrices] == list(weights.values()))
         outputs = [self._fresh(replace(x, parts=1, size=matrix.rows)) for matrix in matrices]
         self._emit(Kind.LINEAR, [x], outputs, matrices, number=len(weights)).weights = tuple(weights)
@@ -76,7 +76,7 @@ class Lowering:
         self._require(
             (gate.rows, up.rows, down.rows, scores.width) == (experts.size, experts.size, x.width, experts.count)
         )
-        detail = abi.Experts(gate, up, down, count=experts.count, used=experts.used)
+        detail = abi.ExpertsOp(gate, up, down, count=experts.count, used=experts.used)
         detail.activation, detail.is_sigmoid = abi.ACTIVATIONS[experts.activation], experts.routing == "sigmoid"
         if experts.has_scales:
             detail.scales = self.weights.vector(block + EXPERT_SCALES, experts.count)
@@ -117,8 +117,8 @@ class Lowering:
 
     def rope(self, x: Value, rope: int) -> Value:
         size = self.spec.ropes[rope].size
-        turns = self.turns.setdefault(rope, self._fresh(Value(0, 1, size)))
-        return self._like(Kind.ROPE, [x, turns], number=size // 2)
+        cos_sin = self.cos_sin.setdefault(rope, self._fresh(Value(0, 1, size)))
+        return self._like(Kind.ROPE, [x, cos_sin], number=size // 2)
 
     def store(self, layer: int, keys: Value, values: Value) -> None:
         self._emit(Kind.STORE, [keys, values], [], self.storage.describe(self.spec.all_layers[layer].attention))
@@ -146,7 +146,7 @@ class Lowering:
         result = self._fresh(replace(qkv, size=rule.value_heads * rule.head_size))
         return self._emit(Kind.DELTA_RULE, [qkv, beta, alpha], [result], detail, factor=L2_EPSILON).outputs[0]
 
-    def narrow(self, values: list[Value]) -> list[Value]:
+    def select_rows(self, values: list[Value]) -> list[Value]:
         return [self._emit(Kind.NARROW, [x], [self._fresh(replace(x, is_narrow=True))]).outputs[0] for x in values]
 
     def _fresh(self, like: Value) -> Value:

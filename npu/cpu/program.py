@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from npu.arrays import Flags, Floats
-from npu.cache.memory import Step
+from npu.cache.memory import MemoryStep
 from npu.cpu import abi
 from npu.cpu.buffers import assign_buffers
 from npu.cpu.head import only_allowed_rows
@@ -14,7 +14,7 @@ from npu.cpu.library import Kernels
 from npu.cpu.lowering import Instruction, Lowering, Value
 from npu.executor import TopTokens
 from npu.forward import Operations, Outputs, evaluate
-from npu.rope import turns
+from npu.rope import cos_sin
 from npu.spec import ModelSpec
 
 CACHE_LINE = 64
@@ -27,14 +27,14 @@ class Program:
         self.lowering = lowering  # it keeps alive all that the operations point to
         logits, hidden = describe(lowering, lowering.spec)
         self._result = result = lowering.split(logits, 1, lowering.spec.vocabulary_size)
-        inputs = [*lowering.tables.values(), *lowering.turns.values()]
+        inputs = [*lowering.tables.values(), *lowering.cos_sin.values()]
         self._owners = assign_buffers(lowering.instructions, inputs, result, hidden)
         self._buffers = {owner: _aligned(chunk, owner.width) for owner in set(self._owners.values()) - {result}}
         self.hidden = self.buffer(hidden)  # a row for each wanted token of the last run
         self._ops = _as_array(lowering.instructions)
         self._head_at = max(at for at, op in enumerate(self._ops) if op.kind == abi.Kind.LINEAR)
         head = lowering.instructions[self._head_at]
-        self.head: abi.Matrix = head.detail[0]
+        self.head: abi.TiledMatrix = head.detail[0]
         self.head_input = self.buffer(head.inputs[0])
         self.open_shortlist()
         self._result_fields: list[tuple[ctypes.Structure, str]] = []
@@ -47,13 +47,13 @@ class Program:
     def buffer(self, value: Value) -> Floats:
         return self._buffers[self._owners[value.number]]
 
-    def fill(self, embedded: Mapping[str, Floats], step: Step, start: int) -> None:
+    def fill(self, embedded: Mapping[str, Floats], step: MemoryStep, start: int) -> None:
         """Sets the inputs. `start` is the position of the memory's first token."""
         count = len(step.positions)
         for name, value in self.lowering.tables.items():
             self.buffer(value)[:count] = embedded[name]
-        for rope, value in self.lowering.turns.items():
-            cos_and_sin = turns(self.lowering.spec.ropes[rope], step.rope_positions, start)
+        for rope, value in self.lowering.cos_sin.items():
+            cos_and_sin = cos_sin(self.lowering.spec.ropes[rope], step.rope_positions, start)
             np.concatenate(cos_and_sin, axis=1, out=self.buffer(value)[:count])
 
     def open_shortlist(self) -> None:
@@ -64,12 +64,12 @@ class Program:
         self.shortlist = self.lowering.weights.shortlist(name, self.head, scale, softcap)
 
     def run(
-        self, kernels: Kernels, step: abi.Step, allowed: Flags | None = None, top: TopTokens | None = None
+        self, kernels: Kernels, step: abi.KernelStep, allowed: Flags | None = None, top: TopTokens | None = None
     ) -> Floats:
         """The inputs' buffers must have been filled."""
         return self._run_from(0, kernels, step, allowed, top)
 
-    def run_to_head(self, kernels: Kernels, step: abi.Step) -> Floats:
+    def run_to_head(self, kernels: Kernels, step: abi.KernelStep) -> Floats:
         """The head's input for each wanted token, in place of its logits."""
         kernels.run(self._some_ops(0, self._head_at), step)
         return self.head_input[: step.wanted_count].copy()
@@ -77,10 +77,10 @@ class Program:
     def logits_of(self, kernels: Kernels, head_input: Floats, top: TopTokens | None = None) -> Floats:
         count = len(head_input)
         self.head_input[:count] = head_input
-        return self._run_from(self._head_at, kernels, abi.Step(None, count, count), None, top)
+        return self._run_from(self._head_at, kernels, abi.KernelStep(None, count, count), None, top)
 
     def _run_from(
-        self, first: int, kernels: Kernels, step: abi.Step, allowed: Flags | None, top: TopTokens | None
+        self, first: int, kernels: Kernels, step: abi.KernelStep, allowed: Flags | None, top: TopTokens | None
     ) -> Floats:
         logits, head = np.empty((step.wanted_count, self._result.width), np.float32), self._ops[self._head_at]
         head.out = logits.ctypes.data

@@ -49,10 +49,10 @@ def coarse_bytes(rows: int, columns: int) -> int:
     return 0 if columns % ROTATION else _offsets(columns)[-1] + -(-rows // TILE_ROWS) * tile_bytes(columns)
 
 
-def describe(head: abi.Matrix, address: int) -> abi.Shortlist:
+def describe(head: abi.TiledMatrix, address: int) -> abi.ShortlistOp:
     """For a coarse copy whose file lies at that address."""
     *basis, tiles = (address + offset for offset in _offsets(head.columns))
-    return abi.Shortlist(head, tiles, *basis)
+    return abi.ShortlistOp(head, tiles, *basis)
 
 
 def _offsets(columns: int) -> list[int]:
@@ -60,7 +60,9 @@ def _offsets(columns: int) -> list[int]:
 
 
 class Shortlist:
-    def __init__(self, coarse: Bytes, head: abi.Matrix, place: tuple[Path, int], scale: float, softcap: float) -> None:
+    def __init__(
+        self, coarse: Bytes, head: abi.TiledMatrix, place: tuple[Path, int], scale: float, softcap: float
+    ) -> None:
         """`place` is the file and the offset of the head's exact tiles."""
         self._bytes = coarse
         self._detail = detail = describe(head, self._bytes.ctypes.data)

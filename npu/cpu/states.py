@@ -63,10 +63,10 @@ class HostStates:
         """Its address."""
         return int(self._histories[layer].ctypes.data)
 
-    def describe(self, layer: int) -> abi.DeltaRule:
+    def describe(self, layer: int) -> abi.DeltaRuleOp:
         """Without the weights."""
         rule, addresses = self._rules[layer], (each[layer].ctypes.data for each in (self._strips, self._records))
-        return abi.DeltaRule(None, None, *addresses, rule.key_heads, rule.value_heads, rule.head_size)
+        return abi.DeltaRuleOp(None, None, *addresses, rule.key_heads, rule.value_heads, rule.head_size)
 
     def _state(self, layer: int, records: int = 0) -> tuple[Floats, ...]:
         """Without records, views. Matrices come as [heads, rows, strips, STRIP]."""

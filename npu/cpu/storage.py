@@ -7,7 +7,7 @@ import mmap
 import numpy as np
 
 from npu.arrays import Bytes, Indices
-from npu.cache.memory import Step, slot_limit
+from npu.cache.memory import MemoryStep, slot_limit
 from npu.cache.storage import Rows
 from npu.cpu import abi
 from npu.cpu.formats import FORMATS
@@ -52,9 +52,9 @@ class HostStorage:
         turned = move_keys(keys, self._spec.ropes[owner.rope], distance)
         return Rows(self._kernels.encode(self._format, turned), rows.values)
 
-    def describe(self, attention: Attention) -> abi.Attention:
+    def describe(self, attention: Attention) -> abi.AttentionOp:
         keys, values = self._arrays[attention.kv_layer]
-        return abi.Attention(
+        return abi.AttentionOp(
             keys=keys.ctypes.data,
             values=values.ctypes.data,
             window=ctypes.addressof(self._windows[attention.window]),
@@ -67,7 +67,7 @@ class HostStorage:
             softcap=attention.softcap or 0,
         )
 
-    def show(self, step: Step, sees_first: bool = True, sees_itself: bool = True) -> None:
+    def show(self, step: MemoryStep, sees_first: bool = True, sees_itself: bool = True) -> None:
         """Tells the kernels what the step's tokens write and see."""
         self._shown = []
         for window, placement in step.placements.items():

@@ -62,12 +62,12 @@ class MappedWeights:
         """Gives back the pages that have been read. They come back from the file if they are read again."""
         self._pages.madvise(mmap.MADV_DONTNEED)
 
-    def matrix(self, name: str, columns: int, count: int = 1) -> abi.Matrix:
+    def matrix(self, name: str, columns: int, count: int = 1) -> abi.TiledMatrix:
         stored = self._index.matrices.get(name)
         if not stored or (stored.columns, stored.count) != (columns, count) or columns % FORMATS[stored.format].span:
             raise self.damaged(f"it has no matrix {name} of {columns} columns")
         form, bias = FORMATS[stored.format], f"{name}.bias"
-        return abi.Matrix(
+        return abi.TiledMatrix(
             tiles=self._address(name, stored.offset, count * form.matrix_bytes(stored.rows, columns)),
             bias=self.vector(bias, stored.rows) if bias in self._index.vectors else None,
             format=form.number,
@@ -82,7 +82,7 @@ class MappedWeights:
             raise self.damaged(f"it has no vector {name} of size {size}")
         return self._address(name, stored.offset, 4 * size)
 
-    def shortlist(self, name: str, head: abi.Matrix, scale: float, softcap: float) -> Shortlist | None:
+    def shortlist(self, name: str, head: abi.TiledMatrix, scale: float, softcap: float) -> Shortlist | None:
         """Of the head with that name, if the bundle has a coarse copy."""
         if COARSE_FILES.get(name) not in self._bundle.manifest.files:
             return None

@@ -34,7 +34,7 @@ ReadyToTime = Callable[[str, Processor], Callable[[], object]]  # compiles a pha
 
 
 @dataclass(frozen=True)
-class Choice:
+class Pairing:
     by_phase: dict[str, Processor]
     is_named_pair: bool = False
     least_run: int = LEAST_RUN
@@ -59,14 +59,14 @@ class Choice:
         return f"prefill on {prefill.name}, decode on {decode.name}; {drivers}"
 
 
-class Measurements(BaseModel):
+class MeasuredSpeeds(BaseModel):
     """The seconds that a step took, by phase and device. They are kept so that each start makes the same choice."""
 
     version: Literal[1] = 1
     seconds: dict[str, dict[str, PositiveFloat]]
 
 
-def choose_devices(graphs: Graphs, options: ExecutorOptions, ready_to_time: ReadyToTime) -> Choice:
+def choose_devices(graphs: Graphs, options: ExecutorOptions, ready_to_time: ReadyToTime) -> Pairing:
     def opened(name: str) -> Processor:
         return OurKernels() if name.upper() == "CPU" and graphs.has_kernels else Device(name, graphs, options)
 
@@ -81,12 +81,12 @@ def choose_devices(graphs: Graphs, options: ExecutorOptions, ready_to_time: Read
     first, last = opened(names[0]), opened(names[-1])
     mode = options.mode or ("eco" if first.name == THROUGH_PLUGIN else "fast")
     if len(names) > 1 or (mode == "eco" if first.is_npu else not is_auto):
-        return Choice(dict(zip(PHASES, (first, last), strict=True)), is_named_pair=len(names) > 1)
+        return Pairing(dict(zip(PHASES, (first, last), strict=True)), is_named_pair=len(names) > 1)
     rivals = [opened(name) for name in ("CPU", *gpu_names()) if name != first.name]
     return _fastest([first, *rivals], graphs, options, ready_to_time)
 
 
-def _fastest(devices: list[Processor], graphs: Graphs, options: ExecutorOptions, ready_to_time: ReadyToTime) -> Choice:
+def _fastest(devices: list[Processor], graphs: Graphs, options: ExecutorOptions, ready_to_time: ReadyToTime) -> Pairing:
     seconds, chosen = _measurements(devices, graphs, options, ready_to_time).seconds, {}
     for phase, tokens in PHASES.items():
         costs = {d: seconds[phase].get(d.name, math.inf) / (NPU_ALLOWANCE if d.is_npu else 1) for d in devices}
@@ -95,22 +95,22 @@ def _fastest(devices: list[Processor], graphs: Graphs, options: ExecutorOptions,
         log.info("%s runs on %s (tokens a second: %s)", phase, chosen[phase].name, speeds)
     prefill = seconds["prefill"]
     even_at = PROMPT_TOKENS * prefill[chosen["prefill"].name] / NPU_ALLOWANCE / prefill.get("CPU", math.inf)
-    return Choice(chosen, least_run=min(max(2, round(even_at)), PROMPT_TOKENS - 1))
+    return Pairing(chosen, least_run=min(max(2, round(even_at)), PROMPT_TOKENS - 1))
 
 
 def _measurements(
     devices: list[Processor], graphs: Graphs, options: ExecutorOptions, ready_to_time: ReadyToTime
-) -> Measurements:
+) -> MeasuredSpeeds:
     setup = (graphs.bundle.identity, options.kv, len(options.worker_cores), [(d.name, d.driver) for d in devices])
     name = f"speeds-{hashlib.sha256(repr(setup).encode()).hexdigest()[:16]}.json"
     path = Path(options.cache_dir, name) if options.cache_dir else None
     if path:
         with contextlib.suppress(OSError, ValidationError):
-            saved = Measurements.model_validate_json(path.read_bytes())
+            saved = MeasuredSpeeds.model_validate_json(path.read_bytes())
             known = {device.name for device in devices}
             if all(set() < saved.seconds.get(phase, {}).keys() <= known for phase in PHASES):
                 return saved
-    measured = Measurements(seconds={phase: {} for phase in PHASES})
+    measured = MeasuredSpeeds(seconds={phase: {} for phase in PHASES})
     for device in devices:
         for phase in PHASES:
             try:

@@ -17,13 +17,13 @@ from npu.golden import kl_by_row
 from npu.intel import steps, system
 from npu.intel.experts import HostExperts
 from npu.intel.mirror import MirroredStorage
-from npu.intel.pieces import Piece, cut_batch
+from npu.intel.pieces import StepPiece, cut_batch
 from npu.intel.shapes import MOST_PROBE_KL, PHASES, PROBE_TOKENS, PROMPT_TOKENS
 from npu.openvino import ports
 
 if TYPE_CHECKING:  # on the CPU alone, OpenVINO is not imported
     from npu.intel.choice import Processor
-    from npu.intel.runner import Runner
+    from npu.intel.runner import GraphRunner
 
 log = logging.getLogger(__name__)
 ROUNDING_ALLOWANCE = 3  # times what rounding the graphs' weights cost on the conversion's short sample
@@ -35,7 +35,7 @@ class IntelExecutor(CpuExecutor):
 
     def __init__(self, bundle: Bundle, options: ExecutorOptions) -> None:
         super().__init__(bundle, replace(options, device=None))
-        self.runners: dict[str, Runner] = {}  # by phase; the kernels have any other
+        self.runners: dict[str, GraphRunner] = {}  # by phase; the kernels have any other
         self._least_run = 2
         self._least_batch_on_cpu = self.least_batch
         device = (options.device or system.AUTO).strip().upper()
@@ -49,8 +49,8 @@ class IntelExecutor(CpuExecutor):
         return None if "decode" in self.runners else super().open_draft_model()
 
     def run(self, batch: Batch) -> Floats:
-        count, cache = len(batch.tokens), self.cache
-        is_refused = not 0 < count <= min(cache.chunk, cache.context - cache.length)
+        count, memory = len(batch.tokens), self.memory
+        is_refused = not 0 < count <= min(memory.chunk, memory.context - memory.length)
         if not self.runners or is_refused or not all(0 <= row < count for row in batch.wanted):
             return super().run(batch)
         pieces = cut_batch(batch, self._least_run if "prefill" in self.runners else None, "decode" in self.runners)
@@ -82,42 +82,42 @@ class IntelExecutor(CpuExecutor):
         if "prefill" in self.runners:
             self.least_batch, self._least_run = PROMPT_TOKENS, 2 if "decode" in self.runners else choice.least_run
         if "decode" in self.runners:  # it keeps no records, and gives a drafter no hidden state
-            self.drafter, self.shortlists, self.cache.max_tentative = None, False, self.cache.rollback
+            self.drafter, self.shortlists, self.memory.max_tentative = None, False, self.memory.rollback
         self._storage.drop_copy()
         if len(self.runners) == len(PHASES):
             self._weights.release()
 
     def _compile(self, devices: "dict[str, Processor]", size_count: int | None = None) -> None:
         from npu.intel.device import Device
-        from npu.intel.runner import Runner
+        from npu.intel.runner import GraphRunner
 
         self.runners, sizes = {}, self._storage.sizes[:size_count]  # the NPU may not have room for the old ones too
         for phase, device in devices.items():
             if isinstance(device, Device):
-                self.runners[phase] = Runner(device, self._graphs, PHASES[phase], sizes, self._experts.run)
+                self.runners[phase] = GraphRunner(device, self._graphs, PHASES[phase], sizes, self._experts.run)
 
     def _ready_to_time(self, phase: str, device: "Processor") -> Callable[[], object]:
         self._compile({phase: device}, size_count=1)
-        count = min(PHASES[phase], self.cache.chunk)
+        count = min(PHASES[phase], self.memory.chunk)
         batch = Batch(self._sample(count), [0] if phase == "decode" else [])
 
         def step() -> None:
-            self.cache.reset()
+            self.memory.reset()
             self._step(self.runners[phase], batch) if self.runners else CpuExecutor.run(self, batch)
-            self.cache.reset()
+            self.memory.reset()
 
         return step
 
     def _graphs_agree(self, most_kl: float) -> bool:
         """The plugin can wire a folded graph wrongly without an error."""
-        tokens = self._sample(min(PROBE_TOKENS, self.cache.chunk))
+        tokens = self._sample(min(PROBE_TOKENS, self.memory.chunk))
         last = range(len(tokens) // 2, len(tokens))
         expected = CpuExecutor.run(self, Batch(tokens, last))
-        self.cache.reset()
+        self.memory.reset()
         with self._graphs.weights.being_copied():
             actual = [self._probe("prefill", Batch(tokens[: last.start]))] if last.start else []
             actual += [self._probe("decode", Batch([tokens[at]], [0])) for at in last]
-        self.cache.reset()
+        self.memory.reset()
         return bool(np.median(kl_by_row(expected, np.concatenate(actual))) < most_kl)  # a token may meet another expert
 
     def _probe(self, phase: str, batch: Batch) -> Floats:
@@ -127,7 +127,7 @@ class IntelExecutor(CpuExecutor):
     def _sample(self, count: int) -> list[int]:
         return [index * index % self.spec.vocabulary_size for index in range(count)]
 
-    def _run_graph(self, runner: "Runner", batch: Batch) -> Floats | None:
+    def _run_graph(self, runner: "GraphRunner", batch: Batch) -> Floats | None:
         """None if the kernels must run it."""
         try:
             return self._step(runner, batch)
@@ -138,19 +138,19 @@ class IntelExecutor(CpuExecutor):
             self._storage.drop_copy()
             return None
 
-    def _step(self, runner: "Runner", batch: Batch) -> Floats | None:
+    def _step(self, runner: "GraphRunner", batch: Batch) -> Floats | None:
         """The memory changes only once the graph has run. None if no graph is large enough."""
-        cache, count, embedded = self.cache, len(batch.tokens), embed(self._tables, self.spec, batch)
+        memory, count, embedded = self.memory, len(batch.tokens), embed(self._tables, self.spec, batch)
         states = self.states.read()
-        with cache.looking_ahead():
-            step = cache.extend(count, batch.rope_offsets, batch.bidirectional)
+        with memory.looking_ahead():
+            step = memory.extend(count, batch.rope_offsets, batch.bidirectional)
             slots = self._storage.slots
             if slots.get(None, 0) not in runner.parts:
                 return None
-            inputs = steps.token_inputs(self.spec, embedded, step, cache.start, slots, runner.tokens)
+            inputs = steps.token_inputs(self.spec, embedded, step, memory.start, slots, runner.tokens)
             inputs |= self._storage.graph_inputs() | steps.state_inputs(states)
             outputs = runner.run(slots.get(None, 0), inputs, count)
-        self._storage.take_new_entries(cache.extend(count, batch.rope_offsets, batch.bidirectional), outputs)
+        self._storage.take_new_entries(memory.extend(count, batch.rope_offsets, batch.bidirectional), outputs)
         steps.advance_states(states, outputs)
         self.states.write(states)
         if self.drafter:
@@ -159,7 +159,7 @@ class IntelExecutor(CpuExecutor):
         return np.broadcast_to(outputs[ports.LOGITS], shape).copy() if batch.wanted else np.empty(shape, np.float32)
 
 
-def _part_of(batch: Batch, piece: Piece) -> Batch:
+def _part_of(batch: Batch, piece: StepPiece) -> Batch:
     """With what holds for the whole batch, where it also holds for the piece."""
     count = len(batch.tokens)
     if piece.stop - piece.start == count:

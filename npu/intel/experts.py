@@ -20,5 +20,5 @@ class HostExperts:
         x, scores, mixed = np.ascontiguousarray(x), np.ascontiguousarray(scores), np.empty(x.shape, np.float32)
         ops = (abi.Op * 1)(self._instructions[layer].op)  # a copy
         ops[0].a, ops[0].b, ops[0].out, ops[0].is_narrow = x.ctypes.data, scores.ctypes.data, mixed.ctypes.data, False
-        self._kernels.run(ops, abi.Step(tokens=len(x)))
+        self._kernels.run(ops, abi.KernelStep(tokens=len(x)))
         return mixed

@@ -17,12 +17,12 @@ from npu.embeddings import embed, open_tables
 from npu.executor import Batch, ExecutorOptions
 from npu.golden import kl_by_row
 from npu.intel import steps
-from npu.intel.choice import Choice, Processor, choose_devices
+from npu.intel.choice import Pairing, Processor, choose_devices
 from npu.intel.device import Device
 from npu.intel.graphs import Graphs
-from npu.intel.runner import Runner
+from npu.intel.runner import GraphRunner
 from npu.intel.shapes import MOST_PROBE_KL, PHASES, PROBE_TOKENS, PROMPT_TOKENS, graph_sizes, new_entries
-from npu.intel.storage import FixedBacking, HostStates
+from npu.intel.storage import FixedBacking, HostRecurrentStates
 from npu.openvino import ports
 from npu.openvino.storage.variables import KV_TYPES, VariableStorage
 
@@ -39,13 +39,13 @@ class GraphsOnlyExecutor:
         context, dtype = options.context or bundle.manifest.context, KV_TYPES[options.kv]
         self._graphs, self._options, self._tables = Graphs(bundle, options.kv), options, open_tables(bundle)
         self._sizes = graph_sizes(spec, context, options.chunk)
-        self._states = HostStates(spec)
+        self._states = HostRecurrentStates(spec)
         self._windows = {name: owner.window for layer, owner in spec.kv_owners.items() for name in ports.states(layer)}
         self._backings = {
             name: FixedBacking([size[window] for size in self._sizes], dtype) for name, window in self._windows.items()
         }
         storage = VariableStorage(spec, dtype, self._backings)
-        self.cache = Memory(spec, storage, context, options.chunk, self._states if spec.recurrent_layers else None)
+        self.memory = Memory(spec, storage, context, options.chunk, self._states if spec.recurrent_layers else None)
         self.fault: str | None = None
         choice = choose_devices(self._graphs, options, self._ready_to_time)
         self._use(choice)
@@ -63,8 +63,8 @@ class GraphsOnlyExecutor:
     def run(self, batch: Batch) -> Floats:
         """A graph gives logits for one row, so a step ends at each wanted token."""
         count, logits, start = len(batch.tokens), {}, 0
-        if count > self.cache.chunk or self.cache.length + count > self.cache.context:
-            self.cache.extend(count)  # refuses
+        if count > self.memory.chunk or self.memory.length + count > self.memory.context:
+            self.memory.extend(count)  # refuses
         for stop in sorted({count, *(row + 1 for row in batch.wanted)}):
             while start < stop:
                 part = batch.part(start, min(stop, start + PROMPT_TOKENS))
@@ -72,27 +72,29 @@ class GraphsOnlyExecutor:
                 logits[start - 1] = self._run_part(part)
         return np.array([logits[row] for row in batch.wanted], np.float32).reshape(-1, self.spec.vocabulary_size)
 
-    def _use(self, choice: Choice) -> None:
-        self.runners: dict[str, Runner] = {}  # the NPU may not have room for the old ones too
+    def _use(self, choice: Pairing) -> None:
+        self.runners: dict[str, GraphRunner] = {}  # the NPU may not have room for the old ones too
         for phase, device in choice.by_phase.items():
             assert isinstance(device, Device)
-            self.runners[phase] = Runner(device, self._graphs, PHASES[phase], self._sizes)
+            self.runners[phase] = GraphRunner(device, self._graphs, PHASES[phase], self._sizes)
         self.device, self.driver = choice.name, choice.driver
 
     def _ready_to_time(self, phase: str, device: Processor) -> Callable[[], object]:
         assert isinstance(device, Device)
-        return functools.partial(self._probe, Runner(device, self._graphs, PHASES[phase], self._sizes[:1]), [range(1)])
+        return functools.partial(
+            self._probe, GraphRunner(device, self._graphs, PHASES[phase], self._sizes[:1]), [range(1)]
+        )
 
     def _graphs_agree(self) -> bool:
         """The plugin can wire a folded graph wrongly without an error. Prefill and decode are folded apart."""
-        count = min(PROBE_TOKENS, self.cache.chunk, self.spec.vocabulary_size)
+        count = min(PROBE_TOKENS, self.memory.chunk, self.spec.vocabulary_size)
         at_once = self._probe(self.runners["prefill"], [range(count)])
         singly = self._probe(self.runners["decode"], [range(token, token + 1) for token in range(count)])
         return bool(kl_by_row(at_once[None], singly[None]).max() < MOST_PROBE_KL)
 
-    def _probe(self, runner: Runner, runs: list[range]) -> Floats:
+    def _probe(self, runner: GraphRunner, runs: list[range]) -> Floats:
         logits = [self._step(runner, Batch(tokens)) for tokens in runs]
-        self.cache.reset()
+        self.memory.reset()
         return logits[-1]
 
     def _run_part(self, batch: Batch) -> Floats:
@@ -104,12 +106,12 @@ class GraphsOnlyExecutor:
                 raise
             log.warning("falling back to CPU, because %s", error)
             self.fault = str(error)
-        self._use(Choice(dict.fromkeys(PHASES, Device("CPU", self._graphs, self._options))))
+        self._use(Pairing(dict.fromkeys(PHASES, Device("CPU", self._graphs, self._options))))
         return self._step(self.runners[phase], batch)
 
-    def _step(self, runner: Runner, batch: Batch) -> Floats:
+    def _step(self, runner: GraphRunner, batch: Batch) -> Floats:
         """The memory changes only once the graph has run, so another device can repeat a step that failed."""
-        cache, count, embedded = self.cache, len(batch.tokens), embed(self._tables, self.spec, batch)
+        cache, count, embedded = self.memory, len(batch.tokens), embed(self._tables, self.spec, batch)
         with cache.looking_ahead():
             step = cache.extend(count)
             slots = {self._windows[name]: backing.array.shape[1] for name, backing in self._backings.items()}

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npu.arrays import Flags, Indices
-from npu.cache.memory import Step
+from npu.cache.memory import MemoryStep
 from npu.cache.storage import Rows
 from npu.cpu.library import Kernels
 from npu.cpu.storage import HostStorage
@@ -43,7 +43,7 @@ class MirroredStorage(HostStorage):
         super().write(layer, slots, rows)
         self._is_stale[self._owners[layer].window][slots] = True
 
-    def show(self, step: Step, sees_first: bool = True, sees_itself: bool = True) -> None:
+    def show(self, step: MemoryStep, sees_first: bool = True, sees_itself: bool = True) -> None:
         super().show(step, sees_first, sees_itself)
         for window, placement in step.placements.items():
             self._is_stale[window][placement.slots] = True
@@ -64,7 +64,7 @@ class MirroredStorage(HostStorage):
             self._is_stale[window][changed] = False
         return dict(self._copies)
 
-    def take_new_entries(self, step: Step, outputs: Arrays) -> None:
+    def take_new_entries(self, step: MemoryStep, outputs: Arrays) -> None:
         for layer, owner in self._owners.items():
             slots = step.placements[owner.window].slots
             new = (outputs[new_entries(name)][0, :, : len(slots)] for name in ports.states(layer))

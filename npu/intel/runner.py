@@ -25,7 +25,7 @@ class CompiledPart(NamedTuple):
     unit: float
 
 
-class Runner:
+class GraphRunner:
     def __init__(
         self, device: Device, graphs: Graphs, tokens: int, sizes: list[Slots], run_experts: RunExperts | None = None
     ) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from npu.arrays import Floats
-from npu.cache.memory import Step
+from npu.cache.memory import MemoryStep
 from npu.cache.slots import Placement
 from npu.cache.storage import LayerArrays
 from npu.intel import shapes
@@ -18,7 +18,7 @@ HIDDEN = np.float32(-30_000)  # finite in fp16, with room for a score
 
 
 def token_inputs(
-    spec: ModelSpec, embedded: Mapping[str, Floats], step: Step, start: int, slots: Slots, size: int
+    spec: ModelSpec, embedded: Mapping[str, Floats], step: MemoryStep, start: int, slots: Slots, size: int
 ) -> Arrays:
     """All but the memory's arrays, for a graph of `size` tokens. Padding repeats the last token, and none sees it."""
     rows, count = dict(embedded), len(step.positions)

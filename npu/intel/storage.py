@@ -33,7 +33,7 @@ class FixedBacking:
         self.array[:, slots] = entries
 
 
-class HostStates:
+class HostRecurrentStates:
     """The recurrent layers' state, in float32."""
 
     def __init__(self, spec: ModelSpec) -> None:

@@ -43,10 +43,10 @@ class OpenVinoExecutor:
         self.request = compiled.create_infer_request()
         storage = VariableStorage(self.spec, dtype, self._placement.attach(self.request))
         states = RecurrentVariables(self.spec, self.request) if self.spec.recurrent_layers else None
-        self.cache = Memory(self.spec, storage, context, options.chunk, states)
+        self.memory = Memory(self.spec, storage, context, options.chunk, states)
         with self._weights.being_copied():  # the CPU plugin copies a matrix when it first uses it
             self.run(Batch([0], [0]))
-        self.cache.reset()
+        self.memory.reset()
 
     def open_draft_model(self) -> None:
         return None
@@ -57,9 +57,9 @@ class OpenVinoExecutor:
     def run(self, batch: Batch) -> Floats:
         inputs: dict[str, NDArray[Any]] = embed(self._tables, self.spec, batch)
         inputs[ports.WANTED_ROWS] = np.array(batch.wanted, np.int32)
-        step = self.cache.extend(len(batch.tokens), batch.rope_offsets, batch.bidirectional)
+        step = self.memory.extend(len(batch.tokens), batch.rope_offsets, batch.bidirectional)
         for index, rope in ports.turning_ropes(self.spec).items():
-            angles = cos_and_sin(rope, step.rope_positions, self.cache.start)
+            angles = cos_and_sin(rope, step.rope_positions, self.memory.start)
             inputs[ports.cos(index)], inputs[ports.sin(index)] = angles
         for window, placement in step.placements.items():
             inputs[ports.slots(window)] = placement.slots.astype(np.int32)

@@ -11,7 +11,7 @@ from npu.executor import ExecutorOptions
 from npu.rknn.accelerator import GraphAccelerator
 from npu.rknn.executor import graph_loader, matmul_accelerator, read_index
 from npu.rknn.matmul import abi
-from npu.rknn.matmul.layers import Layer
+from npu.rknn.matmul.layers import ProjectionGroup
 from npu.rknn.placement import SMALL_BATCH
 from npu.vision.encoder import Encoder, Steps
 from npu.vision.forward import PATCH_EMBEDDING
@@ -54,11 +54,11 @@ class RknnEncoder(CpuEncoder):
         assert bundle.manifest.vision
         spec, weights = bundle.manifest.vision.spec, self._weights
 
-        def int8_layers() -> list[Layer]:
+        def int8_layers() -> list[ProjectionGroup]:
             """In the last domain, which the text needs least."""
             batches, domain = (SMALL_BATCH, abi.MAX_BATCH), options.npu_domains - 1
             return [
-                Layer(names[0], [weights.matrix(name, columns) for name in names], batches, 1, domain)
+                ProjectionGroup(names[0], [weights.matrix(name, columns) for name in names], batches, 1, domain)
                 for names, columns in offloaded_matmuls(spec).items()
             ]
 

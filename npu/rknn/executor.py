@@ -25,7 +25,7 @@ from npu.rknn.environment import TOOLKIT_VERSION
 from npu.rknn.graphs import INDEX_FILE, DenseLayer, Graph, GraphIndex, Runner, scaled_rows
 from npu.rknn.lite import LiteNpu
 from npu.rknn.matmul.accelerator import MatmulAccelerator, offloaded_layers
-from npu.rknn.matmul.layers import Layer
+from npu.rknn.matmul.layers import ProjectionGroup
 from npu.rknn.placement import place_graphs, place_int8
 from npu.rknn.toolkit import Toolkit
 from npu.sharing import NpuUse, check_offloads
@@ -64,7 +64,7 @@ def open_rknn(bundle: Bundle, options: ExecutorOptions) -> CpuExecutor:
 
 
 def matmul_accelerator(
-    bundle: Bundle, options: ExecutorOptions, kernels: Kernels, layers: Callable[[], list[Layer]]
+    bundle: Bundle, options: ExecutorOptions, kernels: Kernels, layers: Callable[[], list[ProjectionGroup]]
 ) -> Accelerator:
     """`layers` is asked once the board has been found fit."""
     cores, library, use = _cores(bundle, options), options.rknn_library, _use(options)
@@ -107,7 +107,7 @@ def _open_path(
 ) -> Accelerator:
     spec, use = bundle.manifest.spec, _use(options)
 
-    def int8_layers() -> list[Layer]:
+    def int8_layers() -> list[ProjectionGroup]:
         placed = _require_some(place_int8(spec, _offloads(bundle), use))
         return list(offloaded_layers(placed, spec, weights, use.domains))
 

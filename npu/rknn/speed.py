@@ -17,7 +17,7 @@ RUN_SECONDS = 33e-6
 DEPTH = 500  # tokens that attention sees
 
 
-class Prefill(NamedTuple):
+class PrefillEstimate(NamedTuple):
     share: float  # of the matmuls' multiply-adds, on the NPU
     tokens_per_s: float
 
@@ -29,7 +29,7 @@ def saved_seconds(stack: Stack) -> float:
     return stack.work * (1 / CPU_RATE - 1 / NPU_RATE) - values * VALUE_SECONDS - runs * RUN_SECONDS
 
 
-def estimate_prefill(spec: ModelSpec, on_npu: Sequence[Stack]) -> Prefill:
+def estimate_prefill(spec: ModelSpec, on_npu: Sequence[Stack]) -> PrefillEstimate:
     found, layers = trace(spec), spec.layers[: spec.last_stateful_layer + 1]
     matmuls = [matmul.weights for matmul in found.matmuls if matmul.is_for_prompt]
     mixtures = [index for index, layer in enumerate(spec.layers[: spec.last_stateful_layer]) if layer.experts]
@@ -40,4 +40,4 @@ def estimate_prefill(spec: ModelSpec, on_npu: Sequence[Stack]) -> Prefill:
     rules = (layer.mixer for layer in layers if isinstance(layer.mixer, DeltaRule))
     mixing += sum(3 * rule.value_heads * rule.head_size**2 for rule in rules)
     seconds = work / CPU_RATE + mixing / FLOAT_RATE - sum(map(saved_seconds, on_npu))
-    return Prefill(sum(stack.work for stack in on_npu) / work, 1 / seconds)
+    return PrefillEstimate(sum(stack.work for stack in on_npu) / work, 1 / seconds)

@@ -13,7 +13,7 @@ STANDARDISATION = "v.std"
 PATCH_NORM_EPSILON = 1e-5
 
 
-class Operations(Protocol[Value]):
+class EncoderOperations(Protocol[Value]):
     """A value has one row per patch, and the patches of each token follow one another.
 
     Weights go by their GGUF names, without `.weight`. The bias of `name` is `name.bias`.
@@ -57,7 +57,7 @@ class Operations(Protocol[Value]):
         """Each `count` rows become their mean."""
 
 
-Stage = Callable[[Operations[Value], Value], Value]
+Stage = Callable[[EncoderOperations[Value], Value], Value]
 
 
 def stages(spec: EncoderSpec) -> list[Stage[Value]]:
@@ -71,7 +71,7 @@ def stages(spec: EncoderSpec) -> list[Stage[Value]]:
     return [functools.partial(_embed, spec), *halves, functools.partial(_project, spec)]
 
 
-def _embed(spec: EncoderSpec, ops: Operations[Value], pixels: Value) -> Value:
+def _embed(spec: EncoderSpec, ops: EncoderOperations[Value], pixels: Value) -> Value:
     def norm(x: Value, number: int) -> Value:
         return ops.layer_norm(x, f"v.patch_norm.{number}", PATCH_NORM_EPSILON) if spec.normalises_patches else x
 
@@ -79,7 +79,7 @@ def _embed(spec: EncoderSpec, ops: Operations[Value], pixels: Value) -> Value:
     return norm(ops.add(norm(x, 2), ops.positions()), 3)
 
 
-def _attention(spec: EncoderSpec, layers: Layers, index: int, ops: Operations[Value], x: Value) -> Value:
+def _attention(spec: EncoderSpec, layers: Layers, index: int, ops: EncoderOperations[Value], x: Value) -> Value:
     block, heads, size = _Block(ops, spec, layers, index), layers.heads, layers.head_size
     projected = block.linears(block.norm(x, "ln1"), ["attn_q", "attn_k", "attn_v"], heads * size)
     queries, keys, values = (ops.split(each, heads, size) for each in projected)
@@ -92,7 +92,7 @@ def _attention(spec: EncoderSpec, layers: Layers, index: int, ops: Operations[Va
     return block.add_result(x, attended, "attn_out", "attn_post_norm")
 
 
-def _feed_forward(spec: EncoderSpec, layers: Layers, index: int, ops: Operations[Value], x: Value) -> Value:
+def _feed_forward(spec: EncoderSpec, layers: Layers, index: int, ops: EncoderOperations[Value], x: Value) -> Value:
     block = _Block(ops, spec, layers, index)
     normed = block.norm(x, "ln2")
     if layers.kind == "gemma":
@@ -102,7 +102,7 @@ def _feed_forward(spec: EncoderSpec, layers: Layers, index: int, ops: Operations
     return block.add_result(x, hidden, "ffn_down", "ffn_post_norm")
 
 
-def _project(spec: EncoderSpec, ops: Operations[Value], x: Value) -> Value:
+def _project(spec: EncoderSpec, ops: EncoderOperations[Value], x: Value) -> Value:
     count = spec.merge**2
     if spec.projector == "pooled":
         x = ops.pool(x, count)
@@ -120,7 +120,7 @@ def _project(spec: EncoderSpec, ops: Operations[Value], x: Value) -> Value:
 class _Block(Generic[Value]):
     """Weights go by their names within the layer."""
 
-    def __init__(self, ops: Operations[Value], spec: EncoderSpec, layers: Layers, index: int) -> None:
+    def __init__(self, ops: EncoderOperations[Value], spec: EncoderSpec, layers: Layers, index: int) -> None:
         self._ops, self._spec, self._layers, self._prefix = ops, spec, layers, f"v.blk.{index}."
 
     def norm(self, x: Value, weight: str) -> Value:

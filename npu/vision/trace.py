@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from npu.trace import Matmul, MatrixShape, Trace
+from npu.trace import Matmul, MatrixShape, ShapeTrace
 from npu.vision.forward import Stage, stages
 from npu.vision.spec import EncoderSpec
 
 
-def trace_encoder(spec: EncoderSpec) -> Trace:
+def trace_encoder(spec: EncoderSpec) -> ShapeTrace:
     tracer, width = _Tracer(spec), spec.patch_width
     every: list[Stage[int]] = stages(spec)
     for stage in every:
@@ -19,7 +19,7 @@ class _Tracer:
     """A value is the size of its last axis."""
 
     def __init__(self, spec: EncoderSpec) -> None:
-        self.found = Trace()
+        self.found = ShapeTrace()
         self._spec = spec
 
     def positions(self) -> int:

@@ -26,7 +26,7 @@ LOG_SECONDS, LOG_POINTS = 0.01, 1024
 
 
 @dataclass(frozen=True)
-class Limits:
+class Throttle:
     threads: int
     max_watts: float | None = None
     max_celsius: float | None = None
@@ -42,7 +42,7 @@ class Governor:
         self._monitor = monitor
         self._read_celsius = read_celsius
         self._clock = clock
-        self.limits = Limits(1)
+        self.limits = Throttle(1)
         self._cores = math.inf  # that may work, on average
         self._budget, self._cooling = WattBudget(), Cooling()
         self._lock = threading.RLock()
@@ -67,7 +67,7 @@ class Governor:
     def is_limited(self) -> bool:
         return self.limits.max_watts is not None or self.limits.max_celsius is not None
 
-    def set_limits(self, limits: Limits) -> None:
+    def set_limits(self, limits: Throttle) -> None:
         with self._lock:
             self.limits = limits
             self.adjust()

@@ -11,7 +11,7 @@ from power.meters.meter import Scope
 Choice = TypeVar("Choice", bound=str)
 
 
-class Address:
+class MeterAddress:
     def __init__(self, text: str) -> None:
         place, _, query = text.partition("?")
         kind, _, where = place.partition(":")

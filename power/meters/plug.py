@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.gauge import Gauge
 from power.meters.meter import MAX_WATTS, WATTS_PER_UNIT, Clock, Meter, MeterContext, Reading
 from power.meters.plug_total import KWH, WH, PlugTotal
@@ -20,26 +20,30 @@ REFRESH_SECONDS = 1
 MOST_SUGGESTIONS = 4
 
 
-class Layout(NamedTuple):
+class PayloadLayout(NamedTuple):
     power: str
     total: str | None = None
     joules_per_unit: float = KWH
     is_sparse: bool = False  # it sends its power only on a change, and a fine total every minute
 
 
-def _layout_at(path: str) -> Layout:
+def _layout_at(path: str) -> PayloadLayout:
     """A Shelly's total lies beside its power."""
     is_shelly = path.rpartition(".")[2] == "apower"
-    return Layout(path, path.removesuffix("apower") + "aenergy.total", WH, True) if is_shelly else Layout(path)
+    return (
+        PayloadLayout(path, path.removesuffix("apower") + "aenergy.total", WH, True)
+        if is_shelly
+        else PayloadLayout(path)
+    )
 
 
 LAYOUTS = (
-    Layout("ENERGY.Power", "ENERGY.Total"),  # Tasmota
-    Layout("StatusSNS.ENERGY.Power", "StatusSNS.ENERGY.Total"),
+    PayloadLayout("ENERGY.Power", "ENERGY.Total"),  # Tasmota
+    PayloadLayout("StatusSNS.ENERGY.Power", "StatusSNS.ENERGY.Total"),
     *map(_layout_at, ("apower", "params.switch:0.apower", "params.pm1:0.apower")),
-    Layout("act_power"),
-    Layout("power", "energy"),  # Zigbee2MQTT
-    Layout(""),  # a bare number
+    PayloadLayout("act_power"),
+    PayloadLayout("power", "energy"),  # Zigbee2MQTT
+    PayloadLayout(""),  # a bare number
 )
 
 
@@ -66,7 +70,7 @@ class PlugMeter(Meter):
 
     may_be_slow = True
 
-    def __init__(self, address: Address, context: MeterContext) -> None:
+    def __init__(self, address: MeterAddress, context: MeterContext) -> None:
         topic, path, clock = address.where, address.text("path"), context.clock
         if not topic or not topic.isprintable() or "#" in topic or "+" in topic:
             raise address.fault("name one plug's topic, as in mqtt:tele/plug/SENSOR")

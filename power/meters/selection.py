@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from common.errors import UserError, nearest
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.meter import Meter, MeterContext
 from power.meters.onboard.hwmon import HwmonMeter
 from power.meters.onboard.intel_npu import IntelNpuMeter
@@ -18,7 +18,7 @@ from power.meters.serial.pzem import Pzem004t, Pzem017
 from power.meters.serial.smartpower3 import SmartPower3
 from power.meters.serial.um import Um
 
-Opener = Callable[[Address, MeterContext], Meter]
+Opener = Callable[[MeterAddress, MeterContext], Meter]
 
 # Those that see the most come first.
 ON_BOARD: dict[str, Opener] = {
@@ -41,8 +41,8 @@ KINDS: dict[str, Opener] = {
 }
 
 
-def meter_address(name: str) -> Address:
-    address = Address(name)
+def meter_address(name: str) -> MeterAddress:
+    address = MeterAddress(name)
     if address.kind not in (*KINDS, "auto", "none", "off"):
         raise UserError(
             f"unknown kind of meter {address.kind!r}{nearest(address.kind, KINDS)}; "
@@ -66,5 +66,5 @@ def _find_on_board(context: MeterContext) -> Meter | None:
     found = []
     for kind, opener in ON_BOARD.items():
         with contextlib.suppress(UserError):
-            found.append(opener(Address(kind), context))
+            found.append(opener(MeterAddress(kind), context))
     return min(found, key=lambda meter: meter.read() is None, default=None)

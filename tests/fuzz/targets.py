@@ -24,7 +24,7 @@ from edge.engine.prefix_cache import file_format
 from edge.engine.prefix_cache.files import PrefixFiles
 from edge.home.house import read_house
 from edge.http.fields import chat_fields, shared_fields
-from edge.mqtt.events import Reply
+from edge.mqtt.events import ReplyEvent
 from edge.runner.loading import load_runner
 from edge.settings import load_settings
 from edge.text.answer import AnswerParser
@@ -45,7 +45,7 @@ from npu.executor import Batch, ExecutorOptions
 from npu.footprint import ModelSize
 from npu.targets import TARGETS as RUNTIMES
 from npu.targets import open_executor
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.meter import MeterContext
 from power.meters.selection import DECODERS, open_meter
 from tests.support.home import Model, Talk
@@ -121,7 +121,7 @@ def prefixes(work):
     runner = load_runner(bundle, load_settings(environment={}, threads=1))
     request = Request(prompt="hi", system="you run a house and keep its secrets", max_tokens=2)
     saved = PrefixFiles(
-        work / "saved", 10**8, runner.engine.live.cache, runner.engine.executor.cache, bundle.identity, "f16"
+        work / "saved", 10**8, runner.engine.live.cache, runner.engine.executor.memory, bundle.identity, "f16"
     )
     for _ in range(2):
         runner.answer(request)
@@ -169,7 +169,7 @@ def calls(work):
                 parser.end()
                 if parser.section == "call":
                     parser.end_call()
-            Reply(event_type="done", id=1, node="box", tool_calls=parser.calls).model_dump_json()
+            ReplyEvent(event_type="done", id=1, node="box", tool_calls=parser.calls).model_dump_json()
             json.dumps([each.function.arguments for each in parser.calls], allow_nan=False)
         with contextlib.suppress(UserError):
             parse_request(decode_payload(data)).model_dump_json()
@@ -232,7 +232,7 @@ def schemas(work):
 
 def meters(work):
     """A decoder must give the same watts wherever its input is cut."""
-    addresses = [*map(Address, DECODERS), Address("lines?column=2"), Address("pzem004t?address=0xF8")]
+    addresses = [*map(MeterAddress, DECODERS), MeterAddress("lines?column=2"), MeterAddress("pzem004t?address=0xF8")]
 
     def attempt(data):
         for address in addresses:

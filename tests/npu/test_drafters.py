@@ -35,7 +35,7 @@ def test_the_assistant_matches_its_oracle(tmp_path, target, kv, limit):
     tokens, own = oracle["tokens"].tolist(), np.load(shared("oracles/gemma4_drafted.npz"))["logits"]
     cases = list(zip(oracle["positions"], oracle["inputs"].tolist(), oracle["logits"], strict=True))
     for position, inputs, expected in cases[: 6 if target == "rknn" else None]:
-        *_, logits = feed(executor, tokens[executor.cache.end : position])
+        *_, logits = feed(executor, tokens[executor.memory.end : position])
         assert mean_kl(own[position - 1 : position], logits) < limit  # earlier drafts left no trace
         count = 3 if kv == "f32" else 1  # this random drafter multiplies any rounding error with each further draft
         assert mean_kl(expected[:count], drafts(executor, inputs)[:count]) < limit
@@ -71,12 +71,12 @@ def test_a_restored_memory_drafts_as_before(executor_of, predicting):
     executor = executor_of(predicting)
     executor.run(Batch(range(20, 50), []))
     assert not len(drafts(executor, [7]))  # the step kept no hidden state
-    saved = executor.cache.save()
+    saved = executor.memory.save()
     executor.run(Batch([5], [0]))
     expected = drafts(executor, [7, 8, 9])
-    executor.cache.reset()
+    executor.memory.reset()
     executor.run(Batch(range(100, 160), []))
-    executor.cache.load(saved)
+    executor.memory.load(saved)
     executor.run(Batch([5], [0]))
     assert len(expected) == 3 and np.array_equal(expected, drafts(executor, [7, 8, 9]))
 

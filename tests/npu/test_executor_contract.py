@@ -34,7 +34,7 @@ class Pair:
     """An executor and the reference, which must agree at every token."""
 
     def __init__(self, executor, path, tolerance):
-        self.executor, self.cache = executor, executor.cache
+        self.executor, self.memory = executor, executor.memory
         self.reference = Reference(path)
         self.tolerance = tolerance
 
@@ -44,8 +44,8 @@ class Pair:
         assert self.executor.fault is None
 
     def roll(self, count):
-        self.cache.shift(count)
-        self.reference.delete(self.cache.pinned.stop, self.cache.pinned.stop + count)
+        self.memory.shift(count)
+        self.reference.delete(self.memory.pinned.stop, self.memory.pinned.stop + count)
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def opened(tiny, executor_of):
 @pytest.fixture(params=CASES, ids="-".join)
 def pair(request, tiny, opened):
     target, shape, kv = request.param
-    opened(target, shape, kv).cache.reset()
+    opened(target, shape, kv).memory.reset()
     return Pair(opened(target, shape, kv), tiny(shape), NPU_TOLERANCE if target in NPU_DEVICES else TOLERANCE[kv])
 
 
@@ -78,21 +78,21 @@ def test_returns_only_the_wanted_rows(pair):
 
 def test_rewinds_a_whole_chunk(pair):
     pair.extend(90)
-    pair.cache.truncate(90 - CHUNK)
+    pair.memory.truncate(90 - CHUNK)
     pair.reference.delete(90 - CHUNK)
     pair.extend(30, seed=1)
 
 
 def test_restores_bit_for_bit(pair):
     pair.extend(60)
-    blocks, checkpoint = [pair.cache.export(0, 25), pair.cache.export(25, 60)], pair.cache.checkpoint()
-    pair.cache.reset()
+    blocks, checkpoint = [pair.memory.export(0, 25), pair.memory.export(25, 60)], pair.memory.checkpoint()
+    pair.memory.reset()
     all_logits(pair.executor, random_tokens(100, seed=1))
-    pair.cache.reset()
+    pair.memory.reset()
     for block in blocks:
-        pair.cache.append(block)
-    pair.cache.restore(checkpoint)
-    again = pair.cache.export(25, 60).layers | pair.cache.checkpoint().layers
+        pair.memory.append(block)
+    pair.memory.restore(checkpoint)
+    again = pair.memory.export(25, 60).layers | pair.memory.checkpoint().layers
     for layer, rows in (blocks[1].layers | checkpoint.layers).items():
         assert np.array_equal(np.stack(rows), np.stack(again[layer]))
     pair.extend(20, seed=2)
@@ -102,32 +102,32 @@ def test_restores_bit_for_bit(pair):
 def test_rolls_by_the_rule_in_fixed_memory(pair, prefix):
     if prefix:
         pair.extend(prefix)
-    pair.cache.pin()
+    pair.memory.pin()
     pair.extend(CONTEXT - prefix)
-    full = pair.cache.nbytes
+    full = pair.memory.nbytes
     for count in (30, 1, CONTEXT - prefix - 2, CONTEXT - prefix, 64):
         pair.roll(count)
         pair.extend(count, seed=count)
-        assert pair.cache.nbytes <= full
-    pair.cache.restore_pinned()
+        assert pair.memory.nbytes <= full
+    pair.memory.restore_pinned()
     pair.reference.delete(prefix)
     pair.extend(10)
 
 
 def test_positions_can_rise_without_end(pair):
     pair.extend(5)
-    pair.cache.pin()
+    pair.memory.pin()
     pair.extend(1)
     pair.roll(1)
-    pair.cache.start, pair.cache.end = 2**33, 2**33 + 5  # as after years of rolling
+    pair.memory.start, pair.memory.end = 2**33, 2**33 + 5  # as after years of rolling
     all_logits(pair.executor, [1])
-    pair.cache.shift(1)
+    pair.memory.shift(1)
     pair.extend(30)
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_random_operations(pair, seed):
-    rng, cache, snapshot = np.random.default_rng(seed), pair.cache, None
+    rng, cache, snapshot = np.random.default_rng(seed), pair.memory, None
     pair.extend(9)
     cache.pin()
     for step in range(40):
@@ -148,16 +148,16 @@ def test_random_operations(pair, seed):
 
 def test_a_wrapped_ring_refuses_a_long_rewind(opened, target):
     executor = opened(target, "shared-kv", "f16")
-    executor.cache.reset()
+    executor.memory.reset()
     all_logits(executor, random_tokens(100))
     with pytest.raises(ValueError, match="cannot truncate"):
-        executor.cache.truncate(50)
+        executor.memory.truncate(50)
 
 
 def test_memory_grows_only_for_global_layers_that_own_kv(opened, target):
     executor = opened(target, "shared-kv", "f16")
-    executor.cache.reset()
+    executor.memory.reset()
     rings, per_token = 2 * (12 + CHUNK) * 16 * 2 * 2, 2 * 32 * 2 * 2
     for length in (64, 128):
         all_logits(executor, random_tokens(64))
-        assert executor.cache.nbytes == rings + length * per_token
+        assert executor.memory.nbytes == rings + length * per_token

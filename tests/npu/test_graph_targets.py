@@ -18,7 +18,7 @@ def test_openvino_is_exact(executor_of, name):
     path, tokens, expected = oracle(name)
     executor = executor_of(path, "openvino", kv="f32", chunk=64)
     for chunk in (1, 13, 64):
-        executor.cache.reset()
+        executor.memory.reset()
         pieces = [tokens[start : start + chunk] for start in range(0, len(tokens), chunk)]
         assert mean_kl(expected, np.concatenate([all_logits(executor, piece) for piece in pieces])) < 1e-5
 
@@ -35,14 +35,14 @@ def test_the_npu_plugin_is_close(executor_of, name):
 def test_recurrent_state_is_restored_and_cleared(tiny, executor_of, shape, name, kv):
     device = "openvino-cpu" if name == "intel-npu" else "CPU"
     executor, tokens = executor_of(tiny(shape), name, device=device, kv=kv, context=100), list(range(20, 80))
-    empty, first = executor.cache.checkpoint(), executor.run(Batch(tokens[:30], [29]))
+    empty, first = executor.memory.checkpoint(), executor.run(Batch(tokens[:30], [29]))
     executor.run(Batch(tokens[30:40], []))
-    checkpoint, last = executor.cache.checkpoint(), executor.run(Batch(tokens[40:], [19]))
+    checkpoint, last = executor.memory.checkpoint(), executor.run(Batch(tokens[40:], [19]))
     assert mean_kl(Reference(tiny(shape)).run(tokens)[[29, 59]], np.concatenate([first, last])) < 1e-4
     for _ in range(2):
-        executor.cache.restore(checkpoint)
+        executor.memory.restore(checkpoint)
         assert np.array_equal(executor.run(Batch(tokens[40:], [19])), last)
-    executor.cache.reset()
+    executor.memory.reset()
     for layer in executor.spec.recurrent_layers:
-        assert not any(array.any() for array in (*empty.layers[layer], *executor.cache.checkpoint().layers[layer]))
+        assert not any(array.any() for array in (*empty.layers[layer], *executor.memory.checkpoint().layers[layer]))
     assert np.array_equal(executor.run(Batch(tokens[:30], [29])), first)

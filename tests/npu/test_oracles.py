@@ -43,7 +43,7 @@ def test_the_npu_targets_are_close(executor_of, npu, name):
     path, tokens, expected = oracle(name)
     executor = executor_of(path, npu, context=len(tokens))
     assert mean_kl(expected, all_logits(executor, tokens)) < 5e-3
-    executor.cache.reset()
+    executor.memory.reset()
     wanted = [0, 1, 40, 90, 220, 255]  # so that the graphs for prompts run too
     assert mean_kl(expected[wanted], executor.run(Batch(tokens[:256], wanted))) < 5e-3
     assert executor.fault is None  # or the CPU gave these
@@ -63,7 +63,7 @@ def test_the_reference_itself(name):
 
 
 def test_longrope_caps_the_default_context(executor_of):
-    assert executor_of(oracle("phi3")[0]).cache.context == 1024
+    assert executor_of(oracle("phi3")[0]).memory.context == 1024
 
 
 @pytest.mark.parametrize("quant", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])

@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 import pytest
 
-from power.control.governor import Governor, Limits
+from power.control.governor import Governor, Throttle
 from power.meters.gauge import Gauge
 from power.monitor import PowerMonitor
 from tests.support.meters import Clock, Counting
@@ -27,7 +27,7 @@ class Board:
         self._sink, self._chip = 40.0, 0.0
         self.monitor = PowerMonitor(self.meter, self.clock)
         self.governor = Governor(self.monitor, lambda: round(self._sink + self._chip), self.clock)
-        self.governor.set_limits(Limits(THREADS, **limits))
+        self.governor.set_limits(Throttle(THREADS, **limits))
         self.rest(12 + 2 * (period or 0))
 
     @staticmethod

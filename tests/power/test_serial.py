@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.meter import MeterContext
 from power.meters.selection import DECODERS, open_meter
 from power.meters.serial.pzem import crc
@@ -17,7 +17,7 @@ CHECKED = [model for model in FRAMES if model != "lines"]
 
 
 def decoder_of(name):
-    address = Address(name.split()[0])
+    address = MeterAddress(name.split()[0])
     return DECODERS[address.kind](address)
 
 

@@ -31,7 +31,7 @@ class Watched:
     """
 
     def __init__(self, executor, reference, tolerance):
-        self.spec, self.cache, self.open_draft_model = executor.spec, executor.cache, executor.open_draft_model
+        self.spec, self.memory, self.open_draft_model = executor.spec, executor.memory, executor.open_draft_model
         self.least_batch, self.drafter = executor.least_batch, executor.drafter
         self.evaluated, self.steps, self.rolls, self.script = 0, 0, 0, None
         self.held_tokens = None  # the engine's account of the cache
@@ -48,7 +48,7 @@ class Watched:
         certain, expected = max(1, len(tokens) - batch.tentative), []
         for start, stop in itertools.pairwise([0, *range(certain, len(tokens) + 1)]):  # it may be cut back to any stop
             expected.append(self._reference.run(tokens[start:stop]))
-            self._states_at[self.cache.end + stop] = dict(self._reference.states)
+            self._states_at[self.memory.end + stop] = dict(self._reference.states)
         expected = np.concatenate(expected)[list(wanted)]
         self._known += tokens
         logits = self._executor.run(replace(batch, allowed=None, top=None))
@@ -66,11 +66,11 @@ class Watched:
 
     def _catch_up(self):
         held = self.held_tokens()
-        assert len(held) == self.cache.length
-        if self.cache.start:
+        assert len(held) == self.memory.length
+        if self.memory.start:
             assert self._known[: len(held)] == held
             kept = len(held)
-            self._reference.states = dict(self._no_states and self._states_at[self.cache.end])
+            self._reference.states = dict(self._no_states and self._states_at[self.memory.end])
         else:
             pairs = zip(self._known, held, strict=False)
             kept = 0 if self._is_rolled else len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
@@ -81,7 +81,7 @@ class Watched:
         if kept < len(held):
             self._reference.run(held[kept:])
         self._known = list(held)
-        self._states_at[self.cache.end] = dict(self._reference.states)
+        self._states_at[self.memory.end] = dict(self._reference.states)
 
     def _before_roll(self, count, keep, checkpoint, rope_lag):
         self._catch_up()
@@ -98,14 +98,14 @@ class Watched:
         self._reference.cache, self._known, self._is_rolled = dict(cache), list(known), True
 
     def _follow(self, name, before=lambda *arguments: None, after=lambda result: None):
-        method = getattr(self.cache, name)
+        method = getattr(self.memory, name)
 
         def followed(*arguments):
             before(*arguments)
             after(result := method(*arguments))
             return result
 
-        setattr(self.cache, name, followed)
+        setattr(self.memory, name, followed)
 
 
 def watched_runner(path, real, template, script, tolerance, home=None, **options):

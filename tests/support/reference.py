@@ -42,7 +42,7 @@ def phasors(frequencies, count):
 
 
 def all_logits(executor, tokens):
-    chunks = (tokens[start : start + executor.cache.chunk] for start in range(0, len(tokens), executor.cache.chunk))
+    chunks = (tokens[start : start + executor.memory.chunk] for start in range(0, len(tokens), executor.memory.chunk))
     return np.concatenate([executor.run(Batch(chunk, range(len(chunk)))) for chunk in chunks])
 
 
@@ -167,7 +167,7 @@ class Reference:
         self.states[layer] = (history, matrices)
         return np.array(results)
 
-    def narrow(self, values):
+    def select_rows(self, values):
         return values
 
     def _dense(self, weight):

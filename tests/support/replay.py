@@ -18,9 +18,9 @@ def replay(folder, device, kv):
     options = ExecutorOptions(context=56, chunk=36, kv=kv, device=device, cores=(0, 0, 0))
     executor, tokens = open_executor(open_bundle(folder), options), list(range(20, 56))
     logits = [executor.run(Batch(tokens[:5], [4]))]
-    executor.cache.pin()
+    executor.memory.pin()
     logits += [executor.run(Batch(tokens, [0, 20, 35])), executor.run(Batch(tokens[:15], range(15)))]
-    executor.cache.shift(9)
+    executor.memory.shift(9)
     return np.concatenate([*logits, executor.run(Batch([7], [0]))])
 
 

@@ -11,7 +11,7 @@ from converters.reading.model_file import decode
 from converters.reading.weights import Matrix, Weights
 from converters.targets.cpu.spans import stored_format, take_apart
 from converters.targets.cpu.tiles import float_tiles, quantised_tiles
-from converters.targets.writer import Job, Writer
+from converters.targets.writer import Conversion, Writer
 from npu.arrays import Bytes
 from npu.cpu.formats import FORMATS, Format
 from npu.cpu.weights import ALIGNMENT, INDEX_FILE, WEIGHTS_FILE, StoredMatrix, StoredVector, WeightIndex
@@ -33,7 +33,7 @@ class CpuWriter(Writer):
     def disk_bytes(self, spec: ModelSpec, weights: Weights) -> int:
         return sum(map(self.stored_bytes, weights.matrices.values()))
 
-    def write(self, job: Job) -> None:
+    def write(self, job: Conversion) -> None:
         matrices, advance = job.weights.matrices, job.stage(self._stage)
         biases = {f"{name}.bias": matrix.bias for name, matrix in matrices.items() if matrix.bias is not None}
         index = WeightIndex(matrices={}, vectors={})

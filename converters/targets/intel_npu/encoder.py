@@ -4,11 +4,11 @@ from gguf import GGMLQuantizationType as Quant
 
 from converters.targets.cpu import encoder as for_cpu
 from converters.targets.openvino import encoder as for_openvino
-from converters.targets.writer import Job
+from converters.targets.writer import Conversion
 from converters.vision.projector import Projector
 from converters.vision.rounding import retyped
 
 
-def write_encoder(job: Job, projector: Projector) -> None:
+def write_encoder(job: Conversion, projector: Projector) -> None:
     for_cpu.write_encoder(job, projector)
     for_openvino.write_encoder(job, retyped(projector, lambda name, matrix: Quant.F16, job.scratch))

@@ -15,7 +15,7 @@ from converters.targets.intel_npu.graph import build_model
 from converters.targets.intel_npu.requantise import LARGE_GROUP, group_size, is_float, is_kept, npu_type, requantise
 from converters.targets.intel_npu.weights import NpuWeightStore
 from converters.targets.openvino.writer import save_model
-from converters.targets.writer import Job
+from converters.targets.writer import Conversion
 from npu.bundle.manifest import Offload
 from npu.cache.memory import slot_limit
 from npu.cpu.formats import BLOCK
@@ -50,12 +50,12 @@ class IntelNpuWriter(CpuWriter):
         graphs = sum(map(_graph_bytes, _graph_matrices(spec, weights).values()))
         return 2 * super().disk_bytes(spec, weights) + DISK_COPIES * graphs
 
-    def adapt(self, job: Job) -> Weights | None:
+    def adapt(self, job: Conversion) -> Weights | None:
         matrices = _graph_matrices(job.spec, job.weights)
         advance = job.progress("Requantising", sum(matrix.nbytes for matrix in matrices.values()))
         return requantise(job.weights, matrices, _group(job), job.scratch / "requantised", advance)
 
-    def write(self, job: Job) -> None:
+    def write(self, job: Conversion) -> None:
         super().write(job)
         slots = {window: slot_limit(window, job.context, DEFAULT_CHUNK) for window in job.spec.windows}
         shared, weights = job.folder / ports.WEIGHTS_FILE, job.device_weights or job.weights
@@ -83,7 +83,7 @@ def _graph_bytes(matrix: Matrix) -> int:
     return rows * (columns * BITS[kind] // 8 + 2 * columns // group_size(kind, columns, BLOCK))
 
 
-def _group(job: Job) -> int:
+def _group(job: Conversion) -> int:
     return LARGE_GROUP if job.regroup else BLOCK
 
 

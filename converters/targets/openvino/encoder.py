@@ -16,7 +16,7 @@ from converters.targets.openvino.nodes import (
 )
 from converters.targets.openvino.weights import WeightStore
 from converters.targets.openvino.writer import save_model
-from converters.targets.writer import Job
+from converters.targets.writer import Conversion
 from converters.vision.projector import Projector
 from npu.openvino.encoder import COS_SIN, MASK, MODEL_FILE, POSITIONS, RESULT, ROWS
 from npu.openvino.runtime import opset, ov
@@ -26,7 +26,7 @@ from npu.vision.spec import EncoderSpec
 LEAST_PEAK = 2.0**-8  # a row is divided by no less
 
 
-def write_encoder(job: Job, projector: Projector) -> None:
+def write_encoder(job: Conversion, projector: Projector) -> None:
     advance = replace(job, weights=projector.weights).stage("Converting the encoder")
     with tempfile.TemporaryFile(dir=job.scratch) as scratch:
         store = WeightStore(scratch, projector.weights.matrices.values(), advance)

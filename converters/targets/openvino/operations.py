@@ -29,9 +29,9 @@ class ScaledOperations(ABC):
         self.inputs: dict[str, ov.Node] = {}
         self._spec = spec
         self._weights = weights
-        # Inputs with a row for each token, which `narrow` replaces.
+        # Inputs with a row for each token, which `select_rows` replaces.
         self._masks = {window: self._rows_input(ports.mask(window), -1) for window in spec.windows}
-        self._turns = {
+        self._cos_sin = {
             index: [self._rows_input(name, rope.size) for name in (ports.cos(index), ports.sin(index))]
             for index, rope in ports.turning_ropes(spec).items()
         }
@@ -88,18 +88,18 @@ class ScaledOperations(ABC):
         return x.holding(opset.gather(x.node, index, 1))
 
     def rope(self, x: Scaled, rope: int) -> Scaled:
-        if rope not in self._turns:
+        if rope not in self._cos_sin:
             return x
-        return x.holding(rotate(x.node, self._spec.ropes[rope].size, *self._turns[rope]))
+        return x.holding(rotate(x.node, self._spec.ropes[rope].size, *self._cos_sin[rope]))
 
-    def narrow(self, values: list[Scaled]) -> list[Scaled]:
+    def select_rows(self, values: list[Scaled]) -> list[Scaled]:
         wanted = self._input(ports.WANTED_ROWS, [self.wanted_rows], ov.Type.i32)
 
         def keep(x: ov.Node) -> ov.Node:
             return opset.gather(x, wanted, -2)
 
         self._masks = {window: keep(mask) for window, mask in self._masks.items()}
-        self._turns = {index: [keep(x) for x in turns] for index, turns in self._turns.items()}
+        self._cos_sin = {index: [keep(x) for x in cos_sin] for index, cos_sin in self._cos_sin.items()}
         return [x.holding(keep(x.node)) for x in values]
 
     def at_true_size(self, x: Scaled) -> Scaled:

@@ -7,7 +7,7 @@ from pathlib import Path
 from converters.reading.weights import Matrix, Weights
 from converters.targets.openvino.graph import build_model
 from converters.targets.openvino.weights import WeightStore, stored_bytes
-from converters.targets.writer import Job, Writer
+from converters.targets.writer import Conversion, Writer
 from npu.openvino import ports
 from npu.openvino.runtime import ov
 from npu.spec import ModelSpec
@@ -20,7 +20,7 @@ class OpenVinoWriter(Writer):
     def disk_bytes(self, spec: ModelSpec, weights: Weights) -> int:
         return 2 * sum(map(stored_bytes, weights.matrices.values()))  # the scratch file and the IR
 
-    def write(self, job: Job) -> None:
+    def write(self, job: Conversion) -> None:
         with tempfile.TemporaryFile(dir=job.scratch) as scratch:
             store = WeightStore(scratch, job.weights.matrices.values(), job.stage("Converting"))
             save_model(build_model(job.spec, job.weights, store), job.folder / ports.MODEL_FILE)

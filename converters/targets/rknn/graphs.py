@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from converters.reading.weights import Weights
 from converters.reference import unfinished_bundle
 from converters.targets.rknn.compiler import Compiler
-from converters.targets.writer import Job
+from converters.targets.writer import Conversion
 from npu.cpu.library import Kernels, instruction_sets
 from npu.cpu.weights import MappedWeights
 from npu.rknn.environment import TOOLKIT_VERSION
 from npu.rknn.graphs import INDEX_FILE, DenseLayer, Graph, GraphIndex, scaled_rows, slices
 
 
-def write_graphs(job: Job, source: Weights, matmuls: Iterable[tuple[str, ...]], prefix: str = "") -> None:
+def write_graphs(job: Conversion, source: Weights, matmuls: Iterable[tuple[str, ...]], prefix: str = "") -> None:
     """From the bundle's own weights, whose files begin with `prefix`, as the simulator will build them."""
     weights, kernels = (
         MappedWeights(unfinished_bundle(job, job.folder), prefix),

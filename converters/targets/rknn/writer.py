@@ -11,7 +11,7 @@ from converters.reading.weights import Weights
 from converters.targets.cpu.writer import CpuWriter
 from converters.targets.rknn.graphs import write_graphs
 from converters.targets.rknn.placement import place
-from converters.targets.writer import Job, Writer
+from converters.targets.writer import Conversion, Writer
 from npu.bundle.manifest import Offload
 from npu.cpu.library import load_library
 from npu.rknn.environment import is_installed
@@ -40,7 +40,7 @@ class RknnWriter(CpuWriter):
     def disk_bytes(self, spec: ModelSpec, weights: Weights) -> int:
         return super().disk_bytes(spec, weights) + sum(each.graph_bytes for each in self.offloads(spec, weights))
 
-    def write(self, job: Job) -> None:
+    def write(self, job: Conversion) -> None:
         if self._wants_graphs and not is_installed():
             log.warning(
                 "Rockchip's toolkit is not set up, so the bundle gets no fp16 graphs, and the NPU will use int8 "

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.engine.prefix_cache.tree import Match, PrefixCache, common_length
+from edge.engine.prefix_cache.tree import PrefixCache, PrefixMatch, common_length
 from edge.vision.spans import FIRST_PICTURE_ID
 from npu.arrays import Indices
 from npu.cache.blocks import Checkpoint, KvBlock
@@ -23,7 +23,7 @@ class Move(NamedTuple):
 
 
 def find_moves(
-    cache: PrefixCache, match: Match, keys: Indices, pinned: int, least: int, conversation: str | None
+    cache: PrefixCache, match: PrefixMatch, keys: Indices, pinned: int, least: int, conversation: str | None
 ) -> Iterator[Move]:
     """No move spans the end of the pinned prefix, which needs a checkpoint."""
     donor = _donor(cache, match, conversation)
@@ -47,11 +47,11 @@ def find_moves(
         start += max(1, end - source)
 
 
-def _donor(cache: PrefixCache, match: Match, conversation: str | None) -> Match:
+def _donor(cache: PrefixCache, match: PrefixMatch, conversation: str | None) -> PrefixMatch:
     """The last used prompt that begins like this one. Of another conversation, only system text and tools are taken."""
     node = match.path[-1] if match.path else cache.root
     if node.stop > match.length and not (node.uses or node.conversation == conversation):
-        return Match([], 0)
+        return PrefixMatch([], 0)
     while usable := [child for child in node.children.values() if child.uses or child.conversation == conversation]:
         node = usable[-1]
-    return Match(node.path(), node.stop)
+    return PrefixMatch(node.path(), node.stop)

@@ -59,7 +59,7 @@ class Node:
         return nodes[::-1]
 
 
-class Match(NamedTuple):
+class PrefixMatch(NamedTuple):
     path: list[Node]
     length: int  # it may end inside the last node
 
@@ -100,21 +100,21 @@ class PrefixCache:
         """What a prefix of that many tokens needs."""
         return length * self._token_bytes + self._checkpoint_bytes + 2 * ENTRY_BYTES
 
-    def match(self, keys: Indices) -> Match:
+    def match(self, keys: Indices) -> PrefixMatch:
         path, node, length = [], self.root, 0
         while length == node.stop < len(keys) and (child := node.children.get(int(keys[length]))):
             path.append(node := child)
             length += common_length(node.keys, keys[length:])
-        return Match(path, length)
+        return PrefixMatch(path, length)
 
-    def restorable(self, match: Match) -> list[range]:
+    def restorable(self, match: PrefixMatch) -> list[range]:
         """The lengths from which a prefill can go on."""
         if not self.needs_checkpoints:
             return [range(match.length + 1)]
         checkpoints = (node.checkpoint for node in match.path if node.checkpoint)
         return [range(each.earliest, min(each.stop, match.length) + 1) for each in checkpoints]
 
-    def checkpoint_at(self, match: Match, length: int) -> Checkpoint:
+    def checkpoint_at(self, match: PrefixMatch, length: int) -> Checkpoint:
         """For a length that is `restorable`."""
         for node in match.path:
             if node.checkpoint and node.checkpoint.earliest <= length <= node.stop:
@@ -206,7 +206,7 @@ class PrefixCache:
             node.parent.children[int(node.keys[0])] = node.parent.children.pop(int(node.keys[0]))
         self.make_room()
 
-    def _node_at_end(self, match: Match) -> Node:
+    def _node_at_end(self, match: PrefixMatch) -> Node:
         """Splits the last node, if the match ends inside it."""
         tail = match.path[-1] if match.path else self.root
         if tail.stop == match.length or not tail.parent:

@@ -32,7 +32,7 @@ class Speculator:
         self._is_on, self._clock = options.drafts, clock
         self._earlier_answers = EarlierAnswers()
         if options.drafts and (small := executor.open_draft_model()):
-            cache_bytes = draft_cache_bytes(small.spec, small.cache.context) if options.prefix_cache_bytes else 0
+            cache_bytes = draft_cache_bytes(small.spec, small.memory.context) if options.prefix_cache_bytes else 0
             shared_tokens = min(executor.spec.vocabulary_size, small.spec.vocabulary_size)
             self.source = DraftModel(LiveContext(small, cache_bytes, watch=watch), shared_tokens, clock)
         elif options.drafts and executor.drafter:

@@ -55,27 +55,27 @@ Scope = Literal["named", "area", "any", "all", "except", "floor"]
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class NamedTarget:
     label: str
     entities: tuple[Entity, ...]
     scope: Scope = "named"
     area: str | None = None
 
 
-class Setting(NamedTuple):
+class SlotValue(NamedTuple):
     slot: str | None
     value: Value | None
 
 
 @functools.lru_cache(maxsize=4)
-def targets_of(table: IntentTable) -> dict[str, Target]:
+def targets_of(table: IntentTable) -> dict[str, NamedTarget]:
     """By label. Entities that share a name share a target, and the verb tells them apart."""
     named: dict[str, list[Entity]] = {}
     for entity in table.entities:
         for label in dict.fromkeys((table.house.label(entity), *entity.names[1:])):
             named.setdefault(" ".join(label.split()), []).append(entity)
     targets = {each.label: each for each in _groups(table)}
-    return targets | {label: Target(label, tuple(entities)) for label, entities in named.items()}
+    return targets | {label: NamedTarget(label, tuple(entities)) for label, entities in named.items()}
 
 
 def verbs_of(domain: str, table: IntentTable) -> dict[str, str]:
@@ -91,20 +91,20 @@ def verbs_of(domain: str, table: IntentTable) -> dict[str, str]:
     return {SPELLINGS.get(verb, verb): verb for verb in (*verbs, *quiet)} | synonyms
 
 
-def settings_of(actions: Sequence[Action], numbers: Sequence[float]) -> dict[str, Setting]:
+def settings_of(actions: Sequence[Action], numbers: Sequence[float]) -> dict[str, SlotValue]:
     """The values that may follow "set to" or "by". `numbers` are there even if they are out of range."""
-    settings: dict[str, Setting] = {}
+    settings: dict[str, SlotValue] = {}
     for action in actions:
         if unit := action.unit:
             usual = range(1500, 9001, 100) if unit is KELVIN else range(101)
             halves = [count + 0.5 for count in range(36) if unit is DEGREES]
             for number in (*usual, *halves, *(each for each in numbers if unit is not KELVIN or each > 100)):
                 value = int(number) if number == int(number) else number
-                settings[f"{value} {unit.word}"] = Setting(action.slot, value)
-            settings |= {name: Setting(action.slot, kelvin) for name, kelvin in WHITES.items() if unit is KELVIN}
+                settings[f"{value} {unit.word}"] = SlotValue(action.slot, value)
+            settings |= {name: SlotValue(action.slot, kelvin) for name, kelvin in WHITES.items() if unit is KELVIN}
         else:
             words = WORDS_OF_SLOT.get(action.slot or "", ())
-            settings |= {word: Setting(action.slot, word) for word in words}
+            settings |= {word: SlotValue(action.slot, word) for word in words}
     return settings
 
 
@@ -143,7 +143,7 @@ def _usual_durations() -> dict[str, int]:
     return single | {written_duration(seconds): seconds for seconds in mixed}
 
 
-def _groups(table: IntentTable) -> Iterator[Target]:
+def _groups(table: IntentTable) -> Iterator[NamedTarget]:
     house = table.house
     everything = tuple(each for each in house.entities if each.domain in EVERYTHING and table.actions(each.domain))
     for word, entities in (
@@ -154,23 +154,23 @@ def _groups(table: IntentTable) -> Iterator[Target]:
             continue
         is_mixed = entities is everything
         every = word if is_mixed else f"all {word}"
-        yield Target(every, entities, "all")
-        yield Target(f"{every} {EXCEPT}", entities, "except")
-        yield from [Target(word, entities, "any")] * (not is_mixed)
-        yield from [Target(f"{word} {ON_FLOOR}", entities, "floor")] * (word in ("lights", "fans"))
+        yield NamedTarget(every, entities, "all")
+        yield NamedTarget(f"{every} {EXCEPT}", entities, "except")
+        yield from [NamedTarget(word, entities, "any")] * (not is_mixed)
+        yield from [NamedTarget(f"{word} {ON_FLOOR}", entities, "floor")] * (word in ("lights", "fans"))
         placed: dict[str, list[Entity]] = {}
         for entity in entities:
             placed.setdefault(entity.area or "", []).append(entity)
         for area, group in placed.items():
             if area and len(group) > 1:
-                yield Target(f"{word} in {area}" if is_mixed else f"{area} {word}", tuple(group), "area", area)
+                yield NamedTarget(f"{word} in {area}" if is_mixed else f"{area} {word}", tuple(group), "area", area)
     for domain, word in SINGULARS.items():
-        yield from [Target(word, tuple(house.of_domain(domain)), "any")] * bool(house.of_domain(domain))
-    yield Target("house", (), "all")
-    yield Target(TIMERS.name, (TIMERS,))
-    yield from [Target(ALL_TIMERS.name, (ALL_TIMERS,), "all")] * bool(table.actions(ALL_TIMERS.domain))
-    yield from [Target(CLOCK.name, (CLOCK,))] * bool(table.function(DATE_TIME))
+        yield from [NamedTarget(word, tuple(house.of_domain(domain)), "any")] * bool(house.of_domain(domain))
+    yield NamedTarget("house", (), "all")
+    yield NamedTarget(TIMERS.name, (TIMERS,))
+    yield from [NamedTarget(ALL_TIMERS.name, (ALL_TIMERS,), "all")] * bool(table.actions(ALL_TIMERS.domain))
+    yield from [NamedTarget(CLOCK.name, (CLOCK,))] * bool(table.function(DATE_TIME))
     if broadcast := table.function("HassBroadcast"):
-        yield Target(EVERYONE.name, (EVERYONE,))
+        yield NamedTarget(EVERYONE.name, (EVERYONE,))
         areas = dict.fromkeys(each.area for each in house.entities if each.area and "area" in slots_of(broadcast))
-        yield from (Target(f"{EVERYONE.name} in {area}", (EVERYONE,), "area", area) for area in areas)
+        yield from (NamedTarget(f"{EVERYONE.name} in {area}", (EVERYONE,), "area", area) for area in areas)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from edge.home.house import Entity
 from edge.home.intents import DURATION, FREE_SLOTS, TIMERS
-from edge.home.interpreter.grammar import AT, BY, CHAT, END, FOR, IF, IN, LATER, LEAVE, NEXT, NO_VALUE, UNDO, Setting
+from edge.home.interpreter.grammar import AT, BY, CHAT, END, FOR, IF, IN, LATER, LEAVE, NEXT, NO_VALUE, UNDO, SlotValue
 from edge.home.interpreter.mentions import EARLIER, KIND, NAME, Mentions
 from edge.home.interpreter.sentence import ACTING_CUES, WELL_NAMED
 from edge.home.situation import Situation
@@ -100,7 +100,7 @@ class Hints:
             return VERB * strength * (1.8 if is_amount else 0.5 if is_way else 0.7 if has_value else 1)
         return VERB * strength * (0.4 if has_value or is_amount else 1)
 
-    def setting(self, setting: Setting, entities: Sequence[Entity]) -> float:
+    def setting(self, setting: SlotValue, entities: Sequence[Entity]) -> float:
         said = self.devices.words_about(entities)
         if setting.value == NO_VALUE:
             return 0 if said.numbers or said.shares or said.colours or self._earlier_steps else VALUE / 2

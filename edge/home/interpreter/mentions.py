@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from edge.home.cues import find_kinds
 from edge.home.house import Entity, Speaker
 from edge.home.intents import ALL_TIMERS, CLOCK, EVERYONE, TIMERS
-from edge.home.interpreter.grammar import Target
+from edge.home.interpreter.grammar import NamedTarget
 from edge.home.interpreter.likeness import ONE_WORD
 from edge.home.interpreter.prompt import steps_in
 from edge.home.interpreter.sentence import ACTING_CUES, WELL_NAMED, Sentence, sentences_of
@@ -72,7 +72,7 @@ class Mentions:
             return []
         return [each for each in entities if any(map(self.earlier.has, each.names))]
 
-    def target(self, target: Target, done: Sequence[Step] = ()) -> float:
+    def target(self, target: NamedTarget, done: Sequence[Step] = ()) -> float:
         if target.scope == "named":
             best = max(map(self.bonus, target.entities)) + ALONE * (self._only_fit in target.entities)
             if best > KIND and len(self._commands) > max(1, len(done)):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from edge.api.work import Working
 from edge.home.house import Entity
 from edge.home.intents import EVERYONE
-from edge.home.interpreter.grammar import CHAT, END, LEAVE, SPELLINGS, UNDO, UNKNOWN, Target, targets_of, verbs_of
+from edge.home.interpreter.grammar import CHAT, END, LEAVE, SPELLINGS, UNDO, UNKNOWN, NamedTarget, targets_of, verbs_of
 from edge.home.interpreter.hints import Hints
 from edge.home.interpreter.line import Line
 from edge.home.language import fold
@@ -21,7 +21,7 @@ OUTSIDE = 0.02  # the share of the probability outside the grammar that counts a
 Entities = tuple[Entity, ...]
 
 
-class Reading(NamedTuple):
+class Candidate(NamedTuple):
     text: str  # as the model writes it
     verb: str
     logprob: float
@@ -41,7 +41,7 @@ class Reader:
     def __init__(self, situation: Situation, hints: Hints, line: Line) -> None:
         self._situation, self._table, self._hints, self._line = situation, situation.table, hints, line
 
-    def readings(self, done: Sequence[Step]) -> Working[list[Reading]]:
+    def readings(self, done: Sequence[Step]) -> Working[list[Candidate]]:
         """One for each effect, the largest share first."""
         hints = self._hints
         targets = {_continuation(each): each for each in targets_of(self._table).values()}
@@ -50,18 +50,18 @@ class Reader:
         bonuses |= {text: hints.quiet(word) for text, word in quiet.items()}
         scores = yield from self._line.score(bonuses)
         outside = math.log(OUTSIDE * max(1e-9, 1 - sum(map(math.exp, scores.values()))))
-        readings = [Reading(text, quiet[text], scores[text], bonuses[text]) for text in scores if text in quiet]
+        readings = [Candidate(text, quiet[text], scores[text], bonuses[text]) for text in scores if text in quiet]
         weight = self._line.hint_weight(max(scores.values(), default=0))
         likely = sorted(scores.keys() - quiet.keys(), key=lambda text: (-scores[text] - weight * bonuses[text], text))
         for text in likely[:MAX_TARGETS]:
-            readings += yield from self._with_verbs(targets[text], Reading(text, "", scores[text], bonuses[text]))
+            readings += yield from self._with_verbs(targets[text], Candidate(text, "", scores[text], bonuses[text]))
         plain = {(step.verb, step.entities) for step in done if step.slot is None and not step.is_timed}
         readings = [
             each for each in readings if (each.verb, each.entities) not in plain
         ]  # a small model repeats itself
-        return self._pooled([*readings, Reading("", UNKNOWN, outside, hints.quiet(UNKNOWN))])
+        return self._pooled([*readings, Candidate("", UNKNOWN, outside, hints.quiet(UNKNOWN))])
 
-    def _with_verbs(self, target: Target, start: Reading) -> Working[list[Reading]]:
+    def _with_verbs(self, target: NamedTarget, start: Candidate) -> Working[list[Candidate]]:
         start = yield from self._with_entities(target, start)
         if target.entities and not start.entities:
             return []
@@ -74,7 +74,7 @@ class Reader:
             is_ambiguous = len(entities) > 1 and (not here or target.scope == "named")
             totals = start.logprob + logprob, start.bonus + bonuses[text]
             readings.append(
-                Reading(start.text + text, verb, *totals, entities, start.more, is_ambiguous, start.logprob)
+                Candidate(start.text + text, verb, *totals, entities, start.more, is_ambiguous, start.logprob)
             )
         return readings
 
@@ -87,7 +87,7 @@ class Reader:
             else tuple(meant_among(entities, self._situation.speaker))
         )
 
-    def _with_entities(self, target: Target, start: Reading) -> Working[Reading]:
+    def _with_entities(self, target: NamedTarget, start: Candidate) -> Working[Candidate]:
         """A garage's door is not among "the blinds". The list has no floors, so the user must have named one."""
         situation, entities = self._situation, target.entities
         if target.scope != "named":
@@ -103,7 +103,7 @@ class Reader:
             return start._replace(text=start.text + text, entities=entities, more=(("floor", text[:-1].strip()),))
         return start._replace(more=(("area", target.area),)) if target.area and EVERYONE in entities else start
 
-    def _without_exceptions(self, start: Reading) -> Working[Reading]:
+    def _without_exceptions(self, start: Candidate) -> Working[Candidate]:
         for _ in range(MAX_EXCEPTIONS):
             labels = {f" {self._table.house.label(each)}": each for each in start.entities}
             further = self._hints.devices.further_exception(start.entities)
@@ -121,7 +121,7 @@ class Reader:
                 return start
         return start._replace(entities=())
 
-    def _verbs(self, target: Target, entities: Entities, meant: Entities) -> dict[str, tuple[str, Entities]]:
+    def _verbs(self, target: NamedTarget, entities: Entities, meant: Entities) -> dict[str, tuple[str, Entities]]:
         """By what the model writes. Where entities share a name, the verb tells them apart."""
         verbs = {f" {CHECK}": (CHECK, entities)} if not entities else {}
         domains = dict.fromkeys(each.domain for each in entities)
@@ -136,10 +136,10 @@ class Reader:
                 verbs.setdefault(f" {text}", (verb, meant))
         return verbs
 
-    def _pooled(self, readings: Sequence[Reading]) -> list[Reading]:
+    def _pooled(self, readings: Sequence[Candidate]) -> list[Candidate]:
         weight = self._line.hint_weight(max(each.logprob for each in readings))
         peak = max(each.logprob + weight * each.bonus for each in readings)
-        alike: dict[object, dict[Reading, float]] = defaultdict(dict)
+        alike: dict[object, dict[Candidate, float]] = defaultdict(dict)
         for each in readings:
             alike[each.verb, each.entities, each.more][each] = math.exp(each.logprob + weight * each.bonus - peak)
         whole = sum(sum(group.values()) for group in alike.values())
@@ -149,5 +149,5 @@ class Reader:
         return sorted(pooled, key=lambda each: -each.share)
 
 
-def _continuation(target: Target) -> str:
+def _continuation(target: NamedTarget) -> str:
     return f" {target.label}" + ":" * (target.scope not in ("except", "floor"))

@@ -10,7 +10,7 @@ from edge.home.intents import CLOCK, TIMERS
 from edge.home.interpreter.grammar import CHAT, IF, NEXT, UNDO, UNKNOWN
 from edge.home.interpreter.hints import GUESSED_VERB, SURE_AGAINST_WORDS, TRUSTED, WILD_GUESS, Hints
 from edge.home.interpreter.line import Asks, Line
-from edge.home.interpreter.readings import Reader, Reading
+from edge.home.interpreter.readings import Candidate, Reader
 from edge.home.interpreter.values import Finisher
 from edge.home.situation import Situation
 from edge.home.steps import CHECK, Step, needs_arguments
@@ -40,7 +40,7 @@ class Search:
         self._reader = Reader(situation, self._hints, self._line)
         self._finisher = Finisher(situation, self._hints, self._line)
         self._is_sure = True
-        self._choices: list[tuple[Reading, Sequence[Reading]]] = []  # each with its rivals
+        self._choices: list[tuple[Candidate, Sequence[Candidate]]] = []  # each with its rivals
 
     def run(self) -> Working[Proposal]:
         steps: list[Step] = []
@@ -63,7 +63,7 @@ class Search:
             return Proposal(reply=str(asks))
         return self._checked(steps, ending)
 
-    def _without_acting(self, readings: Sequence[Reading]) -> Proposal | None:
+    def _without_acting(self, readings: Sequence[Candidate]) -> Proposal | None:
         said, shares = self._hints.said, defaultdict[str, float](float)
         for reading in readings:
             shares[ACT if reading.is_act else reading.verb] += reading.share
@@ -87,7 +87,7 @@ class Search:
             return Proposal(is_sure=any(each.verb == CHAT and each.logprob > math.log(TRUSTED) for each in readings))
         return Proposal(reply=self._phrases.not_found if verb == UNKNOWN else self._phrases.unchanged)
 
-    def _question_about(self, checks: Sequence[Reading]) -> Proposal:
+    def _question_about(self, checks: Sequence[Candidate]) -> Proposal:
         """Reading too much does no harm, so the likely targets are all read."""
         likely = [reading for reading in checks if reading.share > checks[0].share / 4]
         entities = dict.fromkeys(entity for reading in likely for entity in reading.entities)
@@ -99,7 +99,7 @@ class Search:
             return Proposal((Step(CHECK, checks[0].entities),), is_sure=probability > TRUSTED, is_remark=True)
         return Proposal((step,), is_sure=probability > TRUSTED)
 
-    def _chosen(self, readings: Sequence[Reading], is_first: bool) -> Reading | None:
+    def _chosen(self, readings: Sequence[Candidate], is_first: bool) -> Candidate | None:
         """Raises Asks where the doubt is between devices. None if a further step turns out to be nothing."""
         if not is_first and not readings[0].is_act:
             self._is_sure &= readings[0].verb != UNKNOWN

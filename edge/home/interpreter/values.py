@@ -9,7 +9,7 @@ from typing import NamedTuple
 from edge.api.work import Working
 from edge.home.intents import DURATION, FREE_SLOTS, TIMERS, Action
 from edge.home.interpreter import grammar
-from edge.home.interpreter.grammar import AT, BY, END, FOR, IF, IN, LATER, NAMED, NEXT, NO_VALUE, Setting, Target
+from edge.home.interpreter.grammar import AT, BY, END, FOR, IF, IN, LATER, NAMED, NEXT, NO_VALUE, NamedTarget, SlotValue
 from edge.home.interpreter.hints import TRUSTED, VALUE, Hints
 from edge.home.interpreter.line import Asks, Line
 from edge.home.interpreter.undo import OPPOSITES
@@ -66,16 +66,16 @@ class Finisher:
         self._line.text += ending
         return ending or END
 
-    def _setting(self, step: Step, actions: Sequence[Action]) -> Working[Setting]:
+    def _setting(self, step: Step, actions: Sequence[Action]) -> Working[SlotValue]:
         question = self._phrases.which_value.format(name=self._situation.wording.name(step.entities))
-        settings = grammar.settings_of(actions, self._said.numbers) | {NO_VALUE: Setting(None, NO_VALUE)}
+        settings = grammar.settings_of(actions, self._said.numbers) | {NO_VALUE: SlotValue(None, NO_VALUE)}
         options = {f" {text}": each for text, each in settings.items() if self._keeps_the_number(each)}
         bonuses = {text: self._hints.setting(each, step.entities) for text, each in options.items()}
         if (setting := (yield from self._line.choose(options, bonuses, question))).value == NO_VALUE:
             raise Asks(question)
         return setting
 
-    def _keeps_the_number(self, setting: Setting) -> bool:
+    def _keeps_the_number(self, setting: SlotValue) -> bool:
         """A level that was said is not swapped for another. After "more" or "less" the model may do the sum."""
         said = self._said
         is_bound = (
@@ -94,7 +94,8 @@ class Finisher:
     def _with_area(self, step: Step) -> Working[Step]:
         areas = {f" {each.area}": each.area for each in self._table.house.entities if each.area}
         bonuses = {
-            text: self._hints.devices.target(Target("", step.entities, "area", area)) for text, area in areas.items()
+            text: self._hints.devices.target(NamedTarget("", step.entities, "area", area))
+            for text, area in areas.items()
         }
         return replace(step, value=(yield from self._line.choose(areas, bonuses, self._phrases.which)))
 

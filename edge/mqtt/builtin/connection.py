@@ -19,7 +19,7 @@ from edge.mqtt.builtin.packets import (
     read_packet,
 )
 from edge.mqtt.builtin.router import Router, is_pattern, is_topic
-from edge.mqtt.builtin.session import MAX_IN_FLIGHT, Message, Session, Subscription, Wire
+from edge.mqtt.builtin.session import MAX_IN_FLIGHT, Publication, Session, Subscription, Wire
 
 CONNECT_SECONDS = 10
 VERSIONS = (("MQIsdp", 3), ("MQTT", 4), ("MQTT", 5))
@@ -161,12 +161,12 @@ class Connection:
         self._session_seconds = getattr(packet.properties(self._is_v5), "SessionExpiryInterval", self._session_seconds)
 
 
-def _message(topic: str, payload: bytes, qos: int, retain: bool, properties: Properties) -> Message:
+def _message(topic: str, payload: bytes, qos: int, retain: bool, properties: Properties) -> Publication:
     if not is_topic(topic) or qos == 3:
         raise Violation(MALFORMED)
     forwarded = {name: getattr(properties, name) for name in FORWARDED if hasattr(properties, name)}
     lifetime = getattr(properties, "MessageExpiryInterval", 0) or math.inf
-    return Message(topic, payload, qos, retain, forwarded, time.monotonic() + lifetime)
+    return Publication(topic, payload, qos, retain, forwarded, time.monotonic() + lifetime)
 
 
 def _displace(wire: Wire) -> None:

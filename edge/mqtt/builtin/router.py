@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from paho.mqtt.client import topic_matches_sub
 
-from edge.mqtt.builtin.session import Message, Session, Subscription
+from edge.mqtt.builtin.session import Publication, Session, Subscription
 
 SHARED = "$share/"
 
@@ -14,7 +14,7 @@ SHARED = "$share/"
 class Router:
     def __init__(self) -> None:
         self._sessions: dict[str, Session] = {}
-        self._retained: dict[str, Message] = {}
+        self._retained: dict[str, Publication] = {}
         self._turns: Counter[str] = Counter()  # of each shared subscription
 
     def find(self, client_id: str) -> Session | None:
@@ -25,7 +25,7 @@ class Router:
         session = self._sessions[client_id] = Session()
         return session
 
-    def publish(self, message: Message, sender: Session | None) -> None:
+    def publish(self, message: Publication, sender: Session | None) -> None:
         if message.retain and message.payload:
             self._retained[message.topic] = message
         elif message.retain:
@@ -72,7 +72,7 @@ def _unshared(pattern: str) -> str:
     return pattern.removeprefix(SHARED).partition("/")[2] if pattern.startswith(SHARED) else pattern
 
 
-def _as_subscribed(message: Message, subscriptions: list[Subscription]) -> Message:
+def _as_subscribed(message: Publication, subscriptions: list[Subscription]) -> Publication:
     identifiers = [identifier for each in subscriptions for identifier in each.identifiers]
     return replace(
         message,

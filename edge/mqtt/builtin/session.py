@@ -16,7 +16,7 @@ LAST_ID = 65_535
 
 
 @dataclass(frozen=True)
-class Message:
+class Publication:
     topic: str
     payload: bytes
     qos: int
@@ -51,8 +51,8 @@ class Session:
         self.wire: Wire | None = None
         self.ends_at = math.inf
         self.unreleased: set[int] = set()  # the ids of its QoS 2 messages that have been passed on
-        self._queued: deque[Message] = deque()
-        self._in_flight: dict[int, Message | None] = {}  # None once a QoS 2 message has been received
+        self._queued: deque[Publication] = deque()
+        self._in_flight: dict[int, Publication | None] = {}  # None once a QoS 2 message has been received
         self._last_id = 0
 
     def resume(self, wire: Wire) -> None:
@@ -64,7 +64,7 @@ class Session:
                 del self._in_flight[identity]
         self._flush()
 
-    def deliver(self, message: Message) -> None:
+    def deliver(self, message: Publication) -> None:
         """A client that is away, or does not read, loses what passes the limits."""
         if message.qos and len(self._queued) < MAX_QUEUED:
             self._queued.append(message)
@@ -87,7 +87,7 @@ class Session:
             if self._last_id not in self._in_flight and self._send(message := self._queued.popleft(), self._last_id):
                 self._in_flight[self._last_id] = message
 
-    def _send(self, message: Message, identity: int = 0, is_repeat: bool = False) -> bool:
+    def _send(self, message: Publication, identity: int = 0, is_repeat: bool = False) -> bool:
         """False if it has expired, or is too large for this client."""
         if not (wire := self.wire) or message.is_expired:
             return False

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from edge.text.grammar.lark import Lark, Members, quoted
 from edge.text.grammar.numbers import number_grammar
-from edge.text.schemas.patterns import ANYTHING, Condition
+from edge.text.schemas.patterns import ANYTHING, PatternCondition
 from edge.text.schemas.shapes import Array, Choice, Form, Number, Object, Shape, Text
 
 PLAIN_KEY = re.compile(r"[\w.-]+")
@@ -58,7 +58,7 @@ class Values:
         self, form: Object, key: Callable[[str | Text], str], value: Callable[[Shape], str], comma: str, closing: str
     ) -> str:
         pairs = {name: f"{key(name)} {value(shape)}" for name, shape in form.properties.items()}
-        unnamed = (Condition("|".join(map(escaped, pairs)), must_match=False),) if pairs else ()
+        unnamed = (PatternCondition("|".join(map(escaped, pairs)), must_match=False),) if pairs else ()
         others = [(Text(1, MAX_KEY_LENGTH, text.conditions + unnamed), shape) for text, shape in form.others]
         members = Members(
             tuple(pair for name, pair in pairs.items() if name in form.required),
@@ -96,7 +96,7 @@ class Values:
     def _text(self, form: Text, quote: str) -> str:
         lark = self._lark
         if quote == '"' and (regex := REGEX_OF_FORMAT.get(form.format or "")):
-            form = replace(form, format=None, conditions=form.conditions or (Condition(regex),))
+            form = replace(form, format=None, conditions=form.conditions or (PatternCondition(regex),))
         if quote == '"' and all(condition.must_match for condition in form.conditions):
             least, most = _counted(form.least, form.most)
             stated = {"minLength": least or None, "maxLength": most, "format": form.format}

@@ -17,7 +17,7 @@ RESPELT = ASCII_CLASSES | {"/": r"\/", "\n": r"\n", "\r": r"\r", r"\<": "<", r"\
 RESPELT_IN_CLASS = RESPELT | {"[": r"\[", "&": r"\&", "~": r"\~"}
 
 
-class Condition(NamedTuple):
+class PatternCondition(NamedTuple):
     regex: str  # for the whole of a string
     must_match: bool = True
 
@@ -26,7 +26,7 @@ class Condition(NamedTuple):
 
 
 @functools.lru_cache(256)
-def conditions_of(pattern: str) -> tuple[Condition, ...]:
+def conditions_of(pattern: str) -> tuple[PatternCondition, ...]:
     """Each lookahead at the start is a condition of its own. What only backtracking can match raises SchemaError."""
     if len(pattern) > MAX_PATTERN_LENGTH:
         raise SchemaError(f"a pattern has more than {MAX_PATTERN_LENGTH} characters")
@@ -34,9 +34,9 @@ def conditions_of(pattern: str) -> tuple[Condition, ...]:
     conditions = []
     while tokens[:2] in (["^", "(?="], ["^", "(?!"]) and len(_branches(tokens)) == 1:
         end = next((at for at, depth in enumerate(_depths(tokens)) if at and not depth), len(tokens))
-        conditions.append(Condition(_whole(tokens[2:end], is_at_start=True), tokens[1] == "(?="))
+        conditions.append(PatternCondition(_whole(tokens[2:end], is_at_start=True), tokens[1] == "(?="))
         tokens = ["^", *tokens[end + 1 :]]
-    conditions.append(Condition(_whole(tokens)))
+    conditions.append(PatternCondition(_whole(tokens)))
     try:
         for condition in conditions:
             _compiled(condition.regex)

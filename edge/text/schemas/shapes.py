@@ -18,7 +18,7 @@ from edge.text.schemas.limits import (
     Deadline,
     SchemaError,
 )
-from edge.text.schemas.patterns import Condition, conditions_of, matches
+from edge.text.schemas.patterns import PatternCondition, conditions_of, matches
 from edge.text.schemas.reading import COMBINING, TYPES, Node, Schema
 from edge.text.schemas.validation import exact, violation
 
@@ -37,7 +37,7 @@ class Choice:
 class Text:
     least: int = 0
     most: int | None = None
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[PatternCondition, ...] = ()
     format: str | None = None
 
 
@@ -202,7 +202,7 @@ class _Reducer:
             return None
         patterned = [pair for patterns in _stated(parts, "patternProperties") for pair in patterns.items()]
         others = [(Text(conditions=conditions_of(each)), self.shape((node,), depth + 1)) for each, node in patterned]
-        unmatched = tuple(Condition(key.conditions[-1].regex, must_match=False) for key, _ in others)
+        unmatched = tuple(PatternCondition(key.conditions[-1].regex, must_match=False) for key, _ in others)
         others.append(
             (Text(conditions=unmatched), self.shape(tuple(_stated(parts, "additionalProperties")), depth + 1))
         )

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from npu.cache.memory import Step
+from npu.cache.memory import MemoryStep
 from npu.openvino import ports
 from npu.openvino.runtime import ov
 from npu.openvino.storage import paged
@@ -21,10 +21,10 @@ class KvPlacement(Protocol):
     def attach(self, request: ov.InferRequest) -> dict[str, Backing]:
         """A backing for each of the IR's variables."""
 
-    def inputs(self, step: Step) -> dict[str, NDArray[Any]]:
+    def inputs(self, step: MemoryStep) -> dict[str, NDArray[Any]]:
         """Those that `adapt` added."""
 
-    def commit(self, step: Step, outputs: list[NDArray[Any]]) -> None:
+    def commit(self, step: MemoryStep, outputs: list[NDArray[Any]]) -> None:
         """Finishes a step, given the outputs that `adapt` added."""
 
 
@@ -40,10 +40,10 @@ class InState:
     def attach(self, request: ov.InferRequest) -> dict[str, Backing]:
         return {state.name: StateBacking(state, self._dtype) for state in request.query_state()}
 
-    def inputs(self, step: Step) -> dict[str, NDArray[Any]]:
+    def inputs(self, step: MemoryStep) -> dict[str, NDArray[Any]]:
         return {}
 
-    def commit(self, step: Step, outputs: list[NDArray[Any]]) -> None:
+    def commit(self, step: MemoryStep, outputs: list[NDArray[Any]]) -> None:
         pass
 
 
@@ -92,10 +92,10 @@ class OnHost:
                 self._backings[name] = paged.PagedBacking(request, name, self._owners[layer], self._context)
         return self._backings
 
-    def inputs(self, step: Step) -> dict[str, NDArray[Any]]:
+    def inputs(self, step: MemoryStep) -> dict[str, NDArray[Any]]:
         return paged.sequence_inputs(step.placements[None].slots) if self._paged else {}
 
-    def commit(self, step: Step, outputs: list[NDArray[Any]]) -> None:
+    def commit(self, step: MemoryStep, outputs: list[NDArray[Any]]) -> None:
         for (name, window), entries in zip(self._bound_windows.items(), outputs, strict=True):
             self._backings[name].write(step.placements[window].slots, entries[0])
 

@@ -20,7 +20,7 @@ class Buffer(Structure):
     _fields_ = (("owner", c_uint64), ("memory", c_void_p), ("data", c_void_p))
 
 
-class Piece(Structure):
+class MatmulPiece(Structure):
     _fields_ = (
         ("contexts", c_uint64 * MAX_BATCHES),
         ("b", Buffer),
@@ -30,10 +30,10 @@ class Piece(Structure):
     )
 
 
-class Part(Structure):
+class MatmulPart(Structure):
     _fields_ = (
         ("a", Buffer * MAX_BATCHES),
-        ("pieces", POINTER(Piece)),
+        ("pieces", POINTER(MatmulPiece)),
         *((name, c_void_p) for name in ("signs", "row_scales", "token_scales")),
         *((name, c_int32) for name in ("first_column", "columns")),
     )
@@ -42,7 +42,7 @@ class Part(Structure):
 class Int8Layer(Structure):
     _fields_ = (
         ("npu", POINTER(Npu)),
-        ("parts", POINTER(Part)),
+        ("parts", POINTER(MatmulPart)),
         ("batches", c_int32 * MAX_BATCHES),
         *((name, c_int32) for name in ("batch_count", "part_count", "piece_count")),
         ("calls", c_uint32),
@@ -53,5 +53,5 @@ def pack(*arguments: Any) -> bool:
     return bool(exported("edgellm_int8_pack", c_bool, c_void_p, POINTER(Int8Layer), c_void_p, c_int)(*arguments))
 
 
-def prove(*arguments: Any) -> int:
+def verify(*arguments: Any) -> int:
     return int(exported("edgellm_int8_prove", c_int, c_void_p, POINTER(Int8Layer), c_int, c_int, c_int)(*arguments))

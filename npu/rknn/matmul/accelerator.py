@@ -1,4 +1,4 @@
-"""Runs a bundle's offloaded layers as int8 matmuls, on the NPU's cores that prove right."""
+"""Runs a bundle's offloaded layers as int8 matmuls, on the NPU's cores that pass their check."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from common.errors import DeviceError
-from npu.cpu.abi import Matrix
+from npu.cpu.abi import TiledMatrix
 from npu.cpu.accelerator import Hook, address_of
 from npu.cpu.formats import FORMATS
 from npu.cpu.library import Kernels
@@ -16,7 +16,7 @@ from npu.cpu.weights import MappedWeights
 from npu.executor import Mode
 from npu.rknn import system
 from npu.rknn.matmul import abi
-from npu.rknn.matmul.layers import Layer, LayerLoader
+from npu.rknn.matmul.layers import LayerLoader, ProjectionGroup
 from npu.rknn.matmul.runtime import OutOfNpuMemory, Runtime, describe_status
 from npu.rknn.placement import SMALL_BATCH, Placed
 from npu.spec import ModelSpec
@@ -35,7 +35,13 @@ class MatmulAccelerator:
     rounding_kl = 0.05  # a quarter of what Q4_0 costs a small model
 
     def __init__(
-        self, library: Path, cores: Sequence[int], layers: list[Layer], kernels: Kernels, mode: Mode, domains: int
+        self,
+        library: Path,
+        cores: Sequence[int],
+        layers: list[ProjectionGroup],
+        kernels: Kernels,
+        mode: Mode,
+        domains: int,
     ) -> None:
         """The layers come with the most useful first."""
         self._faults: list[str] = []
@@ -59,14 +65,14 @@ class MatmulAccelerator:
             log.warning("%s", self.fault)
         self.driver = (
             f"int8 matmul, librknnrt {system.runtime_version(library) or 'of unknown version'}, cores {cores}, "
-            f"mode {mode}, {held} in domains {sorted(self._domains)}, {len(self._loader.proven)} shapes exact"
+            f"mode {mode}, {held} in domains {sorted(self._domains)}, {len(self._loader.verified)} shapes exact"
         )
 
     def explain_failure(self) -> str:
         statuses = enumerate(self._runtime.npu.statuses)
         return "; ".join(f"the NPU's core {core} gave {describe_status(status)}" for core, status in statuses if status)
 
-    def _within_descriptors(self, layers: list[Layer], cores: int) -> list[Layer]:
+    def _within_descriptors(self, layers: list[ProjectionGroup], cores: int) -> list[ProjectionGroup]:
         """The library crashes when it runs out of them."""
         limit = system.raise_descriptor_limit()
         needs = list(accumulate((layer.descriptors(cores) for layer in layers), initial=system.SPARE_DESCRIPTORS))[1:]
@@ -77,7 +83,7 @@ class MatmulAccelerator:
             raise DeviceError(self._faults[0])
         return allowed
 
-    def _hook_all(self, layers: list[Layer], spare_domain: int) -> list[Hook]:
+    def _hook_all(self, layers: list[ProjectionGroup], spare_domain: int) -> list[Hook]:
         hooks, refusals, cause = [], 0, ""
         for layer in layers:
             try:
@@ -92,13 +98,13 @@ class MatmulAccelerator:
         self._faults += [cause] if cause else []
         return hooks
 
-    def _hook(self, layer: Layer) -> Hook:
+    def _hook(self, layer: ProjectionGroup) -> Hook:
         loaded = ctypes.addressof(self._loader.load(layer))
         self._domains.add(layer.domain)
         return Hook(layer.matrices[0].tiles, address_of(abi.MULTIPLY), loaded, len(layer.matrices), layer.least_tokens)
 
 
-def _retrying(hook: Callable[[Layer], Hook], layer: Layer, spare_domain: int) -> Hook:
+def _retrying(hook: Callable[[ProjectionGroup], Hook], layer: ProjectionGroup, spare_domain: int) -> Hook:
     """A domain's addresses fragment until a reboot, and other programs share them, so the last try is in another."""
     for _ in range(ATTEMPTS - 1):
         with contextlib.suppress(OutOfNpuMemory):
@@ -108,33 +114,35 @@ def _retrying(hook: Callable[[Layer], Hook], layer: Layer, spare_domain: int) ->
 
 def offloaded_layers(
     placed: Sequence[Placed], spec: ModelSpec, weights: MappedWeights, domains: int
-) -> Iterator[Layer]:
+) -> Iterator[ProjectionGroup]:
     shapes = trace(spec).matrices
     for offload, stack, batches, domain in placed:
         names, least, domain = offload.weights, 1 if 1 in batches else LEAST_FAST_TOKENS, min(domain, domains - 1)
         matrices = [weights.matrix(name, shapes[name].columns, stack.experts or 1) for name in names]
         if not stack.experts:
-            yield Layer(names[0], matrices, batches, least, domain)
+            yield ProjectionGroup(names[0], matrices, batches, least, domain)
         for expert in range(stack.experts):
-            yield Layer(f"{names[0]}.{expert}", [_of_expert(each, expert) for each in matrices], batches, least, domain)
+            yield ProjectionGroup(
+                f"{names[0]}.{expert}", [_of_expert(each, expert) for each in matrices], batches, least, domain
+            )
 
 
-def _of_expert(first: Matrix, expert: int) -> Matrix:
+def _of_expert(first: TiledMatrix, expert: int) -> TiledMatrix:
     form = next(form for form in FORMATS.values() if form.number == first.format)
-    matrix = Matrix.from_buffer_copy(first)
+    matrix = TiledMatrix.from_buffer_copy(first)
     matrix.tiles += expert * form.matrix_bytes(first.rows, first.columns)
     return matrix
 
 
-def _try_core(library: Path, kernels: Kernels, layer: Layer, core: int) -> str | None:
+def _try_core(library: Path, kernels: Kernels, layer: ProjectionGroup, core: int) -> str | None:
     """With some kernels and device trees, a core accepts work and then times out."""
-    band = Matrix.from_buffer_copy(layer.matrices[0])
+    band = TiledMatrix.from_buffer_copy(layer.matrices[0])
     band.rows = min(band.rows, abi.BAND)
     runtime = Runtime(library)
     try:
         LayerLoader(runtime, kernels, [core]).load(layer._replace(matrices=[band], batches=(SMALL_BATCH,)))
     except OutOfNpuMemory:
-        return None  # no fault of the core, whose every shape is still proved
+        return None  # no fault of the core, whose every shape is still verified
     except DeviceError as error:
         return str(error)
     finally:

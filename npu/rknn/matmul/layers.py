@@ -1,4 +1,4 @@
-"""Puts a layer on the NPU: makes its contexts and buffers, packs its weights, and proves each new shape."""
+"""Puts a layer on the NPU: makes its contexts and buffers, packs its weights, and verifies each new shape."""
 
 import ctypes
 import hashlib
@@ -10,18 +10,18 @@ import numpy as np
 
 from common.errors import DeviceError
 from npu.arrays import Floats
-from npu.cpu.abi import Matrix
+from npu.cpu.abi import TiledMatrix
 from npu.cpu.library import Kernels
 from npu.rknn.matmul import abi
 from npu.rknn.matmul.cutting import DESCRIPTORS_PER_CONTEXT, cut_columns, cut_rows
 from npu.rknn.matmul.runtime import Context, Runtime, describe_shape, describe_status
 
 
-class Layer(NamedTuple):
+class ProjectionGroup(NamedTuple):
     """Projections of one value."""
 
     name: str
-    matrices: Sequence[Matrix]
+    matrices: Sequence[TiledMatrix]
     batches: tuple[int, ...]  # the token counts that get contexts, rising
     least_tokens: int
     domain: int
@@ -38,13 +38,13 @@ class LayerLoader:
     """It keeps alive all that its layers point to."""
 
     def __init__(self, runtime: Runtime, kernels: Kernels, cores: Sequence[int]) -> None:
-        self.proven: set[tuple[int, int, int, int]] = set()  # tokens, columns, rows and core
+        self.verified: set[tuple[int, int, int, int]] = set()  # tokens, columns, rows and core
         self._runtime, self._kernels, self._cores = runtime, kernels, cores
         self._shared: dict[Hashable, abi.Buffer] = {}
         self._kept: list[object] = []
         self._turn = 0  # a layer with fewer pieces than there are cores leaves the others to the next
 
-    def load(self, layer: Layer) -> abi.Int8Layer:
+    def load(self, layer: ProjectionGroup) -> abi.Int8Layer:
         """A failure leaves nothing of this layer behind, and the others whole."""
         shared, kept = dict(self._shared), len(self._kept)
         try:
@@ -54,23 +54,23 @@ class LayerLoader:
             self._shared, self._kept = shared, self._kept[:kept]
             raise
 
-    def _load(self, layer: Layer) -> abi.Int8Layer:
+    def _load(self, layer: ProjectionGroup) -> abi.Int8Layer:
         columns, rows = layer.cut(len(self._cores))
         signs = _signs(layer.name, columns[-1].stop)
-        parts = (abi.Part * len(columns))()
+        parts = (abi.MatmulPart * len(columns))()
         contexts = []
         for index, (part, span) in enumerate(zip(parts, columns, strict=True)):
             scales = np.zeros(rows[-1].stop, np.float32), np.zeros(abi.MAX_BATCH, np.float32)
             part.first_column, part.columns, part.signs = span.start, len(span), signs[span.start :].ctypes.data
             part.row_scales, part.token_scales = (array.ctypes.data for array in scales)
-            part.pieces = (abi.Piece * len(rows))()
+            part.pieces = (abi.MatmulPiece * len(rows))()
             contexts.append([self._make_piece(part, (index, at), rows[at], layer) for at in range(len(rows))])
             self._kept.append(scales)
         counts = len(layer.batches), len(columns), len(rows)
         loaded = abi.Int8Layer(ctypes.pointer(self._runtime.npu), parts, layer.batches, *counts)
         self._kept += [signs, loaded]
         if not abi.pack(
-            self._kernels.runtime, loaded, (Matrix * len(layer.matrices))(*layer.matrices), len(layer.matrices)
+            self._kernels.runtime, loaded, (TiledMatrix * len(layer.matrices))(*layer.matrices), len(layer.matrices)
         ):
             raise MemoryError
         for index, part in enumerate(parts):
@@ -82,7 +82,9 @@ class LayerLoader:
                     self._prove(loaded, index, at, batch)
         return loaded
 
-    def _make_piece(self, part: abi.Part, place: tuple[int, int], rows: range, layer: Layer) -> list[Context]:
+    def _make_piece(
+        self, part: abi.MatmulPart, place: tuple[int, int], rows: range, layer: ProjectionGroup
+    ) -> list[Context]:
         piece, core = part.pieces[place[1]], self._cores[self._turn % len(self._cores)]
         self._turn += 1
         piece.first_row, piece.rows, piece.core = rows.start, len(rows), core
@@ -106,12 +108,12 @@ class LayerLoader:
     def _prove(self, layer: abi.Int8Layer, part: int, at: int, batch: int) -> None:
         piece = layer.parts[part].pieces[at]
         shape = layer.batches[batch], layer.parts[part].columns, piece.rows
-        if (*shape, piece.core) in self.proven:
+        if (*shape, piece.core) in self.verified:
             return
-        if status := abi.prove(self._kernels.runtime, layer, part, at, batch):
+        if status := abi.verify(self._kernels.runtime, layer, part, at, batch):
             cause = f"{describe_status(status)} for a matmul of {describe_shape(*shape)}"
             raise DeviceError(f"the NPU's core {piece.core} gave {cause}")
-        self.proven.add((*shape, piece.core))
+        self.verified.add((*shape, piece.core))
 
 
 def _signs(name: str, count: int) -> Floats:

@@ -1,7 +1,7 @@
 """INA current monitors on the board's supply."""
 
 from boards import sysfs
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.gauge import Gauge
 from power.meters.meter import Meter, MeterContext, Reading, why_unreadable
 
@@ -13,7 +13,7 @@ STALE_SECONDS = 5
 class HwmonMeter(Meter):
     """It is named by its chip or its bus address, since the folders' numbers change between boots."""
 
-    def __init__(self, address: Address, context: MeterContext) -> None:
+    def __init__(self, address: MeterAddress, context: MeterContext) -> None:
         self.scope = address.scope("board")
         # An INA3221's other channels are often rails fed by the first, so they are not added.
         channel = address.whole("channel", 1, 1, 3)

@@ -1,7 +1,7 @@
 """The energy counter of Intel's NPU, in the platform's telemetry (PMT)."""
 
 from boards import sysfs
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.counter import Counter
 from power.meters.meter import Meter, MeterContext, Reading, why_unreadable
 
@@ -17,7 +17,7 @@ MOST_WATTS, SLACK_JOULES = 100, 10
 class IntelNpuMeter(Meter):
     source = "intel-npu"
 
-    def __init__(self, address: Address, context: MeterContext) -> None:
+    def __init__(self, address: MeterAddress, context: MeterContext) -> None:
         self.scope = address.scope("npu")
         self._counter = Counter(context.clock, MOST_WATTS, SLACK_JOULES)
         for folder in sorted(context.root.glob("sys/class/intel_pmt/telem*")):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from boards import sysfs
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.gauge import Gauge
 from power.meters.meter import Meter, MeterContext, Reading
 
@@ -12,7 +12,7 @@ STALE_SECONDS, REFRESH_SECONDS = 5, 1
 
 
 class PowerSupplyMeter(Meter):
-    def __init__(self, address: Address, context: MeterContext) -> None:
+    def __init__(self, address: MeterAddress, context: MeterContext) -> None:
         self.scope = address.scope("board")
         self._gauge = Gauge(context.clock, STALE_SECONDS, REFRESH_SECONDS)
         folders = filter(_measures_the_board, sorted(context.root.glob("sys/class/power_supply/*")))

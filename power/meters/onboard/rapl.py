@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from boards import sysfs
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.counter import Counter
 from power.meters.meter import Meter, MeterContext, Reading, why_unreadable
 
@@ -13,7 +13,7 @@ MOST_WATTS, SLACK_JOULES = 1000, 100
 class RaplMeter(Meter):
     """Packages, or the platform zone. Every other zone lies within one of those, or repeats one."""
 
-    def __init__(self, address: Address, context: MeterContext) -> None:
+    def __init__(self, address: MeterAddress, context: MeterContext) -> None:
         if address.where not in ("", "package", "psys"):
             raise address.fault("write rapl for the processor, or rapl:psys for the platform")
         is_platform = address.where == "psys"

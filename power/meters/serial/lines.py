@@ -2,10 +2,10 @@
 
 import re
 
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.meter import MAX_WATTS, WATTS_PER_UNIT
 from power.meters.serial.framing import Lines
-from power.meters.serial.port import Line
+from power.meters.serial.port import LineSettings
 
 NUMBER = r"(?P<number>[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)"
 SCALES = {unit.lower(): watts for unit, watts in WATTS_PER_UNIT.items()} | {"watt": 1.0, "watts": 1.0}
@@ -15,9 +15,9 @@ CELL = re.compile(rf'"?{NUMBER}\s*(?P<unit>{UNIT})?"?')
 
 
 class TextLines:
-    line = Line(115_200, "board")
+    line = LineSettings(115_200, "board")
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: MeterAddress) -> None:
         self._unit = address.choice("unit", WATTS_PER_UNIT, "W")
         self._column = address.whole("column", 0, 1, 256)
         label = re.escape(address.text("label") or "power")

@@ -11,7 +11,7 @@ from typing import Protocol
 
 import serial
 
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.gauge import Gauge
 from power.meters.meter import Meter, MeterContext, Reading, Scope
 
@@ -26,7 +26,7 @@ REMEDIES: dict[int | None, str] = {
 
 
 @dataclass(frozen=True)
-class Line:
+class LineSettings:
     baud: int
     scope: Scope
     stop_bits: int = 1
@@ -37,16 +37,16 @@ class Line:
 
 
 class Decoder(Protocol):
-    line: Line
+    line: LineSettings
 
-    def __init__(self, address: Address) -> None: ...
+    def __init__(self, address: MeterAddress) -> None: ...
 
     def feed(self, data: bytes) -> list[float]:
         """The watts of each sound frame that these bytes complete."""
 
 
 class SerialMeter(Meter):
-    def __init__(self, decoder: type[Decoder], address: Address, context: MeterContext) -> None:
+    def __init__(self, decoder: type[Decoder], address: MeterAddress, context: MeterContext) -> None:
         if not address.where.startswith("/") or "\0" in address.where:
             raise address.fault(f"name its port, as in {address.kind}:/dev/serial/by-id/NAME")
         self._decoder, self._address, self._line = decoder, address, decoder(address).line

@@ -2,10 +2,10 @@
 
 import struct
 
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.meter import Scope
 from power.meters.serial.framing import Frames
-from power.meters.serial.port import Line
+from power.meters.serial.port import LineSettings
 
 READ_INPUT_REGISTERS = 4
 ANY_METER = 0xF8
@@ -15,10 +15,12 @@ class Pzem004t:
     registers, power_register, stop_bits = 10, 3, 1
     scope: Scope = "wall"
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: MeterAddress) -> None:
         unit, size = address.whole("address", 1, 1, ANY_METER), 2 * self.registers
         request = struct.pack(">BBHH", unit, READ_INPUT_REGISTERS, 0, self.registers)
-        self.line = Line(9600, self.scope, self.stop_bits, request + crc(request), size + 5, 0.5, refresh_seconds=1)
+        self.line = LineSettings(
+            9600, self.scope, self.stop_bits, request + crc(request), size + 5, 0.5, refresh_seconds=1
+        )
         senders = range(1, ANY_METER + 1) if unit == ANY_METER else [unit]
         beginnings = tuple(bytes([sender, READ_INPUT_REGISTERS, size]) for sender in senders)
         self._frames = Frames(beginnings, size + 5, lambda frame: crc(frame[:-2]) == frame[-2:])

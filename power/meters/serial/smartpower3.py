@@ -3,18 +3,18 @@
 import functools
 import operator
 
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.serial.framing import Lines
-from power.meters.serial.port import Line
+from power.meters.serial.port import LineSettings
 
 LINE_BYTES, CHECKED_BYTES, FIELDS = 79, 74, 17
 POWER_FIELD = {"0": 7, "1": 12, "input": 3}
 
 
 class SmartPower3:
-    line = Line(115_200, "board")
+    line = LineSettings(115_200, "board")
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: MeterAddress) -> None:
         self._field = POWER_FIELD[address.choice("channel", POWER_FIELD, "0")]
         self._lines = Lines(trusts_first=True)
 

@@ -4,9 +4,9 @@ import functools
 import operator
 import struct
 
-from power.meters.address import Address
+from power.meters.address import MeterAddress
 from power.meters.serial.framing import Frames
-from power.meters.serial.port import Line
+from power.meters.serial.port import LineSettings
 
 FRAME_BYTES = 130
 UM24C, UM25C, UM34C = b"\x09\x63", b"\x09\xc9", b"\x0d\x4c"
@@ -19,9 +19,9 @@ AGREEMENT_WATTS, AGREEMENT_SHARE = 0.05, 0.05
 
 
 class Um:
-    line = Line(9600, "board", request=b"\xf0", reply_bytes=FRAME_BYTES, poll_seconds=0.35, refresh_seconds=0.5)
+    line = LineSettings(9600, "board", request=b"\xf0", reply_bytes=FRAME_BYTES, poll_seconds=0.35, refresh_seconds=0.5)
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: MeterAddress) -> None:
         self._frames = Frames(tuple(WATTS_PER_PRODUCT), FRAME_BYTES, _is_sound)
 
     def feed(self, data: bytes) -> list[float]:

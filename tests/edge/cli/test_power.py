@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from edge.api.telemetry import Telemetry
-from edge.engine.sweep import Trial, best, core_watts
+from edge.engine.sweep import CoreTrial, best, core_watts
 from edge.settings import Settings
 from tests.support.command import output, refusal, write_tree
 from tests.support.meters import FRAMES, REQUESTS, CpuMeter, SerialDevice
@@ -45,6 +45,6 @@ def test_a_sweep_with_a_meter_chooses_by_joules(tmp_path, bundle):
 
 
 def test_the_cheapest_cores_need_not_be_the_fastest():
-    tried = [Trial((4,), 5, 4.0, 0.8), Trial((4, 5), 9, 5.4, 0.6), Trial((4, 5, 6, 7), 12, 8.4, 0.7)]
+    tried = [CoreTrial((4,), 5, 4.0, 0.8), CoreTrial((4, 5), 9, 5.4, 0.6), CoreTrial((4, 5, 6, 7), 12, 8.4, 0.7)]
     assert best(tried) == tried[1] and core_watts(tried, tried[1], 2.6) == 1.4
-    assert best([*tried[:2], Trial((0,), 10, None, None)]).cores == (0,)
+    assert best([*tried[:2], CoreTrial((0,), 10, None, None)]).cores == (0,)

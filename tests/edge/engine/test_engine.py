@@ -26,7 +26,7 @@ def test_a_conversation_leaves_no_trace_in_another(make, first, second):
     runner = make()
     ask(runner, "the pin is 4711", conversation="a", **first)
     assert ask(runner, "the pin is", conversation=second).text == ask(make(), "the pin is").text
-    assert runner.engine.executor.cache.start == 0
+    assert runner.engine.executor.memory.start == 0
 
 
 @pytest.mark.parametrize("shape", ["llama", "shared-kv", "wide-window", "windows-only"])
@@ -87,7 +87,7 @@ def test_a_forgotten_conversations_rolled_cache_serves_no_namesake(make):
     runner = make(context=160)
     for _ in range(4):
         ask(runner, "again", conversation="a")
-    assert runner.engine.executor.cache.start
+    assert runner.engine.executor.memory.start
     runner.conversations = Conversations()
     assert ask(runner, "again", conversation="a").text == ask(make(context=160), "again").text
 
@@ -120,7 +120,7 @@ def test_random_traffic_always_matches_the_reference(make, shape, kv):
         answer = ask(
             runner, prompt, rng.integers(1, 90), system=system, conversation=name, max_tokens=rng.integers(1, 40)
         )
-        assert len(runner.engine.live.tokens) == runner.engine.executor.cache.length
+        assert len(runner.engine.live.tokens) == runner.engine.executor.memory.length
         assert answer.finish_reason == "cancelled" or system in runner.held_text()
     assert runner.engine.executor.rolls > 5
 
@@ -200,7 +200,7 @@ def test_the_engine_recovers_from_a_failed_step(make, monkeypatch):
     runner = make()
     expected = ask(runner, "hi").text
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(runner.engine.executor, "run", lambda *step: (runner.engine.executor.cache.extend(1), 1 / 0))
+        patch.setattr(runner.engine.executor, "run", lambda *step: (runner.engine.executor.memory.extend(1), 1 / 0))
         ask(runner, "something else")
     assert ask(runner, "hi").text == expected
 

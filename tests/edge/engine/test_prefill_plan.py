@@ -5,11 +5,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from edge.engine.prefill_plan import CacheMatch, Limits, LiveMatch, plan_prefill
+from edge.engine.prefill_plan import CacheMatch, LiveMatch, PrefillLimits, plan_prefill
 from edge.engine.rolling import turns_to_cut, without_turns
 from edge.text.prompt import Prompt
 
-WINDOWED, RECURRENT = Limits(context=1000, slack=48), Limits(context=1000, slack=0)
+WINDOWED, RECURRENT = PrefillLimits(context=1000, slack=48), PrefillLimits(context=1000, slack=0)
 EMPTY, NO_MATCH = LiveMatch(0, 0, None, {"live": range(1)}), CacheMatch(0, [])
 
 
@@ -187,7 +187,7 @@ def test_a_prompt_leaves_room_for_one_token(length, kept):
         (prompt_of(248, (100, 200)), WINDOWED, [90, 100, 248]),
         (prompt_of(249, (100, 200)), WINDOWED, [90, 100, 200, 249]),
         (prompt_of(610, (100, 200, 300, 400, 520, 600)), WINDOWED, [90, 100, 300, 520, 610]),
-        (prompt_of(600), Limits(1000, 48, moves_runs=True), [0, 90, 100, 256, 512, 600]),
+        (prompt_of(600), PrefillLimits(1000, 48, moves_runs=True), [0, 90, 100, 256, 512, 600]),
     ],
     ids=["a short last turn", "a long one", "older turns, spaced", "runs may move"],
 )

@@ -32,7 +32,7 @@ def evaluated(answer):
 
 
 def saved_in(folder, runner, bundle="bundle", kv="kv"):
-    return PrefixFiles(folder, 10**8, runner.engine.live.cache, runner.engine.executor.cache, bundle, kv)
+    return PrefixFiles(folder, 10**8, runner.engine.live.cache, runner.engine.executor.memory, bundle, kv)
 
 
 @pytest.mark.parametrize(("target", "shape", "kv"), EXECUTORS, ids=lambda value: value)
@@ -253,7 +253,7 @@ def test_the_folders_budget_holds_for_all_bundles_together(make, saved_file):
     for _ in range(2):
         ask(runner, "hi")
     PrefixFiles(
-        saved_file.parent, budget, runner.engine.live.cache, runner.engine.executor.cache, "other", "kv"
+        saved_file.parent, budget, runner.engine.live.cache, runner.engine.executor.memory, "other", "kv"
     ).save_shared()
     assert not saved_file.exists() and len(list(saved_file.parent.iterdir())) == 1
 
@@ -271,7 +271,7 @@ def test_shifting_moves_what_follows_an_edit(make, shape):
     # A first layer's entries depend on the token and its position alone, so moving them must be exact.
     entries = [
         (cache.export(0, cache.end).layers | cache.checkpoint().layers)[0]
-        for cache in (shifting.engine.executor.cache, exact.engine.executor.cache)
+        for cache in (shifting.engine.executor.memory, exact.engine.executor.memory)
     ]
     np.testing.assert_allclose(*(np.stack(rows)[:, :, -window:].view(np.float32) for rows in entries), atol=1e-4)
     assert mean_kl(*(runner.engine.live.evaluate([20], logits=1)[0] for runner in (exact, shifting))) < 0.05

@@ -71,7 +71,7 @@ def test_short_continuations_need_no_copy_of_recurrent_state_and_no_token_twice(
     run, _ = start(runner, queries, Reply())
     while run.phase == "prefill":
         runner.step(run)
-    scorer, states = run.sequence, runner.engine.executor.cache._states
+    scorer, states = run.sequence, runner.engine.executor.memory._states
     with pytest.MonkeyPatch.context() as patch:
         for copying in ("read", "write"):
             patch.setattr(states, copying, lambda *_: pytest.fail("it copied"))

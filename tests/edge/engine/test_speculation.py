@@ -28,7 +28,7 @@ def test_drafting_saves_steps_and_changes_no_answer(make, shape, fields):
 def test_a_rejected_draft_leaves_no_trace_in_recurrent_state(make, shape):
     """Another seed draws other tokens than the answer that the drafts come from."""
     plain, drafting = make(shape, context=120), make(shape, context=120, drafts=True)
-    states = drafting.engine.executor.cache._states
+    states = drafting.engine.executor.memory._states
     read, copies = states.read, []
     states.read = lambda *records: copies.append(1) or read(*records)
     for seed, temperature in [(1, 0), (1, 0), (2, 0.3), (3, 0.3)]:

@@ -9,7 +9,7 @@ from common.errors import UserError
 from edge.api.conversation import Conversation
 from edge.api.messages import FunctionCall
 from edge.api.request import Request
-from edge.evaluation.backends import Reply, Server
+from edge.evaluation.backends import BackendReply, Server
 from edge.evaluation.commands import read_commands, write_commands
 from edge.evaluation.generation import make_commands
 from edge.evaluation.playing import evaluate
@@ -100,7 +100,7 @@ class Scripted:
         request = Request(messages=messages, tools=TOOLS)
         model = Model(next(self._lines[each.content] for each in reversed(messages) if each.content in self._lines))
         reply = drive(self._strategy.answer(request, Conversation().continued(request)), model)
-        return Reply(reply.calls, reply.text, used_model=bool(model.work))
+        return BackendReply(reply.calls, reply.text, used_model=bool(model.work))
 
 
 def test_dialogues_are_played_and_only_the_guards_question_gets_an_unasked_yes(tmp_path):

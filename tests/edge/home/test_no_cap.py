@@ -9,7 +9,7 @@ from benchmarks.home.command_sets import write_sets
 from edge.api.conversation import Conversation
 from edge.api.messages import Tool
 from edge.api.request import Request
-from edge.evaluation.backends import Reply
+from edge.evaluation.backends import BackendReply
 from edge.evaluation.commands import RANGE, CommandSet, read_commands
 from edge.evaluation.playing import evaluate
 from edge.evaluation.simulation import entity_id
@@ -72,7 +72,7 @@ class RightModel:
     def ask(self, messages, tools):
         request = Request(messages=messages, tools=self._tools)
         reply = drive(self._strategy.answer(request, Conversation().continued(request)), Model(self.line))
-        return Reply(reply.calls, reply.text)
+        return BackendReply(reply.calls, reply.text)
 
 
 def sets(folder):

@@ -25,11 +25,11 @@ SECRET = "zanzibar"
         ("Let me in at the front door", "Front Door: unlock", "guard", "way_in", [], [f"{OFF} unlock 'Front Door'"]),
         (
             "Kettle, maybe",
-            {"Kettle: turn on": 0.5, "Kettle: turn off": 0.45},
+            {"Kettle: turn off": 0.5, "Kettle: turn on": 0.45},
             "model",
             "unsure",
             [],
-            ["turn on 'Kettle'"],
+            ["turn off 'Kettle'"],
         ),
         ("Tell me a joke", "chat", "model", "talk", [], []),
         ("Turn on the sauna", {}, "model", "not_found", [], []),

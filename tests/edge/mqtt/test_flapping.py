@@ -7,7 +7,7 @@ from paho.mqtt import client as paho
 
 from edge.mqtt.broker import Broker
 from edge.mqtt.link import Link
-from edge.mqtt.outbox import MEMORY_SECONDS, OVERDUE_SECONDS, STRIKES, Outbox, Payload
+from edge.mqtt.outbox import MEMORY_SECONDS, OVERDUE_SECONDS, STRIKES, HeldPayload, Outbox
 from edge.settings import load_settings
 from tests.support.meters import Clock
 from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, Relay, wait_for
@@ -72,17 +72,17 @@ def test_a_retained_message_that_is_given_up_does_not_clear_its_topic(tmp_path, 
 
 
 def test_what_was_withheld_is_tried_again_later():
-    outbox, waiting = Outbox(clock := Clock()), Payload(LARGE, 0, None)
+    outbox, waiting = Outbox(clock := Clock()), HeldPayload(LARGE, 0, None)
     outbox.admit(waiting, 1)
     for _ in range(STRIKES):
         outbox.note_hang_up()
-    assert not outbox.admit(Payload(LARGE, 0, None), 1) and not outbox.take_retry() and "limit" in outbox.fault
+    assert not outbox.admit(HeldPayload(LARGE, 0, None), 1) and not outbox.take_retry() and "limit" in outbox.fault
     clock.now += MEMORY_SECONDS
-    assert outbox.take_retry() and not outbox.take_retry() and outbox.admit(Payload(LARGE, 0, None), 1)
+    assert outbox.take_retry() and not outbox.take_retry() and outbox.admit(HeldPayload(LARGE, 0, None), 1)
 
 
 def test_a_reply_that_is_never_acknowledged_is_told():
-    outbox, waiting = Outbox(clock := Clock()), Payload("reply", 0, None)
+    outbox, waiting = Outbox(clock := Clock()), HeldPayload("reply", 0, None)
     outbox.admit(waiting, 1)
     assert outbox.fault is None
     clock.now += OVERDUE_SECONDS + 1

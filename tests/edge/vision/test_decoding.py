@@ -13,7 +13,7 @@ from edge.api.errors import RequestError
 from edge.api.parsing import MAX_PAYLOAD_BYTES, decode_payload, parse_request
 from edge.api.pictures import Picture, from_base64
 from edge.vision.decoding import decode_views
-from edge.vision.layouts import Box, Layout, Size, budget_of, lay_out
+from edge.vision.layouts import Box, PictureLayout, Size, budget_of, lay_out
 from npu.bundle.reader import open_bundle
 from npu.vision.spec import Grid
 from tests.support.pictures import as_base64, blotches, saved
@@ -24,7 +24,9 @@ IMAGE = blotches(0, (48, 32))
 def decoded(data):
     picture = Picture(data=data)
     size = Size(picture.header.width, picture.header.height)
-    return decode_views(picture, Layout((size,), "BICUBIC", (Box(0, 0, *size),), size, Grid(1, 1), ()))[0].astype(int)
+    return decode_views(picture, PictureLayout((size,), "BICUBIC", (Box(0, 0, *size),), size, Grid(1, 1), ()))[
+        0
+    ].astype(int)
 
 
 def png_that_claims(width, height):

@@ -70,7 +70,7 @@ def test_a_saved_conversation_comes_back_with_its_own_picture_only(runner_of, na
 @pytest.mark.parametrize("name", NAMES[:2])
 def test_positions_run_on_through_rolls_that_drop_pictures(runner_of, name):
     runner, steps = runner_of(name, context=300), []
-    memory = runner.engine.executor.cache
+    memory = runner.engine.executor.memory
     extend = memory.extend
     memory.extend = lambda *arguments, **more: steps.append(extend(*arguments, **more)) or steps[-1]
     answers = [runner.answer(asking("Who?", seed, conversation="door", max_tokens=30)) for seed in range(6)]
@@ -91,11 +91,11 @@ def test_a_roll_rotates_the_prefix_by_the_positions_that_a_picture_took(bundle_o
     rolled, cold = (open_executor(bundle, ExecutorOptions(kv="f32")) for _ in range(2))
     prefix, picture, kept, lag = [20, 21, 22], [30] * 12, [40, 41], 8
     rolled.run(Batch(prefix))
-    rolled.cache.pin()
+    rolled.memory.pin()
     rolled.run(Batch(picture))
     rolled.run(Batch(kept, rope_offsets=-lag))
-    rolled.cache.shift(len(picture), rope_lag=lag)
-    rolled.cache.load(rolled.cache.save())
+    rolled.memory.shift(len(picture), rope_lag=lag)
+    rolled.memory.load(rolled.memory.save())
     assert np.allclose(rolled.run(Batch([50], [0])), cold.run(Batch([*prefix, *kept, 50], [5])), atol=1e-4)
 
 

@@ -21,7 +21,7 @@ def run(isa, kind, a, b=None, c=None, workers=2, **fields):
     out = np.full_like(a, np.nan)
     addresses = {name: x.ctypes.data for name, x in {"a": a, "b": b, "c": c, "out": out}.items() if x is not None}
     op = abi.Op(kind=kind, parts=a.shape[1], size=a.shape[2], **addresses, **fields)
-    Kernels(isa, [0] * workers, False).run((abi.Op * 1)(op), abi.Step(tokens=len(a)))
+    Kernels(isa, [0] * workers, False).run((abi.Op * 1)(op), abi.KernelStep(tokens=len(a)))
     return out
 
 

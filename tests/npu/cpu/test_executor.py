@@ -58,11 +58,11 @@ def test_rolling_builds_up_no_error(tiny, executor_of, kv):
     def prefix_after(rolls):
         executor = executor_of(tiny("long-heads"), kv=kv, context=320, chunk=300)
         executor.run(Batch(TOKENS[:8], []))
-        executor.cache.pin()
+        executor.memory.pin()
         executor.run(Batch([9] * 300, []))
         for _ in range(rolls):
-            executor.cache.shift(300 // rolls)
-        return np.stack(executor.cache.export(300, 308).layers[1])
+            executor.memory.shift(300 // rolls)
+        return np.stack(executor.memory.export(300, 308).layers[1])
 
     assert np.array_equal(prefix_after(300), prefix_after(1))
 
@@ -118,7 +118,7 @@ def test_a_busy_neighbour_changes_no_bit_and_leaves_the_caller_unpinned(every_fo
     with subprocess.Popen([sys.executable, "-c", "for _ in range(10**8): pass"]) as neighbour:
         os.sched_setaffinity(neighbour.pid, CORES[:1])
         for _ in range(5):
-            executor.cache.reset()
+            executor.memory.reset()
             assert np.array_equal(all_logits(executor, TOKENS), expected) and os.sched_getaffinity(0) == set(CORES)
         neighbour.kill()
 
@@ -180,7 +180,7 @@ def test_tokens_and_rows_are_checked(tiny, executor_of, tokens, wanted):
     executor = executor_of(tiny("llama"))
     with pytest.raises(ValueError, match=r"outside the vocabulary|has no rows"):
         executor.run(Batch(tokens, wanted))
-    assert executor.cache.length == 0
+    assert executor.memory.length == 0
 
 
 @pytest.mark.parametrize(

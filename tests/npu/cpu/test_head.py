@@ -14,7 +14,7 @@ TOKENS = [5, 6, 7]
 
 
 def logits_of(executor, wanted, allowed=None):
-    executor.cache.reset()
+    executor.memory.reset()
     return executor.run(Batch(TOKENS, wanted, allowed))
 
 

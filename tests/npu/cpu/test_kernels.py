@@ -31,7 +31,7 @@ def run(kernels, kind, a, b=None, out=None, detail=None, records=(0, 0), **field
     out = np.full_like(a, np.nan) if out is None else out
     op = abi.Op(a.ctypes.data, b if b is None else b.ctypes.data, out=out.ctypes.data, kind=kind, **fields)
     op.parts, op.size, op.detail = *a.shape[1:], detail and ctypes.addressof(detail)
-    kernels.run((abi.Op * 1)(op), abi.Step(None, len(a), 0, *records))
+    kernels.run((abi.Op * 1)(op), abi.KernelStep(None, len(a), 0, *records))
     return out
 
 
@@ -44,7 +44,7 @@ def multiply(kernels, kind, data, x, bias=None):
     assert tiles.nbytes == form.matrix_bytes(rows, columns)
     out = np.full((len(x), rows), np.nan, np.float32)
     bias_address = None if bias is None else bias.ctypes.data
-    matrix = abi.Matrix(tiles.ctypes.data, bias_address, out.ctypes.data, form.number, rows, columns)
+    matrix = abi.TiledMatrix(tiles.ctypes.data, bias_address, out.ctypes.data, form.number, rows, columns)
     np.testing.assert_allclose(kernels.dequantise(matrix, 1, rows), gguf.dequantize(data, kind)[1:], 1e-6, 1e-7)
     return run(kernels, Kind.LINEAR, x[:, None], out=out, detail=matrix, number=1)
 
@@ -157,7 +157,7 @@ def test_attention_over_a_shuffled_ring(isa, name, size, softcap):
     first = stop - window
     view = abi.Window(None, order.ctypes.data, first.ctypes.data, stop.ctypes.data)
     addresses = keys.ctypes.data, values.ctypes.data, ctypes.addressof(view)
-    attention = abi.Attention(*addresses, form.number, held, 6, 2, size, 2 * size**-0.5, softcap)
+    attention = abi.AttentionOp(*addresses, form.number, held, 6, 2, size, 2 * size**-0.5, softcap)
     queries = random(tokens, 6, size)
     attended = run(kernels, Kind.ATTEND, queries, detail=attention)
     k, v = (kernels.decode(form, entries, size)[:, order].repeat(3, 0).astype(np.float64) for entries in (keys, values))
@@ -181,7 +181,7 @@ def test_a_query_attends_alike_in_any_batch(isa, name, size):
         first, stop = stops[rows] - 110, stops[rows]
         view = abi.Window(None, order.ctypes.data, first.ctypes.data, stop.ctypes.data)
         addresses = keys.ctypes.data, values.ctypes.data, ctypes.addressof(view)
-        attention = abi.Attention(*addresses, form.number, held, 1, 1, size, size**-0.5, 0)
+        attention = abi.AttentionOp(*addresses, form.number, held, 1, 1, size, size**-0.5, 0)
         return run(kernels, Kind.ATTEND, queries[rows], detail=attention)
 
     together = attend(slice(None))

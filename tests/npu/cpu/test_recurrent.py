@@ -45,11 +45,11 @@ def test_tokens_without_logits_leave_the_reference_state(tiny, executor_of, shap
 def test_state_is_copied_restored_and_cleared(tiny, executor_of, shape):
     executor = executor_of(tiny(shape))
     first = executor.run(Batch(TOKENS[:40], [39]))
-    checkpoint = executor.cache.checkpoint()
+    checkpoint = executor.memory.checkpoint()
     second = executor.run(Batch(TOKENS[40:], [49]))
-    executor.cache.restore(checkpoint)
+    executor.memory.restore(checkpoint)
     assert np.array_equal(executor.run(Batch(TOKENS[40:], [49])), second)
-    executor.cache.reset()
+    executor.memory.reset()
     assert np.array_equal(executor.run(Batch(TOKENS[:40], [39])), first)
 
 
@@ -60,7 +60,7 @@ def test_tentative_tokens_are_taken_back_to_the_bit(tiny, executor_of, shape):
         executor_of(tiny(shape)),
         np.random.default_rng(0),
     )
-    memory, held, deepest = executor.cache, [], 0
+    memory, held, deepest = executor.memory, [], 0
     for _ in range(60):
         tokens = rng.integers(0, 290, rng.integers(1, 9)).tolist()
         open_ended = memory.end - memory.earliest + len(tokens)
@@ -68,12 +68,12 @@ def test_tentative_tokens_are_taken_back_to_the_bit(tiny, executor_of, shape):
         logits = executor.run(Batch(tokens, range(len(tokens)), tentative=tentative))
         assert memory.end - memory.earliest == (tentative if tentative <= memory.max_tentative else len(tokens))
         held, deepest = held + tokens, max(deepest, memory.end - memory.earliest)
-        cold.cache.reset()
+        cold.memory.reset()
         assert np.array_equal(logits, all_logits(cold, held)[-len(tokens) :])
         kept = max(1, int(rng.integers(max(memory.earliest, memory.end - 4), memory.end + 1)))
         checkpoint, held = memory.checkpoint(kept), held[:kept]
         memory.truncate(kept)
-        cold.cache.reset()
+        cold.memory.reset()
         list(feed(cold, held))
         for layer, arrays in cold.states.read().items():
             assert all(map(np.array_equal, arrays, checkpoint.layers[layer]))

@@ -55,7 +55,9 @@ def test_delta_rule(isa, key_heads, heads, size):
 
     def recur(kernels, cuts, tentative=(0,) * 5):
         strips = start.reshape(heads, size, -1, abi.STRIP).swapaxes(1, 2).copy()
-        detail = abi.DeltaRule(*(array.ctypes.data for array in (rates, bias, strips, records)), key_heads, heads, size)
+        detail = abi.DeltaRuleOp(
+            *(array.ctypes.data for array in (rates, bias, strips, records)), key_heads, heads, size
+        )
         out = np.full((TOKENS, heads, size), np.nan, np.float32)
         steps = (np.split(array, cuts) for array in (qkv.reshape(TOKENS, 1, -1), beta, alpha, out))
         for a, b, c, step_out, counts in zip(*steps, pairwise([0, *tentative]), strict=False):

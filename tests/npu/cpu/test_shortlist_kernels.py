@@ -32,7 +32,7 @@ def test_it_finds_the_top_logits_to_the_bit_and_reads_few_tiles(tmp_path, isa, k
     hidden = random(211, COLUMNS) * np.where(np.arange(COLUMNS) % 40, 1, 8).astype(np.float32) + 2
     sample, hidden, whole = hidden[11:], hidden[:11, None], np.empty((11, ROWS), np.float32)
     hidden[10, 0, 3] = np.nan
-    head = abi.Matrix(tiles.ctypes.data, bias.ctypes.data, whole.ctypes.data, form.number, ROWS, COLUMNS)
+    head = abi.TiledMatrix(tiles.ctypes.data, bias.ctypes.data, whole.ctypes.data, form.number, ROWS, COLUMNS)
     run(kernels, Kind.LINEAR, hidden, out=whole, detail=head, number=1)
     write_coarse_head(tmp_path / "coarse", kernels, head, sample)
     coarse = np.fromfile(tmp_path / "coarse", np.uint8)

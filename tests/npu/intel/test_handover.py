@@ -16,7 +16,7 @@ from npu.executor import Batch, ExecutorOptions, feed
 from npu.intel import system
 from npu.intel.pieces import cut_batch
 from npu.intel.plugin import npu_config
-from npu.intel.runner import Runner
+from npu.intel.runner import GraphRunner
 from npu.openvino.runtime import ov
 from npu.selection import open_tried
 from npu.targets import open_executor
@@ -39,8 +39,8 @@ GPU_FILES = {
 @pytest.fixture
 def graph_tokens(monkeypatch):
     """The number of tokens in each step that a graph ran."""
-    counts, run = [], Runner.run
-    monkeypatch.setattr(Runner, "run", lambda *arguments: counts.append(arguments[-1]) or run(*arguments))
+    counts, run = [], GraphRunner.run
+    monkeypatch.setattr(GraphRunner, "run", lambda *arguments: counts.append(arguments[-1]) or run(*arguments))
     return counts
 
 
@@ -53,11 +53,11 @@ def handover_kls(executor, path, tokens, expected):
         return wanted, executor.run(Batch(run, wanted))
 
     in_turn(tokens[:24])
-    executor.cache.pin()
+    executor.memory.pin()
     wanted, logits = in_turn(tokens[24:216])
     kls.append(mean_kl(expected[24:][wanted], logits))
     reference.run(tokens[:216])
-    executor.cache.shift(100)
+    executor.memory.shift(100)
     reference.delete(24, 124)
     wanted, logits = in_turn(tokens[:128])
     assert executor.fault is None
@@ -97,7 +97,7 @@ def test_the_graph_leaves_all_that_drafting_needs(tmp_path, executor_of, graph_t
     for target, device in ("cpu", None), ("intel-npu", PAIR):
         executor = executor_of(path, target, device=device, kv="f32", context=200)
         executor.run(Batch(TOKENS[:44], [41, 42, 43], tentative=3))
-        executor.cache.truncate(42)
+        executor.memory.truncate(42)
         logits = executor.run(Batch(TOKENS[100:140], [39]))
         results.append(np.concatenate([logits, drafts(executor, TOKENS[:2])]))
     assert mean_kl(*results) < 1e-4 and graph_tokens[-2:] == [41, 39]

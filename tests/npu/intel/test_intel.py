@@ -82,8 +82,8 @@ def test_padding_leaves_no_trace_in_the_state(tiny, executor_of, shape):
     for start, stop in [(0, 2), (2, 4), (4, 50)]:  # the first two are shorter than a convolution
         padded.run(Batch(TOKENS[start:stop], []))
         all_logits(exact, TOKENS[start:stop])  # a token at a time
-        for layer, arrays in exact.cache.checkpoint().layers.items():
-            for array, other in zip(arrays, padded.cache.checkpoint().layers[layer], strict=True):
+        for layer, arrays in exact.memory.checkpoint().layers.items():
+            for array, other in zip(arrays, padded.memory.checkpoint().layers[layer], strict=True):
                 np.testing.assert_allclose(other, array, atol=1e-4)
 
 

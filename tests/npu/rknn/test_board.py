@@ -125,7 +125,7 @@ def test_graphs_keep_to_the_chosen_cores(board, load, cores, mask):
 
 def test_nonsense_only_above_2000_tokens_fails_the_check(tmp_path, bundle, board, load):
     executor, settings = load(), load_settings(state_dir=tmp_path)
-    board.spoil = lambda y: y[:, ::-1] if executor.cache.length > 2000 else y
+    board.spoil = lambda y: y[:, ::-1] if executor.memory.length > 2000 else y
     verdict = golden.replay(bundle, executor, "f16")
     assert not verdict.passed and verdict.positions[-1].position >= 3000
     assert all((check.mean_kl > verdict.tolerance) == (check.position > 2000) for check in verdict.positions)

@@ -59,7 +59,7 @@ def load(npu, int8_bundle):
 
 def logits_of(executor, tokens=TOKENS):
     """The executor must not have fallen back, or this would test the CPU."""
-    executor.cache.reset()
+    executor.memory.reset()
     logits = all_logits(executor, tokens)
     assert executor.fault is None and executor.table.nanoseconds
     return logits
@@ -114,7 +114,7 @@ def test_every_matmul_is_within_its_rounding_despite_outliers(tmp_path, int8_bun
     for offload, tokens in zip(int8_bundle(path, "rk3588").manifest.offloads, cycle([131, 1, 6])):
         x = rng.standard_normal((tokens, shapes[offload.weights[0]].columns), np.float32)
         x[:, 3] *= 30  # without the rotation, this would cost the other columns 7%
-        matrices = (abi.Matrix * len(offload.weights))(
+        matrices = (abi.TiledMatrix * len(offload.weights))(
             *(executor._weights.matrix(name, x.shape[1]) for name in offload.weights)
         )
         outputs = [np.full((tokens, matrix.rows), np.nan, np.float32) for matrix in matrices]
@@ -122,7 +122,7 @@ def test_every_matmul_is_within_its_rounding_despite_outliers(tmp_path, int8_bun
             matrix.out = output.ctypes.data
         op = abi.Op(a=x.ctypes.data, detail=ctypes.addressof(matrices), kind=abi.Kind.LINEAR, number=len(matrices))
         npu.reset()
-        executor._kernels.run((abi.Op * 1)(op), abi.Step(tokens=tokens))
+        executor._kernels.run((abi.Op * 1)(op), abi.KernelStep(tokens=tokens))
         expected = np.hstack(reference.linears(x, offload.weights))
         errors = np.linalg.norm(np.hstack(outputs) - expected, axis=1) / np.linalg.norm(expected, axis=1)
         assert errors.max() < 0.02 and npu.runs_by_core[0] and not executor.table.has_failed

@@ -2,7 +2,7 @@
 
 import time
 
-from benchmarks.contenders.contender import Setup
+from benchmarks.backends.backend import Setup
 from edge.api.errors import UnfinishedCall
 from edge.api.request import Request
 from edge.daemon.persistence import PrefixPersistence

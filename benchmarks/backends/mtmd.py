@@ -8,8 +8,8 @@ import llama_cpp
 import numpy as np
 from llama_cpp import mtmd_cpp as mtmd
 
-from benchmarks.contenders import llamacpp
-from benchmarks.contenders.contender import Setup
+from benchmarks.backends import llamacpp
+from benchmarks.backends.backend import Setup
 
 
 class Runtime(llamacpp.Runtime):

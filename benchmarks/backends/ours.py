@@ -3,7 +3,7 @@
 import time
 from functools import cached_property
 
-from benchmarks.contenders.contender import Setup, random_tokens
+from benchmarks.backends.backend import Setup, random_tokens
 from edge.api.request import Request
 from edge.engine.benchmark import SpeedTest
 from edge.engine.engine import Engine
@@ -28,7 +28,7 @@ class Runtime:
         )
         self._bundle = open_bundle(setup.bundle)
         executor = load_executor(self._bundle, settings)
-        self._executor, self._cache, self._test = executor, executor.cache, SpeedTest(executor)
+        self._executor, self._cache, self._test = executor, executor.memory, SpeedTest(executor)
 
     def prompt(self, count: int) -> float:
         self._cache.reset()

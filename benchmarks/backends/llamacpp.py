@@ -7,7 +7,7 @@ import llama_cpp
 import numpy as np
 from llama_cpp import GGML_TYPE_F16, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0
 
-from benchmarks.contenders.contender import Setup, random_tokens
+from benchmarks.backends.backend import Setup, random_tokens
 from edge.engine.prefix_cache.tree import common_length
 
 KV_TYPES = {"f16": GGML_TYPE_F16, "q8_0": GGML_TYPE_Q8_0, "q4_0": GGML_TYPE_Q4_0}

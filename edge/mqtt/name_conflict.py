@@ -6,7 +6,7 @@ import uuid
 MEMORY_SECONDS = 60.0
 
 
-class NamesakeDetector:
+class NameConflictDetector:
     """At each connection a daemon retains a new mark. Finding a stranger's new mark on coming back gives one away."""
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from benchmarks.contenders.contender import Setup
+from benchmarks.backends.backend import Setup
 from edge.api.request import Request
 from edge.engine.engine import Engine
 from edge.engine.loading import load_executor

@@ -19,7 +19,7 @@ class Setup:
     state_dir: Path | None = None  # for reuse: ours saves there, and llama.cpp keeps full caches for window layers
 
 
-class Contender(Protocol):
+class Backend(Protocol):
     """Both return tokens a second, with the choice of the likeliest token included."""
 
     def prompt(self, count: int) -> float:

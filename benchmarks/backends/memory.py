@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contenders.contender import Setup
+from benchmarks.backends.backend import Setup
 from npu.bundle.reader import open_bundle
 from npu.targets import target_of
 

@@ -4,7 +4,7 @@ import importlib
 
 import numpy as np
 
-from benchmarks.contenders.contender import Setup, random_tokens
+from benchmarks.backends.backend import Setup, random_tokens
 from npu.bundle.reader import open_bundle
 from npu.openvino.runtime import ov
 
