@@ -33,7 +33,7 @@ def test_it_resumes_slices_and_leaves_to_the_cpu_what_does_not_fit(tmp_path, mod
     built, build = [], toolkit.Toolkit.build
     monkeypatch.setattr(toolkit.Toolkit, "build", lambda *args: built.append(args[1]) or build(*args))
     monkeypatch.setattr(graphs, "SLICE_ROWS", 96)
-    monkeypatch.setattr(placement, "NPU_BYTES", 400_000)
+    monkeypatch.setattr(placement, "ONLY_DOMAIN_BYTES", 400_000)
 
     def interrupting(stage, total):
         def advance(amount):
