@@ -6,11 +6,7 @@ import numpy as np
 import openai
 import pytest
 
-from edge.api.parsing import parse_request
 from edge.cli.probe import logits
-from edge.runner.loading import load_runner
-from edge.settings import load_settings
-from npu.bundle.reader import open_bundle
 from npu.golden import kl_by_row
 from tests.conftest import tools_for
 from tests.support.bundles import CPU_TARGETS, NPU_DEVICES
@@ -52,11 +48,13 @@ def test_logits_takes_pictures_as_options_and_refuses_those_that_do_not_fit(seei
 
 
 @pytest.mark.parametrize("name", ORACLES)
-def test_recorded_answers(seeing, name):
-    runner = load_runner(open_bundle(seeing(name)), load_settings(image_tokens=oracle_budget(name), home="off"))
-    for case in oracle_facts(name)["cases"].values():
-        answer = runner.answer(parse_request({"messages": oracle_messages(case), "temperature": 0, "max_tokens": 8}))
-        assert (answer.text.strip(), answer.usage.prompt_tokens) == (case["answer"].strip(), case["prompt_tokens"])
+def test_recorded_answers_over_http(seeing, name, tmp_path):
+    with serving(seeing(name), tmp_path, image_tokens=oracle_budget(name), context=4096) as port:
+        create = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none").chat.completions.create
+        for case in oracle_facts(name)["cases"].values():
+            reply = create(model="any", messages=oracle_messages(case), temperature=0, max_tokens=8)
+            text = reply.choices[0].message.content or ""
+            assert (text.strip(), reply.usage.prompt_tokens) == (case["answer"].strip(), case["prompt_tokens"])
 
 
 def test_the_real_smolvlm_answers_six_pictures_in_one_daemon(smolvlm, tmp_path):
