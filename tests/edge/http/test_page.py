@@ -228,6 +228,11 @@ def test_a_row_explains_a_command(browser, bundle, tmp_path):
 
             page.evaluate("document.documentElement.style.fontSize = '200%'")
             assert page.evaluate("document.documentElement.scrollWidth") <= 320
+            with_long_figures = """() => {
+                document.querySelectorAll('figcaption b').forEach(each => each.textContent = '123456.7 tokens/s');
+                return document.documentElement.scrollWidth;
+            }"""
+            assert page.evaluate(with_long_figures) <= 320
 
             config.write_text("show_words = false")
             daemon.process.send_signal(signal.SIGHUP)
