@@ -27,10 +27,6 @@ class NpuShare:
     prefill_share: float = 0  # of a prompt's matmuls, by their size
     prefill_tokens_per_s: float | None = None  # an estimate for an RK3588
 
-    @property
-    def added_bytes(self) -> int:
-        return self.device_bytes - self.unread_bytes
-
 
 def check_offloads(bundle: Bundle) -> None:
     shapes = trace(bundle.manifest.spec).matrices if bundle.manifest.offloads else {}

@@ -235,10 +235,6 @@ class ModelSpec(Frozen):
         return max([*self.kv_owners, *self.recurrent_layers])
 
     @property
-    def has_experts(self) -> bool:
-        return any(layer.experts for layer in self.layers)
-
-    @property
     def windows(self) -> tuple[int | None, ...]:
         """Each distinct window; layers of one window share their mask and write positions."""
         return tuple(dict.fromkeys(attention.window for attention in self.attention_layers.values()))

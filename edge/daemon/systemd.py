@@ -10,6 +10,8 @@ import threading
 import time
 from collections.abc import Iterator
 
+from common.threads import meanwhile
+
 EXTENSION_SECONDS = 2.0
 PRIORITY_OF_LEVEL = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 
@@ -36,21 +38,16 @@ class Notifier:
     @contextlib.contextmanager
     def extending(self, status: str, limit_seconds: float) -> Iterator[None]:
         """Puts systemd's time limit off while the block runs, but not for ever."""
-        done, deadline = threading.Event(), time.monotonic() + limit_seconds
+        deadline = time.monotonic() + limit_seconds
 
-        def extend() -> None:
+        def extend(done: threading.Event) -> None:
             while time.monotonic() < deadline:
                 self.send("EXTEND_TIMEOUT_USEC=60000000", status=status)
                 if done.wait(EXTENSION_SECONDS):
                     return
 
-        thread = threading.Thread(target=extend, name="systemd", daemon=True)
-        thread.start()
-        try:
+        with meanwhile(extend, "systemd"):
             yield
-        finally:
-            done.set()
-            thread.join()
 
 
 class JournalFormatter(logging.Formatter):

@@ -76,14 +76,13 @@ def find_shares(folded: str, language: Language) -> list[int]:
 
 def without_shares(text: str, language: Language) -> str:
     """So that "three quarters" gives no three."""
-    entries = (each for each in _entries(language, "shares") if " " in each.pattern.pattern)
-    for found in filter(None, (each.pattern.search(fold(text)) for each in entries)):
-        if (
-            len(words := found[0].split()) > 1
-            and (numbers := find_quantities(words[0], language))
-            and numbers[0].number
-        ):
+    folded = fold(text)
+    for entry in _entries(language, "shares"):
+        found = entry.pattern.search(folded) if " " in entry.pattern.pattern else None
+        words = found[0].split() if found else []
+        if len(words) > 1 and (numbers := find_quantities(words[0], language)) and numbers[0].number:
             text = " ".join(word for word in re.split(r"[\s-]", text) if fold(word) != words[0])
+            folded = fold(text)
     return text
 
 

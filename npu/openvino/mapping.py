@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from common.threads import meanwhile
 from npu.openvino.runtime import ov
 
 RELEASE_SECONDS = 0.1
@@ -24,17 +25,11 @@ class WeightsMapping:
     @contextmanager
     def being_copied(self) -> Iterator[None]:
         """Meanwhile, and at the end, it gives the pages back. One that is read again comes back from the file."""
-        is_done = threading.Event()
 
-        def release() -> None:
+        def release(is_done: threading.Event) -> None:
             while not is_done.wait(RELEASE_SECONDS):
                 self._pages.madvise(mmap.MADV_DONTNEED)
             self._pages.madvise(mmap.MADV_DONTNEED)
 
-        thread = threading.Thread(target=release, name="edgellm-unmap", daemon=True)
-        thread.start()
-        try:
+        with meanwhile(release, "edgellm-unmap"):
             yield
-        finally:
-            is_done.set()
-            thread.join()

@@ -116,7 +116,7 @@ class Hints:
         """The last of the steps is the one that ends."""
         said = self.said
         lacks_time = said.has_time and not any(step.is_timed for step in steps)
-        if ending == NEXT and self.devices.commands_left(steps):
+        if ending == NEXT and self.devices.has_a_command_left(steps):
             return 2 * VERB
         if ending == NEXT:
             return VERB * (("and" in said.cues) + 1.2 * self.devices.names_more(steps) - 1)

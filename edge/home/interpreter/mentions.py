@@ -61,10 +61,10 @@ class Mentions:
             self._words[key] = self.said.part(kept) if key and 0 < len(kept) < len(clauses) else self.said
         return self._words[key]
 
-    def commands_left(self, steps: Sequence[Step]) -> int:
-        """How many clauses have a verb and a device of their own, and no step."""
-        left = (each for each in self._commands if not any(self._is_about(each, step.entities) for step in steps))
-        return sum(1 for _ in left) if len(self._commands) > 1 else 0
+    def has_a_command_left(self, steps: Sequence[Step]) -> bool:
+        """Whether one of several clauses has a verb and a device of its own, and no step."""
+        has_step = (any(self._is_about(each, step.entities) for step in steps) for each in self._commands)
+        return len(self._commands) > 1 and not all(has_step)
 
     def offered(self, entities: Sequence[Entity]) -> list[Entity]:
         """Those that the exchange before named, if this sentence says no more than "both"."""
@@ -108,7 +108,7 @@ class Mentions:
     def asked_about(self) -> list[Entity]:
         """For a question that names no device: all of its kind and place, with the sensors that are named after it."""
         said = self.said
-        if not said.kinds or any(map(said.has, said.likeness.keys() - said.areas)):
+        if not said.kinds or said.has_a_whole_name:
             return []
         house, language = self._table.house, self.said.language
         sensors = (
@@ -194,7 +194,7 @@ class Mentions:
         said, cues = self.said, {cue for cue, strength in self.said.cues.items() if strength == 1}
         if said.kinds or said.colours:
             return said.kinds or {"light"}
-        is_unnamed = not self.is_named or bool(said.areas and not any(map(said.has, said.likeness.keys() - said.areas)))
+        is_unnamed = not self.is_named or bool(said.areas and not said.has_a_whole_name)
         if kinds := {KIND_OF_CUE[cue] for cue in cues if cue in KIND_OF_CUE and is_unnamed} or self.earlier.kinds:
             return kinds
         if said.areas and is_unnamed and self.earlier_steps:

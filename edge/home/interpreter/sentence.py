@@ -90,6 +90,11 @@ class Sentence:
     def has_device(self) -> bool:
         return bool(self.kinds) or any(each >= ONE_WORD for each in self.likeness.values())
 
+    @property
+    def has_a_whole_name(self) -> bool:
+        """Of anything but an area."""
+        return any(map(self.has, self.likeness.keys() - self.areas))
+
     @functools.cached_property
     def names_an_absent_thing(self) -> bool:
         return self._names.lacks(fold(self._text))
