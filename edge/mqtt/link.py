@@ -147,7 +147,7 @@ class Link:
         """None if the broker hangs up or stays silent, as some do for a version that they lack."""
         broker = self._broker
         self._handshakes = queue.Queue(1)
-        self._client = client = paho.Client(CallbackAPIVersion.VERSION2, self._client_id, protocol=protocol)
+        self._client = client = self._new_client(protocol)
         client.suppress_exceptions = True  # else one ends the network thread, silently
         client.enable_logger(log.getChild("paho"))
         client.on_connect, client.on_subscribe, client.on_disconnect = self._connected, self._subscribed, self._lost
@@ -160,10 +160,6 @@ class Link:
             client.on_pre_connect = self._choose_session
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.MaximumPacketSize, properties.SessionExpiryInterval = MAX_PACKET_BYTES, self._session_seconds
-        if broker.username:
-            client.username_pw_set(broker.username, broker.password)
-        if broker.tls:
-            client.tls_set_context(broker.tls)
         if self._will:
             client.will_set(*self._will, qos=1, retain=True)
         try:
@@ -182,10 +178,32 @@ class Link:
         except queue.Empty:
             return None
 
+    def _new_client(self, protocol: MQTTProtocolVersion) -> paho.Client:
+        client = paho.Client(CallbackAPIVersion.VERSION2, self._client_id, protocol=protocol)
+        if self._broker.username:
+            client.username_pw_set(self._broker.username, self._broker.password)
+        if self._broker.tls:
+            client.tls_set_context(self._broker.tls)
+        return client
+
     def _choose_session(self, client: paho.Client, _data: Any) -> None:
-        """A broker that was down may not have counted the time, so after a long gap we start clean ourselves."""
-        gap = time.monotonic() - (self._lost_at or -math.inf)
-        client._clean_start = gap >= self._session_seconds  # paho offers no way to choose it for a reconnection
+        """A broker that was down may not have counted the time, so after a long gap we end the session ourselves."""
+        is_stale = time.monotonic() - (self._lost_at or -math.inf) >= self._session_seconds
+        # paho offers no way to choose it for a reconnection.
+        client._clean_start = is_stale and not (self._session_seconds and self._end_session())
+
+    def _end_session(self) -> bool:
+        """By a connection of its own, since Mosquitto would not keep over its restart a session that began clean."""
+        client, deadline = self._new_client(V5), time.monotonic() + HANDSHAKE_SECONDS
+        with contextlib.suppress(OSError):  # the connection that follows reports it
+            status = client.connect(self._broker.host, self._broker.port, clean_start=True)
+            while (
+                status == MQTTErrorCode.MQTT_ERR_SUCCESS and time.monotonic() < deadline and not client.is_connected()
+            ):
+                status = client.loop()
+        has_ended = client.is_connected()
+        client.disconnect()
+        return has_ended
 
     def _report(self, result: ReasonCode | None) -> None:
         with contextlib.suppress(queue.Full):  # only the first connection is waited for

@@ -76,6 +76,26 @@ def test_a_prompt_sent_during_a_reconnection_is_answered_and_a_cancelled_id_may_
                 wait_for(lambda: len(client.events("reply", "again")) == count, "its reply")  # noqa: B023
 
 
+def test_a_prompt_sent_just_after_the_brokers_first_restart_is_heard(tmp_path):
+    heard, ready = [], []
+    with Mosquitto(tmp_path, "allow_anonymous true", "persistence true") as broker:
+        relay = Relay(broker)
+        address = Broker.from_settings(load_settings(environment={}, mqtt=relay.url))
+        link = Link(address, "test", ["edgellm/box/prompt"], heard.append, lambda: ready.append(1), session_seconds=600)
+        link.connect()
+        wait_for(lambda: ready, "the subscription")
+        relay.cut()
+        broker.stop()
+        broker.start()
+        with Listener(broker) as client:
+            client.send("meanwhile")
+            relay.is_open = True
+            wait_for(lambda: len(ready) == 2, "the reconnection")
+            client.send("later")
+            assert wait_for(lambda: heard, "a prompt")[0].payload == b"meanwhile"
+        link.close()
+
+
 def test_after_a_long_gap_no_stale_prompt_runs(tmp_path, monkeypatch):
     """The broker still holds the session; only our own clock says that it is too old."""
     heard, ready = [], []
