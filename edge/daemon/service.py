@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from common.errors import UserError
+from common.process import share_one_heap
 from edge.api.answer import Answer
 from edge.api.telemetry import Condition
 from edge.daemon.health import conditions
@@ -43,6 +44,7 @@ STOP_SECONDS = 15.0  # for the scheduler to end its step
 
 class Daemon:
     def __init__(self, read_settings: Callable[[], Settings]) -> None:
+        share_one_heap()
         self._read_settings = read_settings
         self._settings = settings = read_settings()
         self._jobs = JobQueue(settings.queue_size, self._note)
