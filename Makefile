@@ -13,7 +13,7 @@ test: $(VENV)/.dev
 oracles: $(VENV)/.dev
 	$(PYTHON) -m venv .venv-transformers
 	.venv-transformers/bin/pip install --quiet --requirement tests/oracles/requirements.txt
-	.venv-transformers/bin/python tests/oracles/build.py tests/oracles/records
+	.venv-transformers/bin/python -m tests.oracles.build
 	$(BIN)/pytest tests/oracles
 
 appliance: $(VENV)/.dev

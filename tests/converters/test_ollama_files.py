@@ -1,6 +1,5 @@
 """The oracles, rewritten as Ollama's converter writes such models; and keys that nothing reads."""
 
-import gguf
 import jinja2
 import numpy as np
 import pytest
@@ -8,22 +7,17 @@ from gguf import GGMLQuantizationType as Quant
 
 from common.errors import UserError
 from converters.architectures.registry import read_model
-from converters.reading.header import read_gguf
 from converters.reading.model_file import open_model_file
 from converters.vocabulary import read_chat_template, read_vocabulary
 from tests.oracles.models import shared_oracle
-from tests.support.models import RECURRENT_SHAPES, TinyModel
+from tests.support.models import RECURRENT_SHAPES, TinyModel, editable
 from tests.support.reference import all_logits, mean_kl
 
 VISION = {"v.patch_embd.weight": (np.zeros((4, 4), np.float32), Quant.F32)}
 
 
 def opened(name):
-    """An oracle as a model whose keys and tensors can be edited."""
-    file, model = read_gguf(shared_oracle(name)[0]), TinyModel()
-    model.keys, model.architecture = file.metadata, file.metadata.pop("general.architecture")
-    model.tensors = {t.name: (gguf.dequantize(t.data, t.type).reshape(t.shape), Quant.F32) for t in file.tensors}
-    return model
+    return editable(shared_oracle(name).path)
 
 
 def rename(mapping, old, new):

@@ -94,14 +94,14 @@ def test_a_variant_or_a_damaged_projector_is_refused(changes, words, tmp_path):
 @pytest.mark.parametrize(
     ("model", "mmproj", "words"),
     [
-        ("gemma4_unified", "gemma4.mmproj", "width 128"),
-        ("gemma4", "idefics3.mmproj", "for a llama model"),
-        ("gemma4", "gemma4", "is no projector"),
+        ("gemma4_unified", ("gemma4", "mmproj.gguf"), "width 128"),
+        ("gemma4", ("idefics3", "mmproj.gguf"), "for a llama model"),
+        ("gemma4", ("gemma4", "gguf"), "is no projector"),
     ],
 )
 def test_another_models_projector_is_refused(model, mmproj, words, tmp_path):
     with pytest.raises(UserError, match=words):
-        converted(oracle_file(model, "gguf"), oracle_file(mmproj, "gguf"), tmp_path / "bundle")
+        converted(oracle_file(model, "gguf"), oracle_file(*mmproj), tmp_path / "bundle")
 
 
 def test_the_choice_among_a_repositorys_projectors():

@@ -1,30 +1,27 @@
 """Records transformers' logits for each case's seeded checkpoint. It runs in that library's environment.
 
-Usage: build.py FOLDER
+Usage: python -m tests.oracles.build
 """
 
 import json
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 import torch
-from cases import CASES, COMMON, TOKENS, VOCABULARY
-from checkpoints import RECORDED_LOGITS, write_checkpoint
 from transformers import AutoConfig, AutoModelForCausalLM
+
+from tests.oracles.build_pictures import record_pictures
+from tests.oracles.cases import CASES, COMMON, TOKENS, VOCABULARY
+from tests.oracles.checkpoints import RECORDED_LOGITS, RECORDS, layout_in, write_checkpoint
+from tests.oracles.picture_cases import PICTURE_CASES
 
 
 def layout_of(model_type, fields, folder):
     """The names are those of published checkpoints, except that a layer's experts stay in one tensor."""
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **COMMON | fields))
     model.save_pretrained(folder, save_original_format="moe_intermediate_size" not in fields)
-    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
-    return {
-        "config": json.loads((folder / "config.json").read_text()),
-        "tensors": {name: (array.shape, round(float(array.mean()))) for name, array in tensors.items()},
-    }
+    return layout_in(folder)
 
 
 def record(path, model_type, fields):
@@ -45,4 +42,6 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     for case, arguments in CASES.items():
-        record(Path(sys.argv[1], f"{case}.npz"), *arguments)
+        record(RECORDS / f"{case}.npz", *arguments)
+    for case in PICTURE_CASES:
+        record_pictures(RECORDS / f"{case}.pictures.npz", case)

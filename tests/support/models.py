@@ -6,6 +6,8 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Quant
 
+from converters.reading.header import read_gguf
+
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -230,3 +232,11 @@ RECURRENT_SHAPES = {
     "delta": {"architecture": "qwen35", "layers": 4, "recurrent": (0, 1, 3), "head_size": 32},
     "conv": {"architecture": "lfm2", "layers": 4, "recurrent": (0, 2), "head_size": 32},
 }
+
+
+def editable(path):
+    """A GGUF file as a model whose keys and tensors can be changed."""
+    file, model = read_gguf(path), TinyModel()
+    model.keys, model.architecture = file.metadata, file.metadata.pop("general.architecture")
+    model.tensors = {t.name: (gguf.dequantize(t.data, t.type).reshape(t.shape), Quant.F32) for t in file.tensors}
+    return model

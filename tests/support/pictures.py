@@ -8,13 +8,15 @@ import numpy as np
 from PIL import Image
 
 from edge.api.parsing import parse_request
-from tests.support.outside import shared
+from tests.oracles.models import seeded_picture_oracle
+from tests.support.outside import has_shared, shared
 
 ORACLES = ("idefics3", "qwen35", "gemma4", "gemma4_bidir", "gemma4_unified")
 
 
 def oracle_file(name, ending):
-    return shared(f"vision/oracles/{name}.{ending}")
+    """That of ../shared if it can be, since llama.cpp's converter wrote those."""
+    return (shared("vision/oracles") if has_shared() else seeded_picture_oracle(name)) / f"{name}.{ending}"
 
 
 def oracle_facts(name):
@@ -41,7 +43,7 @@ def oracle_messages(case):
             return each
         return {
             "type": "image_url",
-            "image_url": {"url": data_url(shared(f"vision/oracles/{each['file']}").read_bytes())},
+            "image_url": {"url": data_url(oracle_file(*each["file"].split(".", 1)).read_bytes())},
         }
 
     return [

@@ -21,7 +21,7 @@ def mean_kl(name, bundle, folder, **options):
     np.save(folder / "tokens.npy", expected["tokens"])
     pictures = [oracle_file(name, f"{each}.png") for each in "ab"]
     logits(bundle, folder / "tokens.npy", folder / "logits.npy", image=pictures, **options)
-    return kl_by_row(expected["logits"], np.load(folder / "logits.npy")).mean()
+    return kl_by_row(expected["logits"], np.load(folder / "logits.npy")[:, : expected["logits"].shape[1]]).mean()
 
 
 @pytest.mark.parametrize("name", ORACLES)
