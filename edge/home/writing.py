@@ -23,13 +23,12 @@ UNSHOWN_ATTRIBUTES = ("device_class", "unit_of_measurement", "brightness")
 
 
 def talk(situation: Situation, about: Sequence[Entity] = ()) -> Strategy:
-    """Words only, on a prompt without tools. The reading ones catch a call that is written as text."""
-    reading = narrowed(_reading(situation), situation)
+    """Words only, on a prompt without tools."""
     request, turn = situation.request, situation.turn
     if turn.rounds and all(each.states or each.items is not None for each in turn.outcomes):
         return (yield from _generate(Generate(request, _with_readings(situation, about), (), avoids_calls=True)))
-    request = request.model_copy(update={"think": request.think and bool(turn.rounds)})  # else it has just thought
-    return (yield from _generate(Generate(request, spoken_conversation(situation), reading, avoids_calls=True)))
+    think = request.think and bool(turn.rounds)  # else it has just thought
+    return (yield from _in_words_only(situation, spoken_conversation(situation), think))
 
 
 def talk_unsure(situation: Situation) -> Strategy:
@@ -39,11 +38,7 @@ def talk_unsure(situation: Situation) -> Strategy:
         each.model_copy(update={"content": _without_house(each.content)}) if each.role == "system" else each
         for each in conversation.messages
     )
-    request = situation.request.model_copy(update={"think": False})
-    reading = narrowed(_reading(situation), situation)
-    return (
-        yield from _generate(Generate(request, replace(conversation, messages=messages), reading, avoids_calls=True))
-    )
+    return (yield from _in_words_only(situation, replace(conversation, messages=messages), think=False))
 
 
 def think(situation: Situation) -> Working[str]:
@@ -88,6 +83,12 @@ def spoken_conversation(situation: Situation) -> Conversation:
             *rest,
         )
     return replace(situation.conversation, messages=messages, tools=())
+
+
+def _in_words_only(situation: Situation, conversation: Conversation, think: bool | None) -> Strategy:
+    """The tools that read the house catch a call that is written as text."""
+    request, tools = situation.request.model_copy(update={"think": think}), narrowed(_reading(situation), situation)
+    return (yield from _generate(Generate(request, conversation, tools, avoids_calls=True)))
 
 
 def _with_readings(situation: Situation, about: Sequence[Entity]) -> Conversation:

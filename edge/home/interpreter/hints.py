@@ -1,4 +1,4 @@
-"""How far the user's words bear out each part of a reading, as a bonus on its log-probability.
+"""How far the user's words bear out each part of a candidate, as a bonus on its log-probability.
 
 Hints rule nothing out, and count for less the surer the model is. They steady a small model in a language that it
 barely knows.

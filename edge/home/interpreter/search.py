@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from edge.api.work import Preamble, Working
 from edge.home.intents import CLOCK, TIMERS
+from edge.home.interpreter.candidates import Candidate, CandidateFinder
 from edge.home.interpreter.grammar import CHAT, IF, NEXT, UNDO, UNKNOWN
 from edge.home.interpreter.hints import GUESSED_VERB, SURE_AGAINST_WORDS, TRUSTED, WILD_GUESS, Hints
 from edge.home.interpreter.line import Asks, Line
-from edge.home.interpreter.readings import Candidate, Reader
 from edge.home.interpreter.values import Finisher
 from edge.home.situation import Situation
 from edge.home.steps import CHECK, Step, needs_arguments
@@ -37,7 +37,7 @@ class Search:
     def __init__(self, situation: Situation, preamble: Preamble) -> None:
         self._situation, self._phrases = situation, situation.language.phrases
         self._hints, self._line = Hints(situation), Line(preamble)
-        self._reader = Reader(situation, self._hints, self._line)
+        self._finder = CandidateFinder(situation, self._hints, self._line)
         self._finisher = Finisher(situation, self._hints, self._line)
         self._is_sure = True
         self._choices: list[tuple[Candidate, Sequence[Candidate]]] = []  # each with its rivals
@@ -47,10 +47,10 @@ class Search:
         ending = NEXT
         try:
             while ending == NEXT and len(steps) < MAX_STEPS:
-                readings = yield from self._reader.readings(steps)
-                if not steps and (quiet := self._without_acting(readings)):
+                candidates = yield from self._finder.candidates(steps)
+                if not steps and (quiet := self._without_acting(candidates)):
                     return quiet
-                if not (best := self._chosen(readings, is_first=not steps)):
+                if not (best := self._chosen(candidates, is_first=not steps)):
                     break
                 self._line.text, self._line.logprob = self._line.text + best.text, self._line.logprob + best.logprob
                 step = Step(best.verb, best.entities, more=best.more)
@@ -63,14 +63,14 @@ class Search:
             return Proposal(reply=str(asks))
         return self._checked(steps, ending)
 
-    def _without_acting(self, readings: Sequence[Candidate]) -> Proposal | None:
+    def _without_acting(self, candidates: Sequence[Candidate]) -> Proposal | None:
         said, shares = self._hints.said, defaultdict[str, float](float)
-        for reading in readings:
-            shares[ACT if reading.is_act else reading.verb] += reading.share
+        for each in candidates:
+            shares[ACT if each.is_act else each.verb] += each.share
         verb = max(shares, key=shares.__getitem__)
         if verb == CHECK:
-            return self._question_about([reading for reading in readings if reading.verb == CHECK])
-        best = next((reading for reading in readings if reading.is_act), None)
+            return self._question_about([each for each in candidates if each.verb == CHECK])
+        best = next((each for each in candidates if each.is_act), None)
         is_named = best and verb == UNKNOWN and self._hints.devices.singles_out(best.entities)
         is_worth_asking = verb in (CHAT, UNKNOWN) and (shares[ACT] >= WORTH_ASKING or is_named) and not said.is_in_doubt
         if best and (verb == ACT or is_worth_asking):
@@ -84,47 +84,49 @@ class Search:
                 return None
             verb = max((CHAT, UNKNOWN), key=shares.__getitem__)
         if verb == CHAT:
-            return Proposal(is_sure=any(each.verb == CHAT and each.logprob > math.log(TRUSTED) for each in readings))
+            return Proposal(is_sure=any(each.verb == CHAT and each.logprob > math.log(TRUSTED) for each in candidates))
         return Proposal(reply=self._phrases.not_found if verb == UNKNOWN else self._phrases.unchanged)
 
     def _question_about(self, checks: Sequence[Candidate]) -> Proposal:
         """Reading too much does no harm, so the likely targets are all read."""
-        likely = [reading for reading in checks if reading.share > checks[0].share / 4]
-        entities = dict.fromkeys(entity for reading in likely for entity in reading.entities)
+        likely = [each for each in checks if each.share > checks[0].share / 4]
+        entities = dict.fromkeys(entity for each in likely for entity in each.entities)
         if not {CLOCK, TIMERS} & entities.keys():
             entities |= dict.fromkeys(self._hints.devices.asked_about())
         step = Step(CHECK, tuple(entities) if checks[0].entities else ())
-        probability = sum(math.exp(reading.logprob) for reading in checks)
+        probability = sum(math.exp(each.logprob) for each in checks)
         if probability < SURE_AGAINST_WORDS and not self._hints.said.asks and len(checks[0].entities) == 1:
             return Proposal((Step(CHECK, checks[0].entities),), is_sure=probability > TRUSTED, is_remark=True)
         return Proposal((step,), is_sure=probability > TRUSTED)
 
-    def _chosen(self, readings: Sequence[Candidate], is_first: bool) -> Candidate | None:
-        """Raises Asks where the doubt is between devices. None if a further step turns out to be nothing."""
-        if not is_first and not readings[0].is_act:
-            self._is_sure &= readings[0].verb != UNKNOWN
-            return readings[0] if readings[0].verb == CHECK else None
-        best, *rivals = (each for each in readings if each.is_act and each.verb != UNDO)
+    def _chosen(self, candidates: Sequence[Candidate], is_first: bool) -> Candidate | None:
+        """Raises Asks where there is doubt. None if a further step turns out to be nothing."""
+        if not is_first and not candidates[0].is_act:
+            self._is_sure &= candidates[0].verb != UNKNOWN
+            return candidates[0] if candidates[0].verb == CHECK else None
+        best, *rivals = (each for each in candidates if each.is_act and each.verb != UNDO)
+        is_only_step = is_first and "and" not in self._hints.said.cues
+        if question := self._doubt(best, rivals[0] if rivals and is_only_step else None):
+            raise Asks(question)
+        self._is_sure &= self._hints.bears_out(best.verb, best.entities, best.of_target, best.of_verb)
+        self._choices.append((best, [each for each in candidates if each is not best]))
+        return best
+
+    def _doubt(self, best: Candidate, rival: Candidate | None) -> str | None:
+        """The question, if it is open which device is meant, or which way."""
         either, name = self._phrases.either.format, self._situation.wording.name
         if best.is_ambiguous:
             first, second, *others = best.entities
-            raise Asks(self._phrases.which if others else either(first=name([first]), second=name([second])))
+            return self._phrases.which if others else either(first=name([first]), second=name([second]))
         if best.logprob < math.log(WILD_GUESS) and (others := self._hints.neighbours(best.verb, best.entities)):
-            raise Asks(either(first=name(best.entities), second=name(others[:1])))
-        of_target, of_verb = math.exp(best.target_logprob), math.exp(best.logprob - best.target_logprob)
-        if (
-            best.verb in ("increase", "decrease")
-            and of_verb < TRUSTED
-            and not self._hints.verb(best.verb, best.entities)
-        ):
-            raise Asks(self._phrases.which_value.format(name=name(best.entities)))  # nothing tells which way
-        if best.share < SURE and rivals and is_first and "and" not in self._hints.said.cues:
-            rival = rivals[0]
-            if rival.verb == best.verb and rival.share > best.share / 2 and not {*rival.entities} & {*best.entities}:
-                raise Asks(either(first=name(best.entities), second=name(rival.entities)))
-        self._is_sure &= self._hints.bears_out(best.verb, best.entities, of_target, of_verb)
-        self._choices.append((best, [each for each in readings if each is not best]))
-        return best
+            return either(first=name(best.entities), second=name(others[:1]))
+        is_change = best.verb in ("increase", "decrease")
+        if is_change and best.of_verb < TRUSTED and not self._hints.verb(best.verb, best.entities):
+            return self._phrases.which_value.format(name=name(best.entities))
+        is_close = rival and rival.verb == best.verb and best.share < min(SURE, 2 * rival.share)
+        if rival and is_close and {*rival.entities}.isdisjoint(best.entities):
+            return either(first=name(best.entities), second=name(rival.entities))
+        return None
 
     def _checked(self, steps: list[Step], ending: str) -> Proposal:
         """A time is never dropped, and a number not without a question."""

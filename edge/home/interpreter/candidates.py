@@ -1,4 +1,4 @@
-"""The first half of a step: which target, and which verb. Each reading is scored against all its rivals."""
+"""The first half of a step: which target, and which verb. Each candidate is scored against all its rivals."""
 
 import math
 from collections import defaultdict
@@ -30,18 +30,28 @@ class Candidate(NamedTuple):
     more: tuple[tuple[str, str], ...] = ()
     is_ambiguous: bool = False  # it means one of its entities
     target_logprob: float = 0
-    share: float = 0  # of the likelihood, with all the readings that have its effect
+    share: float = 0  # of the likelihood, with all the candidates that have its effect
 
     @property
     def is_act(self) -> bool:
         return self.verb not in (CHAT, UNKNOWN, LEAVE, CHECK)
 
+    @property
+    def of_target(self) -> float:
+        """The model's probability."""
+        return math.exp(self.target_logprob)
 
-class Reader:
+    @property
+    def of_verb(self) -> float:
+        """Given the target."""
+        return math.exp(self.logprob - self.target_logprob)
+
+
+class CandidateFinder:
     def __init__(self, situation: Situation, hints: Hints, line: Line) -> None:
         self._situation, self._table, self._hints, self._line = situation, situation.table, hints, line
 
-    def readings(self, done: Sequence[Step]) -> Working[list[Candidate]]:
+    def candidates(self, done: Sequence[Step]) -> Working[list[Candidate]]:
         """One for each effect, the largest share first."""
         hints = self._hints
         targets = {_continuation(each): each for each in targets_of(self._table).values()}
@@ -50,16 +60,15 @@ class Reader:
         bonuses |= {text: hints.quiet(word) for text, word in quiet.items()}
         scores = yield from self._line.score(bonuses)
         outside = math.log(OUTSIDE * max(1e-9, 1 - sum(map(math.exp, scores.values()))))
-        readings = [Candidate(text, quiet[text], scores[text], bonuses[text]) for text in scores if text in quiet]
+        candidates = [Candidate(text, quiet[text], scores[text], bonuses[text]) for text in scores if text in quiet]
         weight = self._line.hint_weight(max(scores.values(), default=0))
         likely = sorted(scores.keys() - quiet.keys(), key=lambda text: (-scores[text] - weight * bonuses[text], text))
         for text in likely[:MAX_TARGETS]:
-            readings += yield from self._with_verbs(targets[text], Candidate(text, "", scores[text], bonuses[text]))
+            candidates += yield from self._with_verbs(targets[text], Candidate(text, "", scores[text], bonuses[text]))
         plain = {(step.verb, step.entities) for step in done if step.slot is None and not step.is_timed}
-        readings = [
-            each for each in readings if (each.verb, each.entities) not in plain
-        ]  # a small model repeats itself
-        return self._pooled([*readings, Candidate("", UNKNOWN, outside, hints.quiet(UNKNOWN))])
+        # A small model repeats itself.
+        candidates = [each for each in candidates if (each.verb, each.entities) not in plain]
+        return self._pooled([*candidates, Candidate("", UNKNOWN, outside, hints.quiet(UNKNOWN))])
 
     def _with_verbs(self, target: NamedTarget, start: Candidate) -> Working[list[Candidate]]:
         start = yield from self._with_entities(target, start)
@@ -68,15 +77,15 @@ class Reader:
         here = self._meant(start.entities) if target.scope == "any" else start.entities
         verbs = self._verbs(target, start.entities, here or start.entities)
         bonuses = {text: self._hints.verb(*meant) for text, meant in verbs.items()}
-        readings = []
+        candidates = []
         for text, logprob in (yield from self._line.score(bonuses, start.text)).items():
             verb, entities = verbs[text]
             is_ambiguous = len(entities) > 1 and (not here or target.scope == "named")
             totals = start.logprob + logprob, start.bonus + bonuses[text]
-            readings.append(
+            candidates.append(
                 Candidate(start.text + text, verb, *totals, entities, start.more, is_ambiguous, start.logprob)
             )
-        return readings
+        return candidates
 
     def _meant(self, entities: Entities) -> Entities:
         """By "the lights": those in an area that was named, or else the usual ones."""
@@ -136,11 +145,11 @@ class Reader:
                 verbs.setdefault(f" {text}", (verb, meant))
         return verbs
 
-    def _pooled(self, readings: Sequence[Candidate]) -> list[Candidate]:
-        weight = self._line.hint_weight(max(each.logprob for each in readings))
-        peak = max(each.logprob + weight * each.bonus for each in readings)
+    def _pooled(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        weight = self._line.hint_weight(max(each.logprob for each in candidates))
+        peak = max(each.logprob + weight * each.bonus for each in candidates)
         alike: dict[object, dict[Candidate, float]] = defaultdict(dict)
-        for each in readings:
+        for each in candidates:
             alike[each.verb, each.entities, each.more][each] = math.exp(each.logprob + weight * each.bonus - peak)
         whole = sum(sum(group.values()) for group in alike.values())
         pooled = (
