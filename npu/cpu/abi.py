@@ -4,7 +4,7 @@ from ctypes import Structure, c_bool, c_char_p, c_float, c_int, c_int32, c_int64
 from enum import IntEnum
 from typing import Any
 
-VERSION = 7
+VERSION = 8
 ACTIVATIONS = {"gelu": 0, "silu": 1, "sigmoid": 2, "identity": 3}
 STRIP = 16
 Kind = IntEnum(

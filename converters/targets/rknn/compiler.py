@@ -1,4 +1,4 @@
-"""Compiles graphs side by side, proves each in the simulator, and keeps the finished ones for a later attempt."""
+"""Compiles graphs side by side, verifies each in the simulator, and keeps the finished ones for a later attempt."""
 
 import hashlib
 import os
@@ -53,7 +53,7 @@ class Compiler:
         with self._toolkit() as toolkit:
             toolkit.build(name, weights, unproven)
             for size in SIZES:
-                _prove(toolkit, name, weights, size)
+                _verify(toolkit, name, weights, size)
             toolkit.release(name)
         with unproven.open("rb") as file:
             if os.fstat(file.fileno()).st_size < weights.nbytes and weights.all():
@@ -73,7 +73,7 @@ class Compiler:
             self._idle.put(toolkit)
 
 
-def _prove(toolkit: Toolkit, name: str, weights: Halves, size: int) -> None:
+def _verify(toolkit: Toolkit, name: str, weights: Halves, size: int) -> None:
     x = np.random.default_rng(size).standard_normal((size, weights.shape[1]), np.float32)
     x *= fitting_factors(x)
     expected, simulated = x @ weights.astype(np.float32).T, toolkit.simulate(name, x)

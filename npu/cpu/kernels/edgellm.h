@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EDGELLM_ABI 7
+#define EDGELLM_ABI 8
 #define EXPORT __attribute__((visibility("default")))
 
 typedef enum { Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, F16, BF16, F32 } Format;

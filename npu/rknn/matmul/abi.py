@@ -54,4 +54,4 @@ def pack(*arguments: Any) -> bool:
 
 
 def verify(*arguments: Any) -> int:
-    return int(exported("edgellm_int8_prove", c_int, c_void_p, POINTER(Int8Layer), c_int, c_int, c_int)(*arguments))
+    return int(exported("edgellm_int8_verify", c_int, c_void_p, POINTER(Int8Layer), c_int, c_int, c_int)(*arguments))

@@ -79,7 +79,7 @@ class LayerLoader:
                 self._runtime.flush(piece.b)
                 for batch, context in enumerate(by_batch):
                     self._runtime.bind(context, part.a[batch], piece.b, piece.c[batch])
-                    self._prove(loaded, index, at, batch)
+                    self._verify(loaded, index, at, batch)
         return loaded
 
     def _make_piece(
@@ -105,7 +105,7 @@ class LayerLoader:
             self._shared[key] = self._runtime.allocate(context, size)
         return self._shared[key]
 
-    def _prove(self, layer: abi.Int8Layer, part: int, at: int, batch: int) -> None:
+    def _verify(self, layer: abi.Int8Layer, part: int, at: int, batch: int) -> None:
         piece = layer.parts[part].pieces[at]
         shape = layer.batches[batch], layer.parts[part].columns, piece.rows
         if (*shape, piece.core) in self.verified:

@@ -134,11 +134,11 @@ def test_nonsense_only_above_2000_tokens_fails_the_check(tmp_path, bundle, board
 
 
 def test_the_daemon_checks_once_for_each_driver(tmp_path, bundle, board, load):
-    def calls_to_prove():
+    def calls_to_verify():
         board.calls.clear()
         self_test_once(bundle, load_settings(state_dir=tmp_path), load(context=600))
         return len(board.calls)
 
-    assert calls_to_prove() > 0 == calls_to_prove()
+    assert calls_to_verify() > 0 == calls_to_verify()
     board.driver = "0.9.9"
-    assert calls_to_prove() > 0 == calls_to_prove()
+    assert calls_to_verify() > 0 == calls_to_verify()

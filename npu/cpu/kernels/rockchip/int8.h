@@ -57,7 +57,7 @@ typedef struct {
 EXPORT bool edgellm_int8_pack(Runtime *runtime, const Int8Layer *layer, const Matrix *matrices, int count);
 
 /* Runs a piece on random tokens, and compares every result with the CPU's. Returns a status. */
-EXPORT int edgellm_int8_prove(Runtime *runtime, const Int8Layer *layer, int part, int piece, int batch);
+EXPORT int edgellm_int8_verify(Runtime *runtime, const Int8Layer *layer, int part, int piece, int batch);
 
 /* For `Offload.multiply`. After a failure, `Npu.statuses` has the cause. */
 EXPORT bool edgellm_int8_multiply(void *layer, const Handover *matmul);

@@ -9,31 +9,32 @@ typedef struct {
     const int32_t *c;
     atomic_bool *differs;
     int tokens, columns, rows;
-} Proof;
+} Comparison;
 
 static void compare_tokens(const void *context, int first, int stop, int worker) {
-    const Proof *proof = context;
+    const Comparison *matmul = context;
     int16_t token_codes[C_TILE][MAX_PART], row_codes[MAX_PART]; /* every compiler multiplies these well */
     for (int leader = first; leader < stop; leader += C_TILE) {
         int tokens = least(C_TILE, stop - leader);
         for (int token = 0; token < tokens; token++)
-            for (int column = 0; column < proof->columns; column++)
-                token_codes[token][column] = proof->a[a_index(proof->tokens, leader + token, column)];
-        for (int row = 0; row < proof->rows; row++) {
-            for (int column = 0; column < proof->columns; column += BAND) {
-                const int8_t *codes = proof->b + b_index(proof->columns, row, column);
+            for (int column = 0; column < matmul->columns; column++)
+                token_codes[token][column] = matmul->a[a_index(matmul->tokens, leader + token, column)];
+        for (int row = 0; row < matmul->rows; row++) {
+            for (int column = 0; column < matmul->columns; column += BAND) {
+                const int8_t *codes = matmul->b + b_index(matmul->columns, row, column);
                 for (int i = 0; i < BAND; i++) row_codes[column + i] = codes[i];
             }
             for (int token = 0; token < tokens; token++) {
                 int32_t sum = 0;
-                for (int column = 0; column < proof->columns; column++) sum += token_codes[token][column] * row_codes[column];
-                if (sum != proof->c[c_index(proof->tokens, leader + token, row)]) atomic_store(proof->differs, true);
+                for (int column = 0; column < matmul->columns; column++)
+                    sum += token_codes[token][column] * row_codes[column];
+                if (sum != matmul->c[c_index(matmul->tokens, leader + token, row)]) atomic_store(matmul->differs, true);
             }
         }
     }
 }
 
-int edgellm_int8_prove(Runtime *runtime, const Int8Layer *layer, int part_index, int piece_index, int batch) {
+int edgellm_int8_verify(Runtime *runtime, const Int8Layer *layer, int part_index, int piece_index, int batch) {
     const Part *part = &layer->parts[part_index];
     const Piece *piece = &part->pieces[piece_index];
     const Buffer *a = &part->a[batch];
@@ -46,9 +47,9 @@ int edgellm_int8_prove(Runtime *runtime, const Int8Layer *layer, int part_index,
     int status = layer->npu->sync(a->owner, a->memory, TO_DEVICE);
     if (status || (status = run_piece(layer->npu, piece, batch))) return status;
     atomic_bool differs = false;
-    Proof proof = {a->data, piece->b.data, piece->c[batch].data, &differs, tokens, part->columns, piece->rows};
+    Comparison matmul = {a->data, piece->b.data, piece->c[batch].data, &differs, tokens, part->columns, piece->rows};
     pool_enter(runtime->pool);
-    pool_share(runtime->pool, compare_tokens, &proof, tokens, C_TILE);
+    pool_share(runtime->pool, compare_tokens, &matmul, tokens, C_TILE);
     pool_leave(runtime->pool);
     return atomic_load(&differs) ? WRONG_RESULT : 0;
 }
