@@ -10,7 +10,7 @@ import typer
 from common.errors import UserError
 from edge.cli import options
 from edge.cli.store import open_model
-from edge.cli.terminal import question, request_from, show
+from edge.cli.terminal import question, read_pictures, request_from, show
 from edge.daemon.service import Daemon
 from edge.daemon.systemd import JournalFormatter, writes_to_journal
 from edge.mqtt import discovery
@@ -58,6 +58,7 @@ def ask(
     node: options.Node = None,
     conversation: Annotated[str | None, typer.Option(help="Continue the conversation of this name.")] = None,
     priority: Annotated[str | None, typer.Option(help="interactive, normal (default) or background.")] = None,
+    image: options.Images = None,
     system: options.System = None,
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,
@@ -67,7 +68,7 @@ def ask(
     as_json: options.AsJson = False,
 ) -> None:
     """Ask a running daemon."""
-    request = request_from(command, question(prompt), stream=not as_json)
+    request = request_from(command, question(prompt), images=read_pictures(image), stream=not as_json)
     with MqttClient(load_settings(config, mqtt=mqtt, node=node)) as client:
         reply = client.ask(request, lambda text: None if as_json else show("text", text), timeout)
     if as_json:

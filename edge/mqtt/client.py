@@ -1,5 +1,7 @@
 """Asks a running daemon."""
 
+import base64
+import json
 import queue
 import time
 import uuid
@@ -14,7 +16,7 @@ from common.errors import UserError
 from edge.api.request import Request
 from edge.mqtt.broker import Broker
 from edge.mqtt.events import ReplyEvent, StreamChunk
-from edge.mqtt.link import Link
+from edge.mqtt.link import MAX_PACKET_BYTES, Link
 from edge.mqtt.topics import ONLINE, Topics
 from edge.settings import Settings
 
@@ -50,7 +52,12 @@ class MqttClient:
     def ask(self, request: Request, on_text: Callable[[str], None], timeout: float) -> ReplyEvent:
         """If the request is streamed, `on_text` hears the whole answer, even where chunks were lost."""
         identity = uuid.uuid4().hex[:12]
-        payload = request.model_copy(update={"id": identity}).model_dump_json(by_alias=True, exclude_unset=True)
+        fields = request.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"images"})
+        if request.images:
+            fields["images"] = [base64.b64encode(picture.data).decode() for picture in request.images]
+        payload = json.dumps(fields | {"id": identity}, ensure_ascii=False)
+        if len(payload.encode()) > MAX_PACKET_BYTES or not self._link.outbox.fits(self._topics("prompt"), payload):
+            raise UserError(f"the request is too large for the broker at {self._broker}; send less, or use HTTP")
         self._link.publish(self._topics("prompt"), payload)
         try:
             return self._await_reply(identity, on_text, time.monotonic() + timeout)

@@ -34,7 +34,7 @@ def served(seeing, tmp_path_factory):
         cameras = f"front={CAMERA}, back=edgellm-test/back"
         with serving(seeing("qwen35"), folder, broker.url, image_tokens=70, cameras=cameras) as port:
             listener.await_status("online")
-            yield f"http://127.0.0.1:{port}", listener
+            yield f"http://127.0.0.1:{port}", listener, broker
 
 
 @pytest.fixture
@@ -93,6 +93,18 @@ def test_mqtt_takes_base64_or_a_cameras_latest_picture(served, case):
     assert listener.ask(fields | {"camera": "front"})["text"].strip() == expected
     for name, words in (("back", "no picture yet"), (CAMERA, "there is no camera")):
         assert words in json.dumps(listener.ask(fields | {"camera": name}))
+
+
+def test_ask_sends_a_picture(served, case):
+    options = [case[1], "--image", oracle_file("qwen35", "a.png"), "--temperature", 0, "--max-tokens", 8]
+    assert output("ask", *options, "--mqtt", served[2].url).strip() == case[2]
+
+
+def test_ask_says_at_once_that_the_broker_takes_no_such_picture(tmp_path):
+    with Mosquitto(tmp_path, "allow_anonymous true", "max_packet_size 5000") as broker, Listener(broker) as client:
+        client.send("online", "status", retain=True)
+        said = refusal("ask", "Who?", "--image", oracle_file("qwen35", "a.png"), "--mqtt", broker.url)
+    assert "too large for the broker" in said
 
 
 def test_ten_4k_frames_are_scaled_down(served):
