@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+WORKERS ?= 3
 BIN := $(VENV)/bin
 
 .PHONY: demo test oracles appliance addon lint install
@@ -7,8 +8,10 @@ BIN := $(VENV)/bin
 demo: install
 	$(BIN)/edgellm demo
 
+# Many tests wait on a daemon, so there are more workers than two cores would take. BLAS's idle threads would spin.
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --durations 10 \
+		$(if $(ALL),,-m 'not slow')
 
 oracles: $(VENV)/.dev
 	$(PYTHON) -m venv .venv-transformers

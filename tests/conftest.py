@@ -29,6 +29,15 @@ from tests.support.warm_toolkit import warm_toolkit
 
 # The longest files start first, so that no worker ends with one while the other is idle.
 LONGEST_FILES = ("npu/cpu/test_builds.py", "npu/test_oracles.py", "npu/test_executor_contract.py", "test_readme.py")
+REAL_MODELS = {"smollm2", "smolvlm"}
+
+
+def pytest_itemcollected(item):
+    """Whatever takes a real model, or has an NPU's target as a parameter, is slow."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    values = (value for each in parameters for value in (each if isinstance(each, tuple) else [each]))
+    if REAL_MODELS & {*item.fixturenames} or any(isinstance(value, str) and value in NPU_DEVICES for value in values):
+        item.add_marker("slow")
 
 
 def pytest_collection_modifyitems(items):

@@ -114,6 +114,7 @@ def test_an_imported_tokenizer_agrees_with_the_publishers(smollm2):
 @pytest.mark.parametrize(
     ("repository", "pre"), [("ibm-granite/granite-4.0-350m", "dbrx"), ("HuggingFaceTB/SmolLM3-3B", "smaug-bpe")]
 )
+@pytest.mark.slow
 def test_other_tokenizers_agree_with_their_publishers(tmp_path, repository, pre):
     try:
         path = huggingface_hub.hf_hub_download(repository, "tokenizer.json")

@@ -58,6 +58,7 @@ def predicting(tmp_path_factory):
     return predicting_model().write(tmp_path_factory.mktemp("predicting") / "model.gguf")
 
 
+@pytest.mark.slow
 def test_the_prediction_block_is_close_on_the_npu(executor_of, predicting):
     found = []
     for target in ("cpu", "rknn"):

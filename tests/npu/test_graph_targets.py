@@ -24,6 +24,7 @@ def test_openvino_is_exact(executor_of, name):
 
 
 @pytest.mark.parametrize("name", ["qwen35", "lfm2", "smollm3", "mistral3"])
+@pytest.mark.slow
 def test_the_npu_plugin_is_close(executor_of, name):
     path, tokens, expected = oracle(name)
     wanted = [0, 1, 3, 40, *range(200, 230), 255]  # single tokens, and padded and whole chunks

@@ -92,7 +92,7 @@ class Reference:
         return np.einsum("te,etw->tw", shares, outputs)
 
     def norm(self, x, weight):
-        normed = x / np.sqrt((x * x).mean(-1, keepdims=True) + self.spec.norm_epsilon)
+        normed = x / np.sqrt(np.vecdot(x, x)[..., None] / x.shape[-1] + self.spec.norm_epsilon)
         return normed * self._weights.vectors[weight] if weight else normed
 
     def add(self, a, b):

@@ -52,6 +52,7 @@ def test_the_report_sets_our_speeds_beside_the_boards_records(tmp_path):
     assert "with its drafter" in printed and f"{report['records'][0]['decode_tokens_per_s']:9.1f}" in printed
 
 
+@pytest.mark.slow
 def test_a_corrupted_graph_fails(intel, corrupted):
     assert "Passed" in output("check", intel, "--device", "npuw-cpu")
     assert "model.bin does not match its hash" in refusal("check", corrupted, "--device", "npuw-cpu")
@@ -73,6 +74,7 @@ def test_two_bundles_are_compared_on_a_text(tmp_path, bundle_of, bundle):
     assert "no golden vectors" in refusal("check", bundle)
 
 
+@pytest.mark.slow
 def test_the_daemon_serves_only_from_a_device_that_passes(tmp_path, intel, corrupted):
     rehash(corrupted, "model.bin")
     with Mosquitto(tmp_path) as broker, Listener(broker) as client:

@@ -74,9 +74,8 @@ def capacities(root, by_core):
 
 def test_every_thread_keeps_to_the_big_cores(tmp_path, bundle, broker, client, two_cores):
     little, big = two_cores
-    with DaemonProcess(
-        bundle, broker.url, tmp_path, command=EDGELLM, sysfs_root=capacities(tmp_path, {little: 400, big: 1024})
-    ) as daemon:
+    root, with_blas_threads = capacities(tmp_path, {little: 400, big: 1024}), {"OPENBLAS_NUM_THREADS": "2"}
+    with DaemonProcess(bundle, broker.url, tmp_path, "box", with_blas_threads, EDGELLM, sysfs_root=root) as daemon:
         client.occupy("work")
         assert {frozenset(cores) for cores in thread_affinities(daemon)} == {frozenset([big])}
 

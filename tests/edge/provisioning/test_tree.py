@@ -126,6 +126,7 @@ def test_settings_are_checked_before_the_board_meets_them(tmp_path):
             read_configuration(config)
 
 
+@pytest.mark.slow
 def test_a_rockchip_board_gets_arm_kernels_and_no_openvino(tmp_path, bundle):
     compiler = "aarch64-linux-gnu-gcc"  # optimising takes a minute
     (write_tree(tmp_path, {compiler: f'#!/bin/sh\nexec {program(compiler)} "$@" -Og'}) / compiler).chmod(0o755)

@@ -20,7 +20,10 @@ from tests.support.reference import Reference, mean_kl
 from tests.support.replay import replay
 from tests.support.rknnrt import build_stand_in
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the builds start from x86-64")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="the builds start from x86-64"),
+]
 # Beyond f32, a last bit that differs can change how a value rounds to 8 or 4 bits.
 TOLERANCE = {"f32": 1e-8, "f16": 5e-3, "q8_0": 5e-3, "q4_0": 1e-1}
 

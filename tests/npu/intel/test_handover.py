@@ -26,6 +26,7 @@ from tests.support.drafters import drafts, predicting_model
 from tests.support.graphs import pretend_gpu, requests_of
 from tests.support.reference import Reference, all_logits, mean_kl
 
+pytestmark = pytest.mark.slow
 TOKENS = list(range(20, 220))
 PAIR = "npuw-cpu+CPU"
 GPU_FILES = {

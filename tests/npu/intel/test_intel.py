@@ -23,6 +23,7 @@ from tests.support.models import RECURRENT_SHAPES, TinyModel
 from tests.support.outside import shared
 from tests.support.reference import Reference, all_logits, mean_kl
 
+pytestmark = pytest.mark.slow
 TOKENS = list(range(20, 90))
 
 

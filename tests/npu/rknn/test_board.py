@@ -18,6 +18,7 @@ from tests.support.command import write_tree
 from tests.support.reference import Reference, mean_kl
 from tests.support.rknnlite import Board
 
+pytestmark = pytest.mark.slow
 TOKENS = list(range(20, 170))
 
 

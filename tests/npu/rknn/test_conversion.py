@@ -25,10 +25,12 @@ def model(tmp_path):
     return TinyModel(layers=1, types=(Quant.Q4_0, Quant.Q8_0, Quant.F16)).write(tmp_path / "model.gguf")
 
 
+@pytest.mark.slow
 def test_activations_beyond_fp16_survive(beyond_fp16, executor_of):
     assert mean_kl(Reference(beyond_fp16).run(TOKENS), all_logits(executor_of(beyond_fp16, "rknn"), TOKENS)) < 1e-3
 
 
+@pytest.mark.slow
 def test_it_resumes_slices_and_leaves_to_the_cpu_what_does_not_fit(tmp_path, model, monkeypatch):
     built, build = [], toolkit.Toolkit.build
     monkeypatch.setattr(toolkit.Toolkit, "build", lambda *args: built.append(args[1]) or build(*args))
@@ -63,6 +65,7 @@ def test_it_resumes_slices_and_leaves_to_the_cpu_what_does_not_fit(tmp_path, mod
         ("os.abort()", "ended with status -6"),
     ],
 )
+@pytest.mark.slow
 def test_an_error_line_fails_a_build_that_succeeds(tmp_path, model, monkeypatch, before, cause):
     worker = tmp_path / "worker.py"
     worker.write_text(f"import ctypes, os, runpy\n{before}\nrunpy.run_path({str(toolkit.WORKER)!r}, None, '__main__')")
@@ -72,6 +75,7 @@ def test_an_error_line_fails_a_build_that_succeeds(tmp_path, model, monkeypatch,
     assert not (tmp_path / "bundle").exists()
 
 
+@pytest.mark.slow
 def test_a_graph_that_is_wrong_at_one_size_is_refused(tmp_path, model, monkeypatch):
     simulate = toolkit.Toolkit.simulate
     monkeypatch.setattr(toolkit.Toolkit, "simulate", lambda *args: simulate(*args) * (0.9 if len(args[2]) == 1 else 1))
