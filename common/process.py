@@ -10,8 +10,8 @@ _IS_GLIBC = hasattr(_LIBC, "malloc_trim")
 _M_ARENA_MAX = -8
 
 
-def resident_bytes(field: Literal["VmRSS", "VmHWM"], process: int | str = "self") -> int:
-    """Now, or at the peak."""
+def resident_bytes(field: Literal["VmRSS", "VmHWM", "RssAnon"], process: int | str = "self") -> int:
+    """Now, at the peak, or without the pages of mapped files."""
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0])
 
 

@@ -52,7 +52,7 @@ def run_load(bundle: Path, root: Path, count: int) -> list[str]:
     variables = stalling(root / "stall") | {"PYTHONPATH": probe, "SOAK_NOTES_FILE": str(notes)}
     bundle = shutil.copytree(bundle, root / "bundle")
     outcomes: list[Outcome] = []
-    memory: list[tuple[float, int]] = []  # by the share of the requests
+    memory: list[tuple[float, int]] = []  # by the share of the requests; without files, which the system may drop
     overflows: list[tuple[float, float]] = []  # the times in which the broker's queue for the daemon may be full
     with (
         _small_disk(root / "state"),
@@ -73,7 +73,7 @@ def run_load(bundle: Path, root: Path, count: int) -> list[str]:
                 name, sent_at = f"soak-{number}", time.monotonic()
                 kind = "bad" if rng.random() < BAD_SHARE else rng.choice(KINDS)
                 outcomes.append(Outcome(name, kind, result := client.ask(name, rng, kind), sent_at))
-                memory.append((len(outcomes) / count, resident_bytes("VmRSS", daemon.process.pid)))
+                memory.append((len(outcomes) / count, resident_bytes("RssAnon", daemon.process.pid)))
                 time.sleep(1 if result in ("busy", "stalled", "HTTP 503", DAMAGED) else 0)
 
         asking = [threads.submit(keep_asking, client) for client in over_mqtt + [HttpClient(port)] * HTTP_CLIENTS]
@@ -110,7 +110,7 @@ def run_load(bundle: Path, root: Path, count: int) -> list[str]:
     print(f"connections that the daemon lost: {daemon.log.count('lost the broker')}")
     print(f"answers over MQTT that were suspended: {sum(client.suspended for client in over_mqtt)}")
     print(f"replies that QoS 1 delivered again: {sum(len(each) - len(set(each)) for each in replies.values())}")
-    print(f"resident memory: {warm / 1e6:.1f} MB after the warm-up, {last / warm - 1:+.2%} at the end", flush=True)
+    print(f"anonymous memory: {warm / 1e6:.1f} MB after the warm-up, {last / warm - 1:+.2%} at the end", flush=True)
     print("by tenths:", *(f"{size / 1e6:.1f}" for size in {int(10 * share): size for share, size in memory}.values()))
     promises = {
         "every accepted request has a result": taken <= replies.keys(),
