@@ -24,8 +24,7 @@ def test_the_commands_work(tmp_path, smollm2):
     )
     # A person waits for the daemon's "online" before typing on.
     script = re.sub(r"(?m) &( +#.*)?$", " 2>log &\nuntil grep -qs online log; do kill -0 $!; sleep 0.1; done", script)
-    for folder in ("docs", "examples"):
-        (tmp_path / folder).symlink_to(ROOT / folder)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     folders = {
         "XDG_DATA_HOME": str(tmp_path),
         "XDG_STATE_HOME": str(tmp_path),
@@ -46,4 +45,5 @@ def test_the_commands_work(tmp_path, smollm2):
             if shell.returncode != 0:
                 os.killpg(shell.pid, signal.SIGKILL)
     assert shell.returncode == 0 and "Paris" in printed and '"energy"' in printed
+    assert "back at six" in printed.lower()
     assert re.search(r'"HassTurnOn", ?"arguments": ?{"name": ?"Hall Light"}', printed)

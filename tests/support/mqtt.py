@@ -10,14 +10,16 @@ import threading
 import time
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 from paho.mqtt import client as paho
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
+from edge.mqtt.embedded import embedded_broker
 from tests.support.command import EDGELLM
 from tests.support.fork_server import Fork, can_fork
-from tests.support.outside import program
+from tests.support.outside import has_program, program
 
 PATIENCE = 60
 
@@ -69,6 +71,17 @@ class Mosquitto:
 
     def __exit__(self, *_):
         self.stop()
+
+
+@contextlib.contextmanager
+def any_broker(folder):
+    """Mosquitto. Where it is not installed, the built-in one."""
+    if has_program("mosquitto"):
+        with Mosquitto(folder) as broker:
+            yield broker
+    else:
+        with embedded_broker() as url:
+            yield SimpleNamespace(url=url, port=int(url.rpartition(":")[2]))
 
 
 class Relay:

@@ -37,5 +37,14 @@ def require_rknn_toolkit():
         missing("Rockchip's toolkit is not set up; run `edgellm setup rknn`")
 
 
+def has_program(name):
+    """As with `has_shared`, in CI it counts as present."""
+    return bool(_find(name) or os.environ.get("CI"))
+
+
 def program(name):
-    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or missing(f"{name} is not installed")
+    return _find(name) or missing(f"{name} is not installed")
+
+
+def _find(name):
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.support.mqtt import Listener, Mosquitto
+from tests.support.mqtt import Listener, any_broker
 
 
 @pytest.fixture
 def broker(tmp_path):
-    with Mosquitto(tmp_path) as broker:
+    with any_broker(tmp_path) as broker:
         yield broker
 
 

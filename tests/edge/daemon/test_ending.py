@@ -4,7 +4,7 @@ from edge.scheduler.engine_calls import ConversationEnd
 from edge.scheduler.job import Job
 from edge.scheduler.queue import JobQueue
 from tests.support.engine import request_for, words
-from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, wait_for
+from tests.support.mqtt import DaemonProcess, Listener, any_broker, wait_for
 
 
 def test_over_mqtt_it_takes_the_answer_the_history_and_the_files(tmp_path, bundle):
@@ -15,7 +15,7 @@ def test_over_mqtt_it_takes_the_answer_the_history_and_the_files(tmp_path, bundl
         return list((tmp_path / "state/prefixes").glob("*.conversation"))
 
     settings = {"save_conversations": True, "max_tokens": 4}
-    with Mosquitto(tmp_path) as broker, Listener(broker) as client:
+    with any_broker(tmp_path) as broker, Listener(broker) as client:
         with DaemonProcess(bundle, broker.url, tmp_path, **settings):
             client.await_status("online")
             first, _ = ask("secret"), ask("other")

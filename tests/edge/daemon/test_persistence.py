@@ -9,7 +9,7 @@ from edge.evaluation.generation import make_commands
 from edge.settings import load_settings
 from tests.support import house
 from tests.support.engine import words
-from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, wait_for
+from tests.support.mqtt import DaemonProcess, Listener, any_broker, wait_for
 
 HOUSE, OFFICE = words(60, seed=1), words(60, seed=2)
 
@@ -17,7 +17,7 @@ HOUSE, OFFICE = words(60, seed=1), words(60, seed=2)
 @pytest.fixture
 def run(tmp_path, bundle):
     """Starts a daemon, sends the requests, stops it, and returns each reply's usage."""
-    with Mosquitto(tmp_path) as broker, Listener(broker) as client:
+    with any_broker(tmp_path) as broker, Listener(broker) as client:
 
         def run_daemon(*requests, **settings):
             with DaemonProcess(bundle, broker.url, tmp_path, **settings) as daemon:

@@ -11,7 +11,7 @@ from edge.api.messages import FunctionCall, Message, ToolCall
 from edge.api.work import Score
 from tests.support.home import Model, Talk
 from tests.support.house import TEXT, TOOLS, system_text, tool
-from tests.support.mqtt import PATIENCE, DaemonProcess, Listener, Mosquitto, free_port
+from tests.support.mqtt import PATIENCE, DaemonProcess, Listener, any_broker, free_port
 
 # Name, domain, area, and the intents that open it.
 HOUSE = (
@@ -146,7 +146,7 @@ UNLOCKING = tool("HassTurnOff", {"name": TEXT}, "name").model_dump()
 @pytest.fixture(scope="module")
 def daemon(bundle, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("guard"), free_port()
-    with Mosquitto(folder) as broker, Listener(broker) as client, DaemonProcess(bundle, broker.url, folder, http=port):
+    with any_broker(folder) as broker, Listener(broker) as client, DaemonProcess(bundle, broker.url, folder, http=port):
         client.await_status("online")
         yield port, client
 

@@ -1,4 +1,4 @@
-"""One real daemon behind a real Mosquitto."""
+"""One real daemon behind a real broker."""
 
 import json
 import time
@@ -6,14 +6,14 @@ import time
 import pytest
 
 from tests.support.command import output, refusal
-from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, wait_for
+from tests.support.mqtt import DaemonProcess, Listener, any_broker, wait_for
 
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory, bundle):
     folder = tmp_path_factory.mktemp("serving")
     settings = {"queue_size": 2, "max_tokens": 8, "context": 200, "sysfs_root": folder, "mqtt_keepalive": 1}
-    with Mosquitto(folder) as broker, DaemonProcess(bundle, broker.url, folder, **settings):
+    with any_broker(folder) as broker, DaemonProcess(bundle, broker.url, folder, **settings):
         yield broker
 
 

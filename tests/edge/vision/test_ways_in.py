@@ -19,7 +19,7 @@ from edge.settings import load_settings
 from npu.bundle.reader import open_bundle
 from tests.support.command import output, refusal
 from tests.support.home import Model, Talk, call
-from tests.support.mqtt import Listener, Mosquitto, serving
+from tests.support.mqtt import Listener, Mosquitto, any_broker, serving
 from tests.support.pictures import as_base64, blotches, data_url, oracle_facts, oracle_file, saved
 
 GREEDY = {"temperature": 0, "num_predict": 8}
@@ -29,7 +29,7 @@ CAMERA = "edgellm-test/front/snapshot"
 @pytest.fixture(scope="module")
 def served(seeing, tmp_path_factory):
     folder = tmp_path_factory.mktemp("seeing")
-    with Mosquitto(folder) as broker, Listener(broker) as listener:
+    with any_broker(folder) as broker, Listener(broker) as listener:
         listener._client.publish(CAMERA, oracle_file("qwen35", "b.png").read_bytes(), 1, True).wait_for_publish()
         cameras = f"front={CAMERA}, back=edgellm-test/back"
         with serving(seeing("qwen35"), folder, broker.url, image_tokens=70, cameras=cameras) as port:
