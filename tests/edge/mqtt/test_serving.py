@@ -6,13 +6,13 @@ import time
 import pytest
 
 from tests.support.command import output, refusal
-from tests.support.mqtt import DaemonProcess, Listener, any_broker, wait_for
+from tests.support.mqtt import DaemonProcess, Listener, Mosquitto, any_broker, wait_for
 
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory, bundle):
     folder = tmp_path_factory.mktemp("serving")
-    settings = {"queue_size": 2, "max_tokens": 8, "context": 200, "sysfs_root": folder, "mqtt_keepalive": 1}
+    settings = {"queue_size": 2, "max_tokens": 8, "context": 200, "sysfs_root": folder}
     with any_broker(folder) as broker, DaemonProcess(bundle, broker.url, folder, **settings):
         yield broker
 
@@ -154,14 +154,26 @@ def test_an_empty_command_is_refused(client, topic):
     assert client.ask(b"", topic=topic)["error"]["code"] == "invalid_request"
 
 
-def test_expiry_and_keep_alive_during_a_long_answer(client):
+def test_a_prompt_expires_behind_a_long_answer(client):
     client.occupy("slow")
     client.send({"id": "late", "prompt": "hi"}, MessageExpiryInterval=2)
-    time.sleep(4)  # four keep-alive periods
+    time.sleep(3)
     client.send({"id": "slow"}, "cancel")
     assert client.first("reply", "late")["error"]["code"] == "expired"
     assert client.first("reply", "slow")["finish_reason"] == "cancelled"
-    assert [message.payload for message in client.on("status")] == [b"online"]
+
+
+def test_the_connection_is_kept_alive_during_a_long_answer(tmp_path, bundle):
+    with (
+        Mosquitto(tmp_path) as broker,
+        Listener(broker) as client,
+        DaemonProcess(bundle, broker.url, tmp_path, mqtt_keepalive=1),
+    ):
+        client.occupy("slow")
+        time.sleep(4)
+        client.send({"id": "slow"}, "cancel")
+        assert client.first("reply", "slow")["finish_reason"] == "cancelled"
+        assert [message.payload for message in client.on("status")] == [b"online"]
 
 
 def test_duplicates_are_answered_once(client):
