@@ -6,9 +6,11 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import threading
 import time
 import uuid
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,12 +18,19 @@ from paho.mqtt import client as paho
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from edge.mqtt.embedded import embedded_broker
 from tests.support.command import EDGELLM
 from tests.support.fork_server import Fork, can_fork
 from tests.support.outside import has_program, program
 
 PATIENCE = 60
+BUILT_IN_BROKER = """
+import sys
+from edge.mqtt.embedded import embedded_broker
+
+with embedded_broker() as url:
+    print(url, flush=True)
+    sys.stdin.read()
+"""
 
 
 def wait_for(condition, what):
@@ -80,7 +89,10 @@ def any_broker(folder):
         with Mosquitto(folder) as broker:
             yield broker
     else:
-        with embedded_broker() as url:
+        # In a process of its own, or it would fall behind a tiny model's stream.
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-c", BUILT_IN_BROKER], text=True, **pipes) as process:
+            url = process.stdout.readline().strip()
             yield SimpleNamespace(url=url, port=int(url.rpartition(":")[2]))
 
 
@@ -125,13 +137,13 @@ class Listener:
     """Hears every topic. Its session outlasts a restart of a broker with persistence."""
 
     def __init__(self, broker, node="box"):
-        self.messages = []
+        self.messages, self._by_topic = [], defaultdict(list)
         self._node = node
         subscribed = threading.Event()
         self._client = paho.Client(paho.CallbackAPIVersion.VERSION2, uuid.uuid4().hex, protocol=paho.MQTTv5)
         self._client.on_connect = lambda client, *_: client.subscribe("#", qos=1)
         self._client.on_subscribe = lambda *_: subscribed.set()
-        self._client.on_message = lambda _client, _data, message: self.messages.append(message)
+        self._client.on_message = lambda _client, _data, message: self._hear(message)
         session = Properties(PacketTypes.CONNECT)
         session.SessionExpiryInterval = PATIENCE
         self._client.connect("127.0.0.1", broker.port, clean_start=False, properties=session)  # or it is not saved
@@ -147,7 +159,7 @@ class Listener:
 
     def on(self, topic):
         topic = topic if "/" in topic else f"edgellm/{self._node}/{topic}"
-        return [message for message in self.messages if message.topic == topic]
+        return [*self._by_topic[topic]]
 
     def events(self, topic, identity=None):
         events = [json.loads(message.payload) for message in self.on(topic)]
@@ -174,6 +186,10 @@ class Listener:
 
     def await_status(self, status):
         wait_for(lambda: [message.payload.decode() for message in self.on("status")][-1:] == [status], status)
+
+    def _hear(self, message):
+        self.messages.append(message)
+        self._by_topic[message.topic].append(message)
 
     def __enter__(self):
         return self
