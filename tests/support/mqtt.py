@@ -137,13 +137,13 @@ class Listener:
     """Hears every topic. Its session outlasts a restart of a broker with persistence."""
 
     def __init__(self, broker, node="box"):
-        self.messages, self._by_topic = [], defaultdict(list)
+        self._by_topic = defaultdict(list)
         self._node = node
         subscribed = threading.Event()
         self._client = paho.Client(paho.CallbackAPIVersion.VERSION2, uuid.uuid4().hex, protocol=paho.MQTTv5)
         self._client.on_connect = lambda client, *_: client.subscribe("#", qos=1)
         self._client.on_subscribe = lambda *_: subscribed.set()
-        self._client.on_message = lambda _client, _data, message: self._hear(message)
+        self._client.on_message = lambda _client, _data, message: self._by_topic[message.topic].append(message)
         session = Properties(PacketTypes.CONNECT)
         session.SessionExpiryInterval = PATIENCE
         self._client.connect("127.0.0.1", broker.port, clean_start=False, properties=session)  # or it is not saved
@@ -186,10 +186,6 @@ class Listener:
 
     def await_status(self, status):
         wait_for(lambda: [message.payload.decode() for message in self.on("status")][-1:] == [status], status)
-
-    def _hear(self, message):
-        self.messages.append(message)
-        self._by_topic[message.topic].append(message)
 
     def __enter__(self):
         return self
