@@ -13,6 +13,7 @@ from transformers.models.gemma4_unified import modeling_gemma4_unified as unifie
 from tests.oracles.checkpoints import RECORDED_LOGITS, layout_in, write_checkpoint
 from tests.oracles.picture_cases import (
     ANSWER_TOKENS,
+    HALVES,
     IMAGE_TOKENS,
     LETTERS,
     PICTURE_CASES,
@@ -23,7 +24,6 @@ from tests.oracles.picture_cases import (
 )
 
 LEAST_MARGIN = 0.1  # between the two best logits of an answer, so that fp16 keys cannot swap them
-HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 AUDIO_MARKS = dict.fromkeys(("boa_token", "audio_token", "eoa_token"), "<|audio|>")  # Gemma's processors insist
 
 # As with its static cache. Its plain forward pass lets global layers look ahead too, unlike llama.cpp.

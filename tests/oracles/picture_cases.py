@@ -76,6 +76,7 @@ PICTURE_CASES = {
     ),
 }  # fmt: skip
 TILED_SIDE = 576
+HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}  # SmolVLM's and Qwen's
 
 
 def write_tokenizer(folder, family):

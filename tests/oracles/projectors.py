@@ -7,9 +7,9 @@ from pydantic import model_validator
 
 from converters.sources.checkpoint_vision import SmolVlmProjectorConfig
 from tests.oracles.families import Gemma4
-from tests.oracles.picture_cases import TILED_SIDE
+from tests.oracles.picture_cases import HALVES, TILED_SIDE
 
-HALVES, PATCH = [0.5] * 3, 16
+PATCH = 16
 NO_EXPERTS = dict.fromkeys(("num_experts", "top_k_experts", "moe_intermediate_size"))
 
 
@@ -52,7 +52,7 @@ class Projector:
 
 
 class Qwen35Projector(Projector):
-    kind, mean, deviation = "qwen3vl_merger", HALVES, HALVES
+    kind, mean, deviation = "qwen3vl_merger", HALVES["image_mean"], HALVES["image_std"]
     names: ClassVar = {
         **{"model.visual": "v", "blocks": "blk", "attn.proj": "attn_out", "attn.qkv": "attn_qkv", r"norm(\d)": r"ln\1"},
         **{"mlp.linear_fc1": "ffn_up", "mlp.linear_fc2": "ffn_down", "merger.norm": "post_ln"},
@@ -115,7 +115,7 @@ def colour_first(values, side):
 
 
 def smolvlm_projector(config):
-    processor = {"image_mean": HALVES, "image_std": HALVES, "size": {"longest_edge": TILED_SIDE}}
+    processor = HALVES | {"size": {"longest_edge": TILED_SIDE}}
     return SmolVlmProjectorConfig.model_validate(config | {"processor": processor})
 
 

@@ -76,14 +76,19 @@ def test_a_prompt_sent_during_a_reconnection_is_answered_and_a_cancelled_id_may_
                 wait_for(lambda: len(client.events("reply", "again")) == count, "its reply")  # noqa: B023
 
 
-def test_a_prompt_sent_just_after_the_brokers_first_restart_is_heard(tmp_path):
+def subscribed_link(relay):
+    """With the prompts that it has heard, and an entry for each time that it has subscribed."""
     heard, ready = [], []
+    address = Broker.from_settings(load_settings(environment={}, mqtt=relay.url))
+    link = Link(address, "test", ["edgellm/box/prompt"], heard.append, lambda: ready.append(1), session_seconds=600)
+    link.connect()
+    wait_for(lambda: ready, "the subscription")
+    return link, heard, ready
+
+
+def test_a_prompt_sent_just_after_the_brokers_first_restart_is_heard(tmp_path):
     with Mosquitto(tmp_path, "allow_anonymous true", "persistence true") as broker:
-        relay = Relay(broker)
-        address = Broker.from_settings(load_settings(environment={}, mqtt=relay.url))
-        link = Link(address, "test", ["edgellm/box/prompt"], heard.append, lambda: ready.append(1), session_seconds=600)
-        link.connect()
-        wait_for(lambda: ready, "the subscription")
+        link, heard, ready = subscribed_link(relay := Relay(broker))
         relay.cut()
         broker.stop()
         broker.start()
@@ -98,13 +103,8 @@ def test_a_prompt_sent_just_after_the_brokers_first_restart_is_heard(tmp_path):
 
 def test_after_a_long_gap_no_stale_prompt_runs(tmp_path, monkeypatch):
     """The broker still holds the session; only our own clock says that it is too old."""
-    heard, ready = [], []
     with Mosquitto(tmp_path) as broker, Listener(broker) as client:
-        relay = Relay(broker)
-        address = Broker.from_settings(load_settings(environment={}, mqtt=relay.url))
-        link = Link(address, "test", ["edgellm/box/prompt"], heard.append, lambda: ready.append(1), session_seconds=600)
-        link.connect()
-        wait_for(lambda: ready, "the subscription")
+        link, heard, ready = subscribed_link(relay := Relay(broker))
         relay.cut()
         wait_for(lambda: link.fault, "the loss")
         client.send("stale")
