@@ -1,10 +1,11 @@
 """Lines of the system text that change from one request to the next, and so must come after all that does not."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from edge.text.passages import LIST_ITEM, LONGEST_MOVED, align, changed_length, split_passages, take_out
 
 HOME_ASSISTANT_LINES = (
     r"You are in area \S",
@@ -12,14 +13,11 @@ HOME_ASSISTANT_LINES = (
     r"(?i)(the )?(current (\w+ )?(date|time|day)\b|today\S*( date| is)|(date|time) is).{0,60}\d",  # any other clock
 )
 REMEMBERED_TEXTS = 16
+LEAST_LIKENESS = 0.5
 MOST_MOVED = 16  # passages of one text
-LONGEST_MOVED = 400  # characters
 LEAST_GAIN = 200  # characters after a passage; for fewer it is not worth moving
 CHANGES_TO_MOVE = 2  # a passage whose words change only once has been edited
-DIGITS = re.compile(r"\d+")
 TIME_OF_DAY = re.compile(r"(?<![\d:])[0-2]?\d:[0-5]\d(?!\d)")
-SENTENCE_END = re.compile(r"(?<=[.!?] )|(?<=。)")
-CLOSERS = ("}", "]", "</")
 
 
 def split_volatile(text: str, patterns: Sequence[str]) -> tuple[str, list[str]]:
@@ -46,18 +44,21 @@ class VolatileLines:
         if not self._patterns:
             return text, []
         text, matched = split_volatile(text, self._patterns)
-        passages = _passages(text)
+        passages = split_passages(text)
         places = self._learn(passages).volatile
         if not places or not (is_followed or _length_after(passages, min(places), places) >= LEAST_GAIN):
             return text, matched
-        kept = "".join(passage for at, passage in enumerate(passages) if at not in places)
-        return kept.strip("\n"), [*matched, *(passages[at].strip() for at in sorted(places))]
+        kept, moved = take_out(passages, places)
+        return kept, [*matched, *moved]
 
     def _learn(self, passages: list[str]) -> "_KnownText":
-        known = max(self._known, key=lambda each: each.likeness(passages), default=None)
-        if known and known.likeness(passages) > 0.5:
+        """A longer or shorter text may be another client's, so it is remembered beside the one that it resembles."""
+        as_long = [each for each in self._known if len(each.passages) == len(passages)]
+        if known := _likeliest(as_long, passages):
             self._known.remove(known)
             known.update(passages)
+        elif relative := _likeliest([each for each in self._known if each not in as_long], passages):
+            known = relative.resized(passages)
         else:
             known = _KnownText(passages, _likely_clock(passages))
         self._known = [*self._known, known][-REMEMBERED_TEXTS:]
@@ -72,42 +73,55 @@ class _KnownText:
 
     def likeness(self, passages: list[str]) -> float:
         """The share of the text that has stayed in its place, numbers aside."""
+        pairs = list(zip(self.passages, passages, strict=False))
         if len(passages) != len(self.passages):
-            return 0
-        pairs = list(zip(self.passages, passages, strict=True))
-        return 1 - sum(_changed_length(*pair) for pair in pairs) / max(1, sum(max(map(len, pair)) for pair in pairs))
+            pairs = [
+                (_joined(self.passages, old), _joined(passages, new)) for old, new in align(self.passages, passages)
+            ]
+        return 1 - sum(changed_length(*pair) for pair in pairs) / max(1, sum(max(map(len, pair)) for pair in pairs))
 
     def update(self, passages: list[str]) -> None:
-        """More changes than can be moved are a rewrite, and teach nothing."""
-        changed = [at for at, (old, new) in enumerate(zip(self.passages, passages, strict=True)) if old != new]
-        for at in changed if len(changed) <= MOST_MOVED else ():
-            self.changes[at] += 1
-            is_volatile = self.changes[at] >= CHANGES_TO_MOVE or not _changed_length(self.passages[at], passages[at])
-            if is_volatile and len(self.volatile) < MOST_MOVED:
-                self.volatile.add(at)
-        self.volatile = {at for at in self.volatile if len(passages[at].strip()) <= LONGEST_MOVED}
+        """To a text with as many passages."""
+        pairs = enumerate(zip(self.passages, passages, strict=True))
         self.passages = passages
+        self._note_changes({at: not changed_length(old, new) for at, (old, new) in pairs if old != new})
+
+    def resized(self, passages: list[str]) -> "_KnownText":
+        """What carries over to a text with more or fewer passages. Only its numbers and its lists teach anything."""
+        known, changed = _KnownText(passages, _likely_clock(passages)), {}
+        for old, new in align(self.passages, passages):
+            is_list = all(LIST_ITEM.fullmatch(passages[at]) for at in new)
+            if not old and old.start and LIST_ITEM.fullmatch(self.passages[old.start - 1]):
+                old = range(old.start - 1, old.start)  # an added item takes after the one above it
+            before, after = _joined(self.passages, old), _joined(passages, new)
+            is_renumbered = not changed_length(before, after)
+            if is_list or len(old) == len(new):
+                known.volatile.update(new if self.volatile.intersection(old) else ())
+                known.changes.update(dict.fromkeys(new, max((self.changes[at] for at in old), default=0)))
+            if before != after and (is_list or is_renumbered):
+                changed |= dict.fromkeys(new, is_renumbered and not is_list)
+        known._note_changes(changed)
+        return known
+
+    def _note_changes(self, is_only_in_numbers: dict[int, bool]) -> None:
+        """More changes than can be moved are a rewrite, and teach nothing."""
+        for at, is_renumbered in is_only_in_numbers.items() if len(is_only_in_numbers) <= MOST_MOVED else ():
+            self.changes[at] += 1
+            if (is_renumbered or self.changes[at] >= CHANGES_TO_MOVE) and len(self.volatile) < MOST_MOVED:
+                self.volatile.add(at)
+        movable = sorted(at for at in self.volatile if len(self.passages[at].strip()) <= LONGEST_MOVED)
+        self.volatile = set(movable[:MOST_MOVED])
 
 
-def _passages(text: str) -> list[str]:
-    """What can be moved and keep its meaning: a line with all that is indented under it, or a long line's sentence."""
-    lines = [f"{line}\n" for line in text.split("\n")]
-    margin = min((_indent(line) for line in lines[1:] if line.strip()), default=0)  # the first may have been trimmed
-    blocks: list[list[str]] = []
-    for line in lines:
-        if blocks and line.strip() and (_indent(line) > margin or line.lstrip().startswith(CLOSERS)):
-            blocks[-1].append(line)
-        else:
-            blocks.append([line])
-    passages: list[str] = []
-    for block in blocks:
-        is_paragraph = len(block) == 1 and len(block[0]) > LONGEST_MOVED
-        passages += [*SENTENCE_END.split(block[0][:-1]), "\n"] if is_paragraph else ["".join(block)]
-    return passages
+def _likeliest(known: Sequence[_KnownText], passages: list[str]) -> _KnownText | None:
+    """The latest of equals."""
+    likeness = {each: each.likeness(passages) for each in reversed(known)}
+    best = max(likeness, key=likeness.__getitem__, default=None)
+    return best if best and likeness[best] > LEAST_LIKENESS else None
 
 
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip())
+def _joined(passages: list[str], places: range) -> str:
+    return "".join(passages[places.start : places.stop])
 
 
 def _likely_clock(passages: list[str]) -> set[int]:
@@ -122,13 +136,3 @@ def _likely_clock(passages: list[str]) -> set[int]:
 
 def _length_after(passages: list[str], start: int, without: set[int]) -> int:
     return sum(len(passage) for at, passage in enumerate(passages) if at > start and at not in without)
-
-
-def _changed_length(old: str, new: str) -> int:
-    """Of all between their common start and their common end, with any number taken as equal to any other."""
-    if old == new:
-        return 0
-    old, new = DIGITS.sub("0", old), DIGITS.sub("0", new)
-    start = len(os.path.commonprefix([old, new]))  # noqa: RUF071
-    end = len(os.path.commonprefix([old[start:][::-1], new[start:][::-1]]))  # noqa: RUF071
-    return max(len(old), len(new)) - start - end

@@ -1,10 +1,13 @@
 """Lines of the system text that change are learnt from the requests."""
 
 import os
+import random
+from collections import Counter
 
 import pytest
 
 from edge.api.messages import Message
+from edge.text.passages import align, split_passages, take_out
 from edge.text.prompt import PromptBuilder
 from edge.text.volatile import HOME_ASSISTANT_LINES, VolatileLines
 from tests.support.models import CHATML
@@ -63,6 +66,63 @@ def test_a_long_line_gives_up_only_its_sentence():
 def test_a_line_moves_only_if_enough_follows_it():
     texts = [f"{SOCKETS}\nTick {tick}" for tick in (1, 2)]
     assert (moved(*texts)[1], moved(*texts, is_followed=True)[1]) == ([], ["Tick 2"])
+
+
+def last_split(texts):
+    lines = VolatileLines(HOME_ASSISTANT_LINES)
+    return [lines.split(text, False) for text in texts][-1]
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["Outside:\n{} degrees", "## Outside\n\n{} degrees", "**Outside**\n{} degrees", "室外\uff1a\n{}度",
+     "<outside>\n{}\n</outside>", "<weather>\n<outside>\n{}\n</outside>\n</weather>", "<now>\nOutside:\n{}\n</now>",
+     '{{\n"outside": {}\n}}', "<outside>\n  {}\n</outside>"],
+)  # fmt: skip
+def test_a_value_moves_with_its_heading_or_its_tags(form):
+    kept, lines = last_split(f"{form.format(value)}\n\n{SOCKETS}" for value in (15, 16))
+    assert kept == SOCKETS and "\n".join(lines) == form.format(16).replace("\n\n", "\n")
+
+
+def test_a_heading_also_stays_for_what_stays_under_it():
+    kept, lines = last_split(f"Open:\n- hall\n- {room}\n{SOCKETS}" for room in ("loft", "den", "shed"))
+    assert (kept, lines) == (f"Open:\n- hall\n{SOCKETS}", ["Open:", "- shed"])
+
+
+def test_tags_stay_around_what_stays_between_them():
+    kept, lines = last_split(f"<home>\nBe kind.\nTick {tick}\n</home>\n{SOCKETS}" for tick in (1, 2))
+    assert (kept, lines) == (f"<home>\nBe kind.\n</home>\n{SOCKETS}", ["Tick 2"])
+
+
+def test_a_list_moves_whatever_its_length():
+    lists = ("- hall", "- loft\n- den", "- shed\n- porch\n- attic", "- shed\n- porch\n- attic\n- hall")
+    for count in (3, 4):
+        kept, lines = last_split(f"Open:\n{items}\n{SOCKETS}" for items in lists[:count])
+        assert (kept, "\n".join(lines)) == (SOCKETS, f"Open:\n{lists[count - 1]}")
+
+
+def test_a_line_is_learnt_though_others_come_and_go():
+    notes = ["", "\nAnn likes tea.", "\nBo is out.\nThe cat is fed.", "\nA\nB\nC"]
+    assert moved(*(f"Tick {tick}\n{SOCKETS}{note}" for tick, note in enumerate(notes))) == [
+        [], ["Tick 1"], ["Tick 2"], ["Tick 3"],
+    ]  # fmt: skip
+
+
+def test_clients_with_one_house_and_their_own_instructions_keep_them():
+    personas = ["Be a butler.", "Be a pirate.\nSay arr.", "Be brief.\nBe kind.\nNo lists.", "Rules:\n- a\n- b\nGo."]
+    assert moved(*(f"{persona}\n{SOCKETS}" for persona in personas * 3)) == [[]] * 12
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_passage_is_lost_or_paired_out_of_order(seed):
+    chance = random.Random(seed)
+    lines = ["", "Open:", "# A", "- a", "- b", "  c", "<t>", "</t>", "{", "}", "Tick 1", "Tick 2", "Go."]
+    for _ in range(200):
+        old, new = (split_passages("\n".join(chance.choices(lines, k=chance.randrange(12)))) for _ in range(2))
+        for passages, runs in zip((old, new), zip(*align(old, new), strict=True), strict=True):
+            assert [at for run in runs for at in run] == list(range(len(passages)))
+        kept, taken = take_out(new, {at for at in range(len(new)) if chance.random() < 0.3})
+        assert Counter("".join(new).split()) <= Counter(" ".join([kept, *taken]).split())
 
 
 def test_without_patterns_nothing_is_learnt():
