@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from hassil.intents import TextSlotList
@@ -56,6 +56,7 @@ class Matcher:
     speaker: Speaker
     languages: Sequence[Language]
     states: Mapping[Entity, State]
+    _readings: dict[str, list[Match]] = field(default_factory=dict, init=False)
 
     def match(self, text: str) -> Match | None:
         """None unless the whole text is one sentence, with one meaning in all the languages."""
@@ -64,6 +65,11 @@ class Matcher:
 
     def readings(self, text: str) -> list[Match]:
         """The best that each language has, with any that are as good."""
+        if text not in self._readings:
+            self._readings[text] = self._read(text)
+        return self._readings[text]
+
+    def _read(self, text: str) -> list[Match]:
         found: list[Match] = []
         for language in self.languages if len(text) <= MAX_CHARACTERS and text.strip() else ():
             best = None

@@ -162,7 +162,8 @@ class Mentions:
         others = (each for each in self._table.house.of_domain(entities[0].domain) if each not in entities)
         if tuple(meant_among(self._table.house.of_domain(entities[0].domain), Speaker(self._area))) == tuple(entities):
             return False
-        return any(self.bonus(each) > self.bonus(entities[0]) - HERE for each in others)
+        least = self.bonus(entities[0]) - HERE
+        return any(self.bonus(each) > least for each in others)
 
     def likeness(self, entity: Entity) -> float:
         said, is_kind = self.said, self.has_kind([entity.domain])
