@@ -80,6 +80,19 @@ def test_a_matched_sentence_allows_no_other_door():
     assert talk.ask("Unlock the front door", Model(calls=[call(OFF, name="front door")])).calls
 
 
+def test_a_door_that_is_named_by_its_class_opens_at_once_and_later_on_a_yes():
+    system = system_text(["Big Garage Door | cover | Yard"], room="Yard")
+    assert Talk(system).say("Open the garage door").effects == ["HassTurnOn cover.big garage door"]
+    talk, reply = proposing(call(SCHEDULE, command="Open the garage door", minutes=5), system=system)
+    assert reply.text == "In 5 minutes: Open Big Garage Door?" and talk.ask("yes").calls
+
+
+def test_a_yes_that_is_also_a_command_keeps_what_it_confirms():
+    talk = Talk(system_text([*ENTITIES, "Go | switch"]))
+    talk.say("Let me in", "Front Door: unlock")
+    assert talk.say("Go on").effects == UNLOCKED
+
+
 def test_always_asks_even_for_a_plain_sentence():
     talk = Talk(home_confirm="always")
     assert talk.say("Unlock the front door") == (UNLOCK, []) and talk.say("yes").effects == UNLOCKED

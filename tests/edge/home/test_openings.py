@@ -11,7 +11,7 @@ from edge.home.guard.guard import guard
 from edge.home.guard.openings import described, openings
 from edge.home.guard.ways_in import WaysIn
 from edge.home.house import Entity
-from edge.home.language import load_language
+from edge.home.language import Language, load_language
 from edge.home.situation import Household, Situation
 from edge.home.steps import RUN, Step
 from tests.support.home import call
@@ -98,6 +98,15 @@ def test_home_assistants_own_words_for_covers_count(code):
             assert is_way_in(code, f"Shutter {word}"), word
         elif kind in ("awning", "blind", "curtain", "shade", "shutter"):
             assert not is_way_in(code, word), word
+
+
+def test_the_longest_word_for_a_blind_counts_though_it_holds_one_for_a_gate():
+    language = Language("en")
+    names = language.words.names | {"blinds": ["screen", "door screen"]}
+    language.words = language.words.model_copy(update={"names": names})
+    ways_in = WaysIn((language,), {})
+    assert not ways_in.includes(Entity(("Door Screen",), "cover"))
+    assert ways_in.includes(Entity(("Screen Door",), "cover"))
 
 
 def test_a_gate_word_counts_in_any_alias_and_any_area():
