@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from gguf import GGMLQuantizationType as Quant
+from xdist.scheduler import LoadFileScheduling
 
 from boards.profile import find_board
 from common.errors import UserError
@@ -17,6 +18,7 @@ from converters.sources.hub import fetch, fetch_projector
 from npu.bundle.reader import open_bundle
 from npu.cpu.formats import FORMATS
 from npu.executor import ExecutorOptions
+from npu.openvino.compilation import cpu_config
 from npu.rknn.environment import FOLDER_VARIABLE
 from npu.targets import open_executor
 from tests.support.bundles import BOARDS, CPU_TARGETS, NPU_DEVICES, tiny_sample
@@ -27,8 +29,13 @@ from tests.support.pictures import oracle_file
 from tests.support.reference import Reference
 from tests.support.warm_toolkit import warm_toolkit
 
-# The longest files start first, so that no worker ends with one while the other is idle.
-LONGEST_FILES = ("npu/cpu/test_builds.py", "npu/test_oracles.py", "npu/test_executor_contract.py", "test_readme.py")
+# Their files share vocabularies or languages that take seconds to load, so one worker runs them all.
+FOLDERS_KEPT_TOGETHER = ("tests/edge/text/", "tests/edge/home/")
+# They start first, so that no worker ends with one while the others are idle.
+LONGEST = (
+    *FOLDERS_KEPT_TOGETHER, "tests/npu/cpu/test_builds.py", "tests/npu/test_oracles.py",
+    "tests/npu/test_executor_contract.py", "tests/npu/intel/", "tests/edge/vision/", "tests/test_readme.py",
+)  # fmt: skip
 REAL_MODELS = {"smollm2", "smolvlm"}
 
 
@@ -41,7 +48,20 @@ def pytest_itemcollected(item):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.path.as_posix().endswith(LONGEST_FILES))
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+
+
+class FileOrFolderScheduling(LoadFileScheduling):
+    def _split_scope(self, nodeid):
+        return next(filter(nodeid.startswith, FOLDERS_KEPT_TOGETHER), super()._split_scope(nodeid))
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return FileOrFolderScheduling(config, log) if config.getoption("dist") == "loadfile" else None
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest's and Python's last collections take seconds
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -56,6 +76,19 @@ def _short_collections():
     """What earlier files have cached is millions of objects, which each full collection would visit again."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_openvino_thread():
+    """A second would spin while another worker needs its core. Daemons and commands that a test starts use all."""
+
+    def config(options):
+        return cpu_config(options) | {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+
+    with pytest.MonkeyPatch.context() as patch:
+        for user in ("npu.openvino.compilation", "npu.openvino.encoder", "npu.intel.device"):
+            patch.setattr(f"{user}.cpu_config", config)
+        yield
 
 
 def tools_for(target):

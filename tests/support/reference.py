@@ -36,9 +36,10 @@ def sigmoid(x):
 
 
 @functools.lru_cache(64)
-def phasors(frequencies, count):
-    """[count, pairs]: each position's rotations."""
-    return np.exp(1j * np.outer(np.arange(count), frequencies))
+def cos_sin(frequencies, magnitude, count):
+    """Each [count, 1, pairs]: every position's rotations."""
+    angles = np.outer(np.arange(count), frequencies)[:, None]
+    return [(magnitude * part(angles)).astype(np.float32) for part in (np.cos, np.sin)]
 
 
 def all_logits(executor, tokens):
@@ -128,13 +129,12 @@ class Reference:
 
     def attend(self, layer, queries):
         attention = self.spec.layers[layer].attention
-        keys, values = (
-            array.repeat(attention.heads // attention.kv_heads, 1) for array in self.cache[attention.kv_layer]
-        )
+        keys, values = self.cache[attention.kv_layer]
         positions = np.arange(len(keys))
         new = positions[-len(queries) :]
         query_rope = attention.rope if attention.query_rope is None else attention.query_rope
-        queries, keys = self._turn(queries, new, query_rope), self._turn(keys, positions, attention.rope)
+        queries, keys = self._rotated(queries, new, query_rope), self._rotated(keys, positions, attention.rope)
+        keys, values = (array.repeat(attention.heads // attention.kv_heads, 1) for array in (keys, values))
         scores = queries.transpose(1, 0, 2) @ keys.transpose(1, 2, 0) * attention.scale
         if attention.softcap:
             scores = self.softcap(scores, attention.softcap)
@@ -178,11 +178,12 @@ class Reference:
                 self._expanded[weight] = values
         return values
 
-    def _turn(self, x, positions, index):
+    def _rotated(self, x, positions, index):
         rope = self.spec.ropes[index]
         if rope.growth:
             x = x * (1 + rope.growth.rate * np.log(1 + positions // rope.growth.period))[:, None, None]
         half = rope.size // 2
-        turns = rope.magnitude * phasors(rope.frequencies, 1 << int(positions.max()).bit_length())[positions, None]
-        turned = (x[..., :half] + 1j * x[..., half : 2 * half]) * turns
-        return np.concatenate([turned.real, turned.imag, x[..., 2 * half :]], -1).astype(np.float32)
+        tables = cos_sin(rope.frequencies, rope.magnitude, 1 << int(positions.max()).bit_length())
+        (cos, sin), first, second = (table[positions] for table in tables), x[..., :half], x[..., half : 2 * half]
+        rotated = first * cos - second * sin, second * cos + first * sin
+        return np.concatenate([*rotated, x[..., 2 * half :]], -1, dtype=np.float32)

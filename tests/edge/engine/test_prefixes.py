@@ -1,22 +1,17 @@
 import hashlib
-import json
 import logging
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
-from edge.api.messages import Message, Tool
 from edge.engine.prefix_cache.file_format import FIRST_LINE
 from edge.engine.prefix_cache.files import PrefixFiles
 from edge.engine.prefix_cache.tree import ENTRY_BYTES
-from edge.text.prompt import PromptBuilder
-from edge.text.volatile import HOME_ASSISTANT_LINES
 from tests.support.engine import REWRITING, SYSTEM, TOOLS, ask, words
 from tests.support.models import CHATML
-from tests.support.outside import shared
 from tests.support.reference import mean_kl
-from tests.support.text import published_metadata, published_tokenizer, spelt
+from tests.support.text import spelt
 
 HOUSE, OFFICE = words(30, seed=1), words(30, seed=2)
 EXECUTORS = [
@@ -143,21 +138,6 @@ def test_a_new_room_costs_only_its_line_which_survives_rolling(make):
     unmoved = make(context=600, volatile_lines=())
     ask(unmoved, "hi", system=system.format("Hall"))
     assert system.format("Hall") in unmoved.held_text()
-
-
-@pytest.mark.parametrize("name", ["gemma-4", "qwen2"])
-def test_home_assistants_rooms_and_times_come_last(name):
-    template = published_metadata(name).get("tokenizer.chat_template", str)
-    builder, prompts = PromptBuilder(published_tokenizer(name), template, HOME_ASSISTANT_LINES), []
-    for file in ("satellite_kitchen", "satellite_bedroom", "ai_task"):
-        request = json.loads(shared(f"home-assistant/request_{file}.json").read_text())
-        prompts.append(
-            builder.build([Message(**m) for m in request["messages"]], [Tool(**t) for t in request["tools"]])
-        )
-    kitchen, bedroom, task = prompts
-    assert kitchen.tokens[: kitchen.shared_length] == bedroom.tokens[: bedroom.shared_length]
-    assert len(bedroom.tokens) - bedroom.shared_length < 50
-    assert spelt(published_tokenizer(name), task.tokens[task.shared_length :]).startswith("Current time is 05:18:04.")
 
 
 @pytest.mark.parametrize("shape", ["shared-kv", "k-equals-v", "windows-only", "llama", "delta", "conv"])

@@ -1,17 +1,19 @@
 """Lines of the system text that change are learnt from the requests."""
 
+import json
 import os
 import random
 from collections import Counter
 
 import pytest
 
-from edge.api.messages import Message
+from edge.api.messages import Message, Tool
 from edge.text.passages import align, split_passages, take_out
 from edge.text.prompt import PromptBuilder
 from edge.text.volatile import HOME_ASSISTANT_LINES, VolatileLines
 from tests.support.models import CHATML
-from tests.support.text import spelt, tokenizer_like
+from tests.support.outside import shared
+from tests.support.text import published_metadata, published_tokenizer, spelt, tokenizer_like
 
 SOCKETS = "\n".join(f"switch.socket_{number} = off" for number in range(24))
 
@@ -127,3 +129,18 @@ def test_no_passage_is_lost_or_paired_out_of_order(seed):
 
 def test_without_patterns_nothing_is_learnt():
     assert moved(*(f"Now: 08:{minute}\n{SOCKETS}" for minute in (15, 16)), patterns=()) == [[], []]
+
+
+@pytest.mark.parametrize("name", ["gemma-4", "qwen2"])
+def test_home_assistants_rooms_and_times_come_last(name):
+    template = published_metadata(name).get("tokenizer.chat_template", str)
+    builder, prompts = PromptBuilder(published_tokenizer(name), template, HOME_ASSISTANT_LINES), []
+    for file in ("satellite_kitchen", "satellite_bedroom", "ai_task"):
+        request = json.loads(shared(f"home-assistant/request_{file}.json").read_text())
+        prompts.append(
+            builder.build([Message(**m) for m in request["messages"]], [Tool(**t) for t in request["tools"]])
+        )
+    kitchen, bedroom, task = prompts
+    assert kitchen.tokens[: kitchen.shared_length] == bedroom.tokens[: bedroom.shared_length]
+    assert len(bedroom.tokens) - bedroom.shared_length < 50
+    assert spelt(published_tokenizer(name), task.tokens[task.shared_length :]).startswith("Current time is 05:18:04.")
