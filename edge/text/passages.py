@@ -34,7 +34,7 @@ def split_passages(text: str) -> list[str]:
 
 def take_out(passages: list[str], places: Set[int]) -> tuple[str, list[str]]:
     """The text without those passages, and the passages. A value means nothing without its heading or its tags."""
-    gone, copied = set(places), set()
+    gone, copied = set(places), set[int]()
     for heading, body in _sections(passages):
         if not places.isdisjoint(body):
             (gone if places >= set(body) else copied).add(heading)

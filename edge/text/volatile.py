@@ -14,6 +14,7 @@ HOME_ASSISTANT_LINES = (
 )
 REMEMBERED_TEXTS = 16
 LEAST_LIKENESS = 0.5
+MOST_ALIGNED = 2000  # passages of a text that is compared with a longer or shorter one
 MOST_MOVED = 16  # passages of one text
 LEAST_GAIN = 200  # characters after a passage; for fewer it is not worth moving
 CHANGES_TO_MOVE = 2  # a passage whose words change only once has been edited
@@ -54,10 +55,14 @@ class VolatileLines:
     def _learn(self, passages: list[str]) -> "_KnownText":
         """A longer or shorter text may be another client's, so it is remembered beside the one that it resembles."""
         as_long = [each for each in self._known if len(each.passages) == len(passages)]
-        if known := _likeliest(as_long, passages):
+        known = max(as_long, key=lambda each: each.likeness(passages), default=None)
+        relatives = (
+            each for each in reversed(self._known) if each not in as_long and each.likeness(passages) > LEAST_LIKENESS
+        )
+        if known and known.likeness(passages) > LEAST_LIKENESS:
             self._known.remove(known)
             known.update(passages)
-        elif relative := _likeliest([each for each in self._known if each not in as_long], passages):
+        elif relative := next(relatives, None):
             known = relative.resized(passages)
         else:
             known = _KnownText(passages, _likely_clock(passages))
@@ -73,11 +78,13 @@ class _KnownText:
 
     def likeness(self, passages: list[str]) -> float:
         """The share of the text that has stayed in its place, numbers aside."""
-        pairs = list(zip(self.passages, passages, strict=False))
-        if len(passages) != len(self.passages):
-            pairs = [
-                (_joined(self.passages, old), _joined(passages, new)) for old, new in align(self.passages, passages)
-            ]
+        if len(passages) == len(self.passages):
+            pairs = list(zip(self.passages, passages, strict=True))
+        elif max(len(passages), len(self.passages)) <= MOST_ALIGNED:
+            runs = align(self.passages, passages)
+            pairs = [(_joined(self.passages, old), _joined(passages, new)) for old, new in runs]
+        else:
+            return 0
         return 1 - sum(changed_length(*pair) for pair in pairs) / max(1, sum(max(map(len, pair)) for pair in pairs))
 
     def update(self, passages: list[str]) -> None:
@@ -88,7 +95,7 @@ class _KnownText:
 
     def resized(self, passages: list[str]) -> "_KnownText":
         """What carries over to a text with more or fewer passages. Only its numbers and its lists teach anything."""
-        known, changed = _KnownText(passages, _likely_clock(passages)), {}
+        known, changed = _KnownText(passages, _likely_clock(passages)), dict[int, bool]()
         for old, new in align(self.passages, passages):
             is_list = all(LIST_ITEM.fullmatch(passages[at]) for at in new)
             if not old and old.start and LIST_ITEM.fullmatch(self.passages[old.start - 1]):
@@ -111,13 +118,6 @@ class _KnownText:
                 self.volatile.add(at)
         movable = sorted(at for at in self.volatile if len(self.passages[at].strip()) <= LONGEST_MOVED)
         self.volatile = set(movable[:MOST_MOVED])
-
-
-def _likeliest(known: Sequence[_KnownText], passages: list[str]) -> _KnownText | None:
-    """The latest of equals."""
-    likeness = {each: each.likeness(passages) for each in reversed(known)}
-    best = max(likeness, key=likeness.__getitem__, default=None)
-    return best if best and likeness[best] > LEAST_LIKENESS else None
 
 
 def _joined(passages: list[str], places: range) -> str:

@@ -103,6 +103,17 @@ def test_a_list_moves_whatever_its_length():
         assert (kept, "\n".join(lines)) == (SOCKETS, f"Open:\n{lists[count - 1]}")
 
 
+def test_a_list_stays_learnt_when_it_comes_to_resemble_an_earlier_one():
+    lists = ("hall", "loft den", "shed porch attic", "cellar study", "bath loft den hall")
+    texts = ("".join(["Open:\n", *(f"- {room}\n" for room in rooms.split()), SOCKETS]) for rooms in lists)
+    assert last_split(texts) == (SOCKETS, ["Open:", "- bath", "- loft", "- den", "- hall"])
+
+
+@pytest.mark.parametrize(("count", "lines"), [(1990, ["Tick 1"]), (2010, [])])
+def test_a_very_long_text_is_compared_only_with_one_as_long(count, lines):
+    assert moved(*(f"Tick {tick}\n" + "Be kind.\n" * (count + tick) for tick in (0, 1)))[1] == lines
+
+
 def test_a_line_is_learnt_though_others_come_and_go():
     notes = ["", "\nAnn likes tea.", "\nBo is out.\nThe cat is fed.", "\nA\nB\nC"]
     assert moved(*(f"Tick {tick}\n{SOCKETS}{note}" for tick, note in enumerate(notes))) == [
