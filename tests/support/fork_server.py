@@ -1,4 +1,4 @@
-"""Runs `python -m edge` in forks of a process that has already made its imports, which take a second.
+"""Runs `python -m edge` in forks of a process that has made its imports and read English, which take seconds.
 
 A fork has its own arguments, variables, folder, cores and standard streams, and ends as any interpreter does.
 """
@@ -14,6 +14,9 @@ import subprocess
 import sys
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+
+from edge.home.cues import prepare_cues
+from edge.home.language import FALLBACK, load_language
 
 READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG")  # so a fork cannot have other values of these
 _first_variables = dict(os.environ)
@@ -89,6 +92,7 @@ def _become_the_command(arguments, variables, cwd, cores, streams):
 
 def _serve(channel):
     importlib.import_module("edge.cli.main")  # no more than every command imports
+    prepare_cues(load_language(FALLBACK))
     gc.freeze()  # or each fork's collector would copy every page
     while True:
         try:

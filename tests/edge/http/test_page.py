@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 from contextlib import closing
 from http.client import HTTPConnection
@@ -58,7 +59,8 @@ def address(bundle, tmp_path_factory):
 def browser():
     expect.set_options(timeout=1000 * PATIENCE)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        chromium = shutil.which("chromium-headless-shell") or program("chromium")  # one engine; the shell is lighter
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
