@@ -20,11 +20,13 @@ def split_passages(text: str) -> list[str]:
     lines = [f"{line}\n" for line in text.split("\n")]
     margin = min((_indent(line) for line in lines[1:] if line.strip()), default=0)  # the first may have been trimmed
     blocks: list[list[str]] = []
+    is_open = False
     for line in lines:
-        if blocks and line.strip() and (_indent(line) > margin or _encloses(blocks[-1][0], line)):
+        if blocks and line.strip() and (_indent(line) > margin or (is_open and _closes(line))):
             blocks[-1].append(line)
         else:
             blocks.append([line])
+            is_open = _opens(line)
     passages: list[str] = []
     for block in blocks:
         is_paragraph = len(block) == 1 and len(block[0]) > LONGEST_MOVED
@@ -89,7 +91,7 @@ def _sections(passages: list[str]) -> list[tuple[int, list[int]]]:
         ends_list = body and LIST_ITEM.match(passages[body[-1]]) and not LIST_ITEM.match(passage)
         if len(passage) <= LONGEST_MOVED and HEADING.fullmatch(passage.strip()):
             sections.append((at, body := []))
-        elif ends_list or passage.lstrip().startswith(CLOSERS) or (body and not passage.strip()):
+        elif ends_list or _closes(passage) or (body and not passage.strip()):
             body = None
         elif body is not None and passage.strip():
             body.append(at)
@@ -97,7 +99,15 @@ def _sections(passages: list[str]) -> list[tuple[int, list[int]]]:
 
 
 def _encloses(first: str, last: str) -> bool:
-    return last.lstrip().startswith(CLOSERS) and bool(OPENER.fullmatch(first.strip()))
+    return _closes(last) and _opens(first)
+
+
+def _opens(line: str) -> bool:
+    return bool(OPENER.fullmatch(line.strip()))
+
+
+def _closes(line: str) -> bool:
+    return line.lstrip().startswith(CLOSERS)
 
 
 def _indent(line: str) -> int:

@@ -54,12 +54,12 @@ class VolatileLines:
 
     def _learn(self, passages: list[str]) -> "_KnownText":
         """A longer or shorter text may be another client's, so it is remembered beside the one that it resembles."""
-        as_long = [each for each in self._known if len(each.passages) == len(passages)]
-        known = max(as_long, key=lambda each: each.likeness(passages), default=None)
+        as_long = {each: each.likeness(passages) for each in self._known if len(each.passages) == len(passages)}
+        known = max(as_long, key=as_long.__getitem__, default=None)
         relatives = (
             each for each in reversed(self._known) if each not in as_long and each.likeness(passages) > LEAST_LIKENESS
         )
-        if known and known.likeness(passages) > LEAST_LIKENESS:
+        if known and as_long[known] > LEAST_LIKENESS:
             self._known.remove(known)
             known.update(passages)
         elif relative := next(relatives, None):
